@@ -1,0 +1,72 @@
+//! The queues under test, behind one trait so that each workload is written once.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use futures_util::StreamExt;
+use tokio::time::Instant;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Contender {
+    Duewheel,
+    TokioUtil,
+}
+
+/// A delay queue of `u64` values. `default` reserves no capacity.
+pub trait Queue: Default + Send + 'static {
+    type Key: Copy + Send;
+
+    fn insert(&mut self, value: u64, timeout: Duration) -> Self::Key;
+    fn insert_at(&mut self, value: u64, deadline: Instant) -> Self::Key;
+    fn reset_at(&mut self, key: &Self::Key, deadline: Instant);
+    fn remove(&mut self, key: &Self::Key) -> u64;
+    fn deadline(&self, key: &Self::Key) -> Instant;
+    fn len(&self) -> usize;
+    /// Waits for the next value to fall due. `None` once the queue is empty.
+    fn next(&mut self) -> impl Future<Output = Option<u64>> + Send;
+}
+
+// Forced inlining leaves each call as it would be in a program that names the queue directly.
+macro_rules! impl_queue {
+    ($($module:ident)::+) => {
+        impl Queue for $($module)::+::DelayQueue<u64> {
+            type Key = $($module)::+::Key;
+
+            #[inline(always)]
+            fn insert(&mut self, value: u64, timeout: Duration) -> Self::Key {
+                Self::insert(self, value, timeout)
+            }
+
+            #[inline(always)]
+            fn insert_at(&mut self, value: u64, deadline: Instant) -> Self::Key {
+                Self::insert_at(self, value, deadline)
+            }
+
+            #[inline(always)]
+            fn reset_at(&mut self, key: &Self::Key, deadline: Instant) {
+                Self::reset_at(self, key, deadline);
+            }
+
+            #[inline(always)]
+            fn remove(&mut self, key: &Self::Key) -> u64 {
+                Self::remove(self, key).into_inner()
+            }
+
+            fn deadline(&self, key: &Self::Key) -> Instant {
+                Self::deadline(self, key)
+            }
+
+            fn len(&self) -> usize {
+                Self::len(self)
+            }
+
+            #[inline(always)]
+            async fn next(&mut self) -> Option<u64> {
+                Some(StreamExt::next(self).await?.into_inner())
+            }
+        }
+    };
+}
+
+impl_queue!(duewheel::delay_queue);
+impl_queue!(tokio_util::time::delay_queue);
