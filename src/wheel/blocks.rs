@@ -1,0 +1,257 @@
+//! The records of every slot, as chains of fixed blocks from one pool.
+//!
+//! A record is a slab index, and its position is `block * BLOCK + offset`. Each block has a word
+//! with one bit for each record that still counts, so a cancel clears a bit in a small array
+//! and never touches the records. Arrays, unlike linked entries, let cache misses overlap.
+
+/// Records in a block: one for each bit of its `live` word.
+pub(super) const BLOCK: u32 = 64;
+
+/// No block, or no position.
+pub(super) const NONE: u32 = u32::MAX;
+
+/// One slot's blocks, in order of arrival. Each holds at least one live record.
+#[derive(Clone, Copy)]
+pub(super) struct Chain {
+    pub head: u32,
+    /// The position written last. `NONE` looks like the end of a full block, so that one test
+    /// covers both reasons to add a block.
+    last: u32,
+    pub blocks: u32,
+}
+
+impl Chain {
+    pub const EMPTY: Self = Self {
+        head: NONE,
+        last: NONE,
+        blocks: 0,
+    };
+
+    #[inline]
+    pub fn needs_block(&self) -> bool {
+        self.last % BLOCK == BLOCK - 1
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Links {
+    previous: u32,
+    next: u32,
+    owner: u16,
+}
+
+#[derive(Default)]
+pub(super) struct Blocks {
+    records: Vec<u32>,
+    live: Vec<u64>,
+    links: Vec<Links>,
+    /// The first spare block; the others follow through `next`.
+    spare: Option<u32>,
+}
+
+impl Blocks {
+    /// Blocks in the pool, spare ones included.
+    pub fn len(&self) -> u32 {
+        self.live.len() as u32
+    }
+
+    #[inline]
+    pub fn has_spare(&self) -> bool {
+        self.spare.is_some()
+    }
+
+    pub fn clear(&mut self) {
+        self.records.clear();
+        self.live.clear();
+        self.links.clear();
+        self.spare = None;
+    }
+
+    pub fn reserve(&mut self, records: usize) {
+        let blocks = records.div_ceil(BLOCK as usize);
+        self.records.reserve(blocks * BLOCK as usize);
+        self.live.reserve(blocks);
+        self.links.reserve(blocks);
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.records.shrink_to_fit();
+        self.live.shrink_to_fit();
+        self.links.shrink_to_fit();
+    }
+
+    /// Adds a block to the end of `chain`, and returns its first position.
+    pub fn extend(&mut self, chain: &mut Chain, owner: u16) -> u32 {
+        let previous = if chain.blocks == 0 {
+            NONE
+        } else {
+            chain.last / BLOCK
+        };
+        let links = Links {
+            previous,
+            next: NONE,
+            owner,
+        };
+        let block = match self.spare {
+            Some(block) => {
+                let next = std::mem::replace(&mut self.links[block as usize], links).next;
+                self.spare = (next != NONE).then_some(next);
+                block
+            }
+            None => self.grow(links),
+        };
+        match previous {
+            NONE => chain.head = block,
+            _ => self.links[previous as usize].next = block,
+        }
+        chain.blocks += 1;
+        block * BLOCK
+    }
+
+    #[cold]
+    fn grow(&mut self, links: Links) -> u32 {
+        let block = self.len();
+        assert!(block < NONE / BLOCK, "max entries exceeded");
+        self.records.extend_from_slice(&[0; BLOCK as usize]);
+        self.live.push(0);
+        self.links.push(links);
+        block
+    }
+
+    /// The position after the last one of a chain that has room.
+    #[inline]
+    pub fn next_position(chain: &Chain) -> u32 {
+        chain.last + 1
+    }
+
+    /// Writes the chain's next record, at a position from `extend` or `next_position`.
+    #[inline]
+    pub fn append(&mut self, chain: &mut Chain, position: u32, index: u32) {
+        chain.last = position;
+        self.records[position as usize] = index;
+        self.live[(position / BLOCK) as usize] |= 1 << (position % BLOCK);
+    }
+
+    /// Strikes a record out. True if that emptied its block, which must then be released.
+    #[inline]
+    pub fn erase(&mut self, position: u32) -> bool {
+        let live = &mut self.live[(position / BLOCK) as usize];
+        *live &= !(1 << (position % BLOCK));
+        *live == 0
+    }
+
+    /// Takes a block out of its chain, with whatever records it still has.
+    pub fn release(&mut self, chain: &mut Chain, block: u32) {
+        let Links { previous, next, .. } = self.links[block as usize];
+        match previous {
+            NONE => chain.head = next,
+            _ => self.links[previous as usize].next = next,
+        }
+        match (previous, next) {
+            (NONE, NONE) => chain.last = NONE,
+            (_, NONE) => chain.last = previous * BLOCK + BLOCK - 1,
+            _ => self.links[next as usize].previous = previous,
+        }
+        chain.blocks -= 1;
+        self.live[block as usize] = 0;
+        self.links[block as usize].next = self.spare.replace(block).unwrap_or(NONE);
+    }
+
+    /// The block after `block`, if their records number at most `limit` together. The last block
+    /// of a chain is still being written, so it is never offered.
+    pub fn sparse_neighbour(&self, block: u32, limit: u32) -> Option<u32> {
+        let next = self.next(block)?;
+        let records =
+            self.live[block as usize].count_ones() + self.live[next as usize].count_ones();
+        (records <= limit && self.next(next).is_some()).then_some(next)
+    }
+
+    /// Packs the records of `block` and then `next` into `block`. The caller releases `next`.
+    pub fn merge(&mut self, block: u32, next: u32, mut on_move: impl FnMut(u32, u32)) {
+        let mut count = 0;
+        for from in self.positions(block).chain(self.positions(next)) {
+            let (index, to) = (self.record(from), block * BLOCK + count);
+            self.records[to as usize] = index;
+            on_move(index, to);
+            count += 1;
+        }
+        self.live[block as usize] = u64::MAX >> (BLOCK - count);
+    }
+
+    #[inline]
+    pub fn owner(&self, block: u32) -> u16 {
+        self.links[block as usize].owner
+    }
+
+    #[inline]
+    fn next(&self, block: u32) -> Option<u32> {
+        Some(self.links[block as usize].next).filter(|&next| next != NONE)
+    }
+
+    #[inline]
+    pub fn record(&self, position: u32) -> u32 {
+        self.records[position as usize]
+    }
+
+    pub fn set_record(&mut self, position: u32, index: u32) {
+        self.records[position as usize] = index;
+    }
+
+    pub fn is_live(&self, position: u32) -> bool {
+        let live = self.live.get((position / BLOCK) as usize);
+        live.is_some_and(|live| live >> (position % BLOCK) & 1 == 1)
+    }
+
+    /// The first live position of a chain that is not empty.
+    #[inline]
+    pub fn front(&self, chain: &Chain) -> u32 {
+        chain.head * BLOCK + self.live[chain.head as usize].trailing_zeros()
+    }
+
+    /// A block's live positions, in order.
+    #[inline]
+    pub fn positions(&self, block: u32) -> impl Iterator<Item = u32> + use<> {
+        let mut live = self.live[block as usize];
+        std::iter::from_fn(move || {
+            let offset = (live != 0).then(|| live.trailing_zeros())?;
+            live &= live - 1;
+            Some(block * BLOCK + offset)
+        })
+    }
+
+    /// A chain's slab indices, in order.
+    #[inline]
+    pub fn indices(&self, chain: &Chain) -> impl Iterator<Item = u32> + use<'_> {
+        self.walk(chain)
+            .flat_map(|block| self.positions(block))
+            .map(|position| self.record(position))
+    }
+
+    #[inline]
+    fn walk(&self, chain: &Chain) -> impl Iterator<Item = u32> + use<'_> {
+        let head = (chain.blocks > 0).then_some(chain.head);
+        std::iter::successors(head, |&block| self.next(block))
+    }
+}
+
+#[cfg(test)]
+impl Blocks {
+    pub fn check_chain(&self, chain: &Chain, owner: u16) {
+        let mut previous = NONE;
+        for block in self.walk(chain) {
+            assert_ne!(self.live[block as usize], 0);
+            assert_eq!(self.links[block as usize].previous, previous);
+            assert_eq!(self.owner(block), owner);
+            previous = block;
+        }
+        assert_eq!(self.walk(chain).count(), chain.blocks as usize);
+        assert_eq!(previous, chain.last / BLOCK);
+        assert!(self.positions(previous).all(|at| at <= chain.last));
+    }
+
+    pub fn check_spares(&self, blocks_in_chains: u32) {
+        let spares = std::iter::successors(self.spare, |&block| self.next(block));
+        let spares = spares.inspect(|&block| assert_eq!(self.live[block as usize], 0));
+        assert_eq!(spares.count() as u32 + blocks_in_chains, self.len());
+    }
+}

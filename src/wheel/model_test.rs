@@ -1,0 +1,282 @@
+//! Random operations on a wheel and on a `BTreeMap`, with every invariant checked after each.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::blocks::BLOCK;
+use super::{Key, NotYet, Pace, Wheel};
+
+/// Deadline, then order of arrival.
+type Rank = (u64, u64);
+
+/// Hard situations met so far, so that the test fails if it stops reaching them.
+#[derive(Debug, Default)]
+struct Reached {
+    edits_in_mid_cascade: u32,
+    compactions_in_mid_cascade: u32,
+    cascades_ahead_of_time: u32,
+    steps_with_overdue: u32,
+    ties: u32,
+    first_ticks: u32,
+    last_ticks: u32,
+}
+
+struct Run<'a> {
+    rng: Rng,
+    wheel: Wheel<u64>,
+    model: BTreeMap<Rank, (Key, u64)>,
+    gone: Vec<Key>,
+    now: u64,
+    /// Most deadlines fall within two to the power of this many ticks from now.
+    spread_bits: u32,
+    arrivals: u64,
+    reached: &'a mut Reached,
+}
+
+impl<'a> Run<'a> {
+    fn new(seed: u64, reached: &'a mut Reached) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let starts = [0, 63, (1 << 36) - 9, (1 << 63) - 1, u64::MAX - 100_000];
+        let now = starts[seed as usize % starts.len()];
+        let mut wheel = Wheel::starting_at(if rng.bool() { now } else { 0 });
+        wheel.slab.skip_to_last_stamps(rng.u32(1..2_000));
+        Self {
+            spread_bits: [3, 8, 14, 20, 33, 62][rng.usize(..6)],
+            rng,
+            wheel,
+            model: BTreeMap::new(),
+            gone: Vec::new(),
+            now,
+            arrivals: 0,
+            reached,
+        }
+    }
+
+    fn offset(&mut self) -> u64 {
+        self.rng.u64(..1 << self.spread_bits)
+    }
+
+    fn any_rank(&mut self) -> Option<Rank> {
+        // Half of the edits go to the front, where the sorting and cascading happen.
+        let within = if self.rng.bool() { 4 } else { usize::MAX };
+        let within = self.model.len().clamp(1, within);
+        self.model.keys().nth(self.rng.usize(..within)).copied()
+    }
+
+    fn any_deadline(&mut self) -> u64 {
+        match self.rng.u8(..20) {
+            0 => self.rng.u64(..2),
+            1 => u64::MAX - self.rng.u64(..2),
+            2 => self.rng.u64(..),
+            3..=4 => self.now.saturating_sub(self.offset()),
+            5..=9 => self.any_rank().map_or(self.now, |rank| rank.0),
+            _ => self.now.saturating_add(self.offset()),
+        }
+    }
+
+    fn rank(&mut self, deadline: u64) -> Rank {
+        self.arrivals += 1;
+        (deadline, self.arrivals)
+    }
+
+    fn insert(&mut self, deadline: u64) {
+        let (rank, value) = (self.rank(deadline), self.rng.u64(..));
+        let key = self.wheel.insert(deadline, value);
+        self.model.insert(rank, (key, value));
+    }
+
+    fn crowd(&mut self, count: usize) {
+        let start = self.now.saturating_add(self.offset());
+        let narrowing = self.rng.u32(..=self.spread_bits.min(12));
+        for _ in 0..count {
+            let deadline = start.saturating_add(self.offset() >> narrowing);
+            self.insert(deadline);
+        }
+    }
+
+    fn reset(&mut self, rank: Rank, deadline: u64) {
+        let (key, value) = self.model.remove(&rank).unwrap();
+        assert_eq!(self.wheel.deadline(&key), Some(rank.0));
+        assert!(self.wheel.reset(&key, deadline));
+        let rank = self.rank(deadline);
+        self.model.insert(rank, (key, value));
+    }
+
+    fn remove(&mut self, rank: Rank) {
+        let (key, value) = self.model.remove(&rank).unwrap();
+        assert_eq!(self.wheel.remove(&key), Some(value));
+        self.gone.push(key);
+    }
+
+    /// Returns whether another step at the same time could do more.
+    fn step(&mut self, pace: Pace) -> bool {
+        let first = self.model.keys().next().map(|rank| rank.0);
+        self.reached.steps_with_overdue += u32::from(self.wheel.overdue.first().is_some());
+        match self.wheel.step(self.now, pace) {
+            Ok(due) => {
+                let (rank, (key, value)) = self.model.pop_first().unwrap();
+                assert_eq!((due.deadline, due.key, due.value), (rank.0, key, value));
+                assert!(due.deadline <= self.now);
+                self.gone.push(key);
+                let next = self.model.keys().next();
+                self.reached.ties += u32::from(next.is_some_and(|next| next.0 == rank.0));
+                self.reached.first_ticks += u32::from(rank.0 == 0);
+                self.reached.last_ticks += u32::from(rank.0 == u64::MAX);
+                return true;
+            }
+            Err(NotYet::Busy) => {
+                assert_ne!(pace.moves, usize::MAX);
+                self.reached.cascades_ahead_of_time += u32::from(first > Some(self.now));
+                return true;
+            }
+            Err(NotYet::Until(tick)) => assert!(self.now < tick && Some(tick) <= first),
+            Err(NotYet::Empty) => assert_eq!(first, None),
+        }
+        false
+    }
+
+    fn operate(&mut self) {
+        let mid_cascade = u32::from(self.wheel.levels.cascade_source().is_some());
+        let slow = Pace {
+            moves: self.rng.usize(1..100),
+            lead_per_entry: 1 << 20,
+            lead: 1,
+        };
+        match (self.rng.u32(..400), self.any_rank()) {
+            (0, _) => {
+                self.wheel.clear();
+                let cleared = std::mem::take(&mut self.model);
+                self.gone.extend(cleared.values().map(|entry| entry.0));
+            }
+            (1..=8, _) => {
+                self.wheel.compact();
+                assert_eq!(self.wheel.capacity(), self.model.len());
+                self.reached.compactions_in_mid_cascade += mid_cascade;
+            }
+            (9..=11, _) => self.wheel.shrink_to_fit(),
+            (12..=17, _) if self.model.len() < 500 => {
+                let count = [100, 1_200, 1_200, 4_500][self.rng.usize(..4)];
+                self.crowd(count);
+            }
+            (18..=20, _) => while self.step(Pace::UNLIMITED) {},
+            (21, _) => self.now = self.any_deadline(),
+            (22..=40, _) => self.now = self.now.saturating_add(self.offset() / 8),
+            (41..=50, Some(rank)) if rank.0 < u64::MAX - 1 => self.now = rank.0,
+            (51..=110, Some(rank)) => {
+                let deadline = self.any_deadline();
+                self.reset(rank, deadline);
+                self.reached.edits_in_mid_cascade += mid_cascade;
+            }
+            (111..=170, Some(rank)) => {
+                self.remove(rank);
+                self.reached.edits_in_mid_cascade += mid_cascade;
+            }
+            (171..=250, _) => {
+                let deadline = self.any_deadline();
+                self.insert(deadline);
+            }
+            _ => _ = self.step(slow),
+        }
+    }
+
+    fn check(&mut self) {
+        let wheel = &mut self.wheel;
+        wheel.slab.check();
+        let overdue = wheel.overdue.check(&wheel.slab, wheel.levels.cursor);
+        assert_eq!(overdue + wheel.levels.check(&wheel.slab), self.model.len());
+        assert_eq!(wheel.len(), self.model.len());
+        let first = self.model.first_key_value();
+        assert_eq!(wheel.peek(), first.map(|(_, entry)| entry.0));
+        assert_eq!(wheel.next_deadline(), first.map(|(rank, _)| rank.0));
+        if let Some(stale) = self.rng.choice(&self.gone) {
+            assert_eq!(wheel.get(stale), None);
+            assert_eq!(wheel.remove(stale), None);
+            assert!(!wheel.reset(stale, 0));
+        }
+    }
+
+    fn finish(mut self) {
+        assert_eq!(self.wheel.iter().count(), self.model.len());
+        for (key, deadline, value) in self.wheel.iter() {
+            assert_eq!(self.wheel.get(&key), Some(value));
+            assert_eq!(self.wheel.deadline(&key), Some(deadline));
+        }
+        self.now = u64::MAX;
+        while self.step(Pace::UNLIMITED) {}
+        self.check();
+    }
+}
+
+/// `DUEWHEEL_SEEDS=5000 cargo test --release --lib` searches further.
+#[test]
+fn random_operations_match_a_btree_map() {
+    let seeds = std::env::var("DUEWHEEL_SEEDS").map_or(30, |seeds| seeds.parse().unwrap());
+    let mut reached = Reached::default();
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut run = Run::new(seed, &mut reached);
+        for _ in 0..500 {
+            run.operate();
+            run.check();
+        }
+        run.finish();
+    }
+    let counts = [
+        reached.edits_in_mid_cascade,
+        reached.compactions_in_mid_cascade,
+        reached.cascades_ahead_of_time,
+        reached.steps_with_overdue,
+        reached.ties,
+        reached.first_ticks,
+        reached.last_ticks,
+    ];
+    assert!(counts.iter().all(|&count| count >= 5), "{reached:?}");
+}
+
+#[test]
+fn survivors_in_every_block_neither_inflate_the_pool_nor_lose_their_order() {
+    let mut reached = Reached::default();
+    let mut run = Run::new(0, &mut reached);
+    for round in 0..1_500 {
+        for offset in 0..BLOCK {
+            let deadline = 1_000_000 + run.rng.u64(..50);
+            run.insert(deadline);
+            if offset != round % BLOCK {
+                run.remove((deadline, run.arrivals));
+            }
+        }
+        run.check();
+    }
+    // Without merging there would be a block for each of the 1,500 survivors.
+    assert!(run.wheel.levels.blocks.len() < 200);
+    run.finish();
+}
+
+#[test]
+fn a_step_moves_a_bounded_number_of_entries() {
+    let mut reached = Reached::default();
+    let mut run = Run::new(0, &mut reached);
+    for deadline in (0..20_000).rev() {
+        run.insert((1 << 30) + deadline);
+    }
+    run.now = u64::MAX;
+    let pace = Pace {
+        moves: 1_000,
+        ..Pace::UNLIMITED
+    };
+    let positions = |wheel: &Wheel<u64>| -> Vec<u32> {
+        wheel.slab.iter().map(|(_, entry)| entry.position).collect()
+    };
+    let mut busy_steps = 0;
+    while run.wheel.len() == 20_000 {
+        let before = positions(&run.wheel);
+        if run.wheel.step(run.now, pace) == Err(NotYet::Busy) {
+            let after = positions(&run.wheel);
+            let moved = before.iter().zip(after).filter(|(a, b)| *a != b).count();
+            assert!(moved <= 1_000 + BLOCK as usize, "{moved}");
+            busy_steps += 1;
+        }
+    }
+    assert!(busy_steps >= 19);
+}
