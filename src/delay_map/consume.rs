@@ -1,0 +1,118 @@
+//! Taking due entries out of a `DelayMap`.
+
+use std::fmt;
+use std::hash::RandomState;
+use std::iter::FusedIterator;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_core::Stream;
+
+use super::table::{Item, Links, Table};
+use super::{DelayMap, Due};
+use crate::delay_queue;
+
+impl<K, V, S> DelayMap<K, V, S> {
+    /// Waits for the next due entry. Unlike the stream it also waits while the map is empty,
+    /// which is what a `select!` loop needs.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel-safe: an entry leaves the map only in the poll that returns it.
+    ///
+    /// # Panics
+    ///
+    /// The future panics if it has to wait for a deadline outside a tokio runtime that has time
+    /// enabled.
+    pub fn next_due(&mut self) -> NextDue<'_, K, V, S> {
+        NextDue { map: self }
+    }
+
+    /// Takes the next entry if it is due, without waiting and without a runtime.
+    ///
+    /// It has no budget, so one call may sort a whole crowded slot.
+    pub fn pop_due(&mut self) -> Option<Due<K, V>> {
+        let Table { queue, links } = &mut self.table;
+        queue.pop_due().map(|expired| links.deliver(expired))
+    }
+
+    /// Takes every entry out in deadline order, due or not.
+    ///
+    /// The map ends up empty even if the iterator is dropped early.
+    pub fn drain(&mut self) -> Drain<'_, K, V> {
+        Drain::new(&mut self.table)
+    }
+}
+
+/// Yields entries as they fall due, and `None` while empty, as
+/// [`DelayQueue::poll_expired`](crate::DelayQueue::poll_expired) does. `next()` is cancel-safe.
+impl<K, V, S> Stream for DelayMap<K, V, S> {
+    type Item = Due<K, V>;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Due<K, V>>> {
+        let Table { queue, links } = &mut self.get_mut().table;
+        let next = queue.poll_expired(cx);
+        next.map(|next| next.map(|expired| links.deliver(expired)))
+    }
+}
+
+/// The future of [`DelayMap::next_due`].
+#[derive(Debug)]
+#[must_use = "futures do nothing unless awaited"]
+pub struct NextDue<'a, K, V, S = RandomState> {
+    map: &'a mut DelayMap<K, V, S>,
+}
+
+impl<K, V, S> Future for NextDue<'_, K, V, S> {
+    type Output = Due<K, V>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Due<K, V>> {
+        let Table { queue, links } = &mut self.map.table;
+        queue.poll_due(cx).map(|expired| links.deliver(expired))
+    }
+}
+
+/// The iterator of [`DelayMap::drain`].
+pub struct Drain<'a, K, V> {
+    items: delay_queue::Drain<'a, Item<K, V>>,
+    links: &'a mut Links,
+}
+
+impl<'a, K, V> Drain<'a, K, V> {
+    pub(super) fn new(table: &'a mut Table<K, V>) -> Self {
+        Self {
+            items: table.queue.drain(),
+            links: &mut table.links,
+        }
+    }
+}
+
+impl<K, V> Iterator for Drain<'_, K, V> {
+    type Item = Due<K, V>;
+
+    fn next(&mut self) -> Option<Due<K, V>> {
+        self.items.next().map(|item| self.links.deliver(item))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.items.size_hint()
+    }
+}
+
+impl<K, V> ExactSizeIterator for Drain<'_, K, V> {}
+
+impl<K, V> FusedIterator for Drain<'_, K, V> {}
+
+impl<K, V> Drop for Drain<'_, K, V> {
+    fn drop(&mut self) {
+        self.links.clear();
+    }
+}
+
+impl<K, V> fmt::Debug for Drain<'_, K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut drain = f.debug_struct("Drain");
+        drain.field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,56 @@
+//! Between tokio's `Instant` and the wheel's ticks.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// The tick of a deadline that is too far off to count, and so never comes.
+pub(crate) const NEVER: u64 = u64::MAX;
+
+/// Counts nanoseconds, with its creation in the middle of the range: 292 years each way.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Clock {
+    origin: Instant,
+}
+
+impl Clock {
+    pub const ORIGIN: u64 = 1 << 63;
+
+    pub fn new() -> Self {
+        Self {
+            origin: Instant::now(),
+        }
+    }
+
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.tick(Instant::now())
+    }
+
+    #[inline]
+    pub fn tick(&self, instant: Instant) -> u64 {
+        match instant.checked_duration_since(self.origin) {
+            Some(since) => later(Self::ORIGIN, since),
+            None => Self::ORIGIN.saturating_sub(nanos(self.origin - instant)),
+        }
+    }
+
+    #[inline]
+    pub fn instant(&self, tick: u64) -> Instant {
+        match tick.checked_sub(Self::ORIGIN) {
+            Some(since) => self.origin + Duration::from_nanos(since),
+            None => self.origin - Duration::from_nanos(Self::ORIGIN - tick),
+        }
+    }
+}
+
+/// `tick` plus `delay`, or [`NEVER`].
+#[inline]
+pub(crate) fn later(tick: u64, delay: Duration) -> u64 {
+    tick.saturating_add(nanos(delay))
+}
+
+#[inline]
+fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,199 @@
+//! Taking due items out: the stream, `next_due`, `pop_due` and `drain`.
+
+use std::iter::FusedIterator;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use futures_core::Stream;
+use tokio::task::coop;
+
+use super::clock::NEVER;
+use super::{DelayQueue, Expired};
+use crate::wheel::{NotYet, Pace};
+
+const POLL_PACE: Pace = Pace {
+    // About 30 µs of cascading when every entry misses the cache.
+    moves: 2_048,
+    // Twice what moving an entry costs at worst, and two ticks of tokio's timer.
+    lead_per_entry: 30,
+    lead: 2_000_000,
+};
+
+impl<T> DelayQueue<T> {
+    /// Polls for the next due item: [`Stream::poll_next`] without the pinning.
+    ///
+    /// Gives `Ready(None)` while the queue is empty, and items again after an insert. It can be
+    /// `Pending` while items are due, with its own wake-up scheduled: when the task has spent
+    /// tokio's cooperative budget, or in the middle of sorting a crowded slot.
+    ///
+    /// # Panics
+    ///
+    /// If it has to wait outside a tokio runtime that has time enabled.
+    #[inline]
+    pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
+        if self.is_empty() {
+            self.wait(NotYet::Empty, cx.waker());
+            return Poll::Ready(None);
+        }
+        self.poll_due(cx).map(Some)
+    }
+
+    /// Waits for the next due item. Unlike the stream it also waits while the queue is empty,
+    /// which is what a `select!` loop needs.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let (sender, mut requests) = tokio::sync::mpsc::channel(8);
+    /// sender.send("order-17").await.unwrap();
+    ///
+    /// let mut queue = duewheel::DelayQueue::new();
+    /// let due = loop {
+    ///     tokio::select! {
+    ///         Some(id) = requests.recv() => _ = queue.insert(id, Duration::from_secs(60)),
+    ///         due = queue.next_due() => break due,
+    ///     }
+    /// };
+    /// assert_eq!(due.into_inner(), "order-17");
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel-safe: an item leaves the queue only in the poll that returns it.
+    ///
+    /// # Panics
+    ///
+    /// The future panics if it has to wait for a deadline outside a tokio runtime that has time
+    /// enabled.
+    pub fn next_due(&mut self) -> NextDue<'_, T> {
+        NextDue { queue: self }
+    }
+
+    /// Takes the next item if it is due, without waiting and without a runtime.
+    ///
+    /// It has no budget, so one call may sort a whole crowded slot.
+    #[inline]
+    pub fn pop_due(&mut self) -> Option<Expired<T>> {
+        let expired = self.step_at(Pace::UNLIMITED).ok()?;
+        self.wake_if_emptied();
+        Some(expired)
+    }
+
+    /// Takes every item out in deadline order, due or not.
+    ///
+    /// The queue ends up empty even if the iterator is dropped early.
+    pub fn drain(&mut self) -> Drain<'_, T> {
+        Drain { queue: self }
+    }
+
+    #[inline]
+    pub(crate) fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<Expired<T>> {
+        let budget = ready!(coop::poll_proceed(cx));
+        match self.step() {
+            Ok(expired) => {
+                budget.made_progress();
+                self.alarm.forget_consumer();
+                Poll::Ready(expired)
+            }
+            Err(not_yet) => {
+                self.wait(not_yet, cx.waker());
+                Poll::Pending
+            }
+        }
+    }
+
+    /// One poll's worth of work, which registers no waker.
+    #[inline]
+    pub(crate) fn step(&mut self) -> Result<Expired<T>, NotYet> {
+        self.step_at(POLL_PACE)
+    }
+
+    #[inline]
+    fn step_at(&mut self, pace: Pace) -> Result<Expired<T>, NotYet> {
+        // Reading the clock costs more than a pop, so a backlog is served on one reading.
+        let entry = match self.wheel.pop_ready(self.last_now) {
+            Some(entry) => entry,
+            None => {
+                self.last_now = self.clock.now();
+                self.wheel.step(self.last_now, pace)?
+            }
+        };
+        Ok(self.expired(entry))
+    }
+
+    /// Has `waker` woken when another step is worth making.
+    pub(crate) fn wait(&mut self, not_yet: NotYet, waker: &Waker) {
+        let until = match not_yet {
+            NotYet::Busy => return waker.wake_by_ref(),
+            NotYet::Until(tick) => tick,
+            NotYet::Empty => NEVER,
+        };
+        self.alarm.set(&self.clock, self.last_now, until, waker);
+    }
+
+    /// Whether more than one runtime has waited on this queue.
+    pub(crate) fn changed_runtime(&self) -> bool {
+        self.alarm.changed_runtime()
+    }
+}
+
+/// Yields items as they fall due, and `None` while empty: see
+/// [`poll_expired`](DelayQueue::poll_expired).
+impl<T> Stream for DelayQueue<T> {
+    type Item = Expired<T>;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
+        self.get_mut().poll_expired(cx)
+    }
+}
+
+/// The future of [`DelayQueue::next_due`].
+#[derive(Debug)]
+#[must_use = "futures do nothing unless awaited"]
+pub struct NextDue<'a, T> {
+    queue: &'a mut DelayQueue<T>,
+}
+
+impl<T> Future for NextDue<'_, T> {
+    type Output = Expired<T>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Expired<T>> {
+        self.queue.poll_due(cx)
+    }
+}
+
+/// The iterator of [`DelayQueue::drain`].
+#[derive(Debug)]
+pub struct Drain<'a, T> {
+    queue: &'a mut DelayQueue<T>,
+}
+
+impl<T> Iterator for Drain<'_, T> {
+    type Item = Expired<T>;
+
+    fn next(&mut self) -> Option<Expired<T>> {
+        // An empty wheel would move its cursor to the end of time.
+        if self.queue.is_empty() {
+            return None;
+        }
+        let entry = self.queue.wheel.pop_due(NEVER)?;
+        Some(self.queue.expired(entry))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.queue.len(), Some(self.queue.len()))
+    }
+}
+
+impl<T> ExactSizeIterator for Drain<'_, T> {}
+
+impl<T> FusedIterator for Drain<'_, T> {}
+
+impl<T> Drop for Drain<'_, T> {
+    fn drop(&mut self) {
+        self.queue.clear();
+    }
+}

@@ -1,0 +1,29 @@
+//! Makes things happen when they are due: cancel an order that is unpaid after 30 minutes, unless
+//! the payment comes first.
+//!
+//! | You want | Use |
+//! | --- | --- |
+//! | to await due items, or to replace tokio-util's queue | [`DelayQueue`] |
+//! | to cancel by order id | [`DelayMap`] |
+//! | to do that from web handlers | [`SharedDelayMap`] |
+//! | timers on a clock of your own | [`wheel::Wheel`] |
+//!
+//! Each type's page has an example, and [`DelayQueue`]'s lists what they promise.
+
+#![forbid(unsafe_code)]
+
+pub mod delay_map;
+pub mod delay_queue;
+pub mod wheel;
+
+pub use delay_map::{Cancel, DelayMap, Due, InsertError, SharedDelayMap};
+pub use delay_queue::DelayQueue;
+
+/// Compiles and runs the examples in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/migrating.md")]
+    struct Migrating;
+}
