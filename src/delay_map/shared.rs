@@ -50,8 +50,8 @@ use crate::wheel::NotYet;
 /// exactly one caller. A consumer waits while the map is empty, and ends only on
 /// [`close`](Self::close). One that is dropped, or stops polling, does not delay the others.
 ///
-/// The one `Sleep` is on the runtime of the consumer that waited last. If consumers are on
-/// several runtimes, and one of those is left neither running nor shut down, drop its consumers.
+/// Consumers on one runtime share one `Sleep`. Once a map has been polled from a second runtime,
+/// each waiting consumer also keeps its own, since the other runtime may stop at any time.
 pub struct SharedDelayMap<K, V, S = RandomState> {
     shared: Arc<Shared<K, V, S>>,
     /// Allocated when this handle is first polled as a stream.
@@ -62,7 +62,7 @@ struct Shared<K, V, S> {
     state: Mutex<State<K, V>>,
     hasher: S,
     limit: usize,
-    bell: Arc<Bell>,
+    bell: Bell,
     /// What the queue sees as its only consumer.
     ring_bell: Waker,
 }
@@ -96,13 +96,16 @@ impl<K, V, S> Shared<K, V, S> {
                 }
                 Err(not_yet) => {
                     // Listening starts under the lock and before the `Sleep`, so no ring is missed.
-                    waiter.as_mut().listen();
+                    waiter.as_mut().listen(&self.bell);
+                    let on_one_runtime = !queue.changed_runtime();
                     queue.wait(not_yet, &self.ring_bell);
-                    if queue.changed_runtime() {
-                        self.bell.note_several_runtimes();
-                    }
+                    let backup = queue.alarm_time().filter(|_| queue.changed_runtime());
+                    let others_need_backups = on_one_runtime && queue.changed_runtime();
                     drop(state);
-                    waiter.wake_on_ring(cx);
+                    if others_need_backups {
+                        self.ring_bell.wake_by_ref();
+                    }
+                    waiter.wait(backup, cx);
                     return Poll::Pending;
                 }
             }
@@ -139,7 +142,7 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
     /// 2³⁰ − 1 entries, whatever its limit.
     #[must_use]
     pub fn with_limit_and_hasher(max_entries: usize, hasher: S) -> Self {
-        let bell = Arc::new(Bell::default());
+        let bell = Bell::default();
         let shared = Shared {
             state: Mutex::new(State {
                 table: Table::new(),
@@ -147,7 +150,7 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
             }),
             hasher,
             limit: max_entries.min(crate::wheel::MAX_ENTRIES),
-            ring_bell: Waker::from(bell.clone()),
+            ring_bell: Waker::from(Arc::new(bell.clone())),
             bell,
         };
         Self {
@@ -167,7 +170,7 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
     ///
     /// If it has to wait for a deadline outside a tokio runtime that has time enabled.
     pub async fn recv(&self) -> Option<Due<K, V>> {
-        let mut waiter = pin!(Waiter::new(&self.shared.bell));
+        let mut waiter = pin!(Waiter::default());
         poll_fn(|cx| self.shared.poll(waiter.as_mut(), cx)).await
     }
 
@@ -373,7 +376,7 @@ impl<K, V, S> Stream for SharedDelayMap<K, V, S> {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Due<K, V>>> {
         let Self { shared, waiter } = self.get_mut();
-        let waiter = waiter.get_or_insert_with(|| Box::pin(Waiter::new(&shared.bell)));
+        let waiter = waiter.get_or_insert_with(|| Box::pin(Waiter::default()));
         shared.poll(waiter.as_mut(), cx)
     }
 }

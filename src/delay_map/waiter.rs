@@ -5,25 +5,15 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Wake};
 
 use pin_project_lite::pin_project;
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
+use tokio::time::{Instant, Sleep};
 
-#[derive(Default)]
-pub(super) struct Bell {
-    notify: Arc<Notify>,
-    several_runtimes: AtomicBool,
-}
-
-impl Bell {
-    /// Called under the map's lock, which orders it before that consumer leaves.
-    pub fn note_several_runtimes(&self) {
-        self.several_runtimes.store(true, Ordering::Relaxed);
-    }
-}
+#[derive(Clone, Default)]
+pub(super) struct Bell(Arc<Notify>);
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
@@ -31,56 +21,45 @@ impl Wake for Bell {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.notify.notify_waiters();
+        self.0.notify_waiters();
     }
 }
 
 pin_project! {
     /// One consumer's place at the bell.
+    #[derive(Default)]
     pub(super) struct Waiter {
-        bell: Arc<Bell>,
         #[pin]
         ring: Option<OwnedNotified>,
-    }
-
-    impl PinnedDrop for Waiter {
-        fn drop(this: Pin<&mut Self>) {
-            this.leave();
-        }
+        #[pin]
+        backup: Option<Sleep>,
     }
 }
 
 impl Waiter {
-    pub fn new(bell: &Arc<Bell>) -> Self {
-        Self {
-            bell: bell.clone(),
-            ring: None,
-        }
-    }
-
     /// Catches every ring from now on.
-    pub fn listen(self: Pin<&mut Self>) {
-        let mut this = self.project();
-        let ring = this.bell.notify.clone().notified_owned();
-        this.ring.set(Some(ring));
+    pub fn listen(self: Pin<&mut Self>, bell: &Bell) {
+        let ring = bell.0.clone().notified_owned();
+        self.project().ring.set(Some(ring));
     }
 
-    pub fn wake_on_ring(self: Pin<&mut Self>, cx: &mut Context<'_>) {
-        let ring = self.project().ring.as_pin_mut();
-        if ring.is_none_or(|ring| ring.poll(cx).is_ready()) {
+    /// Has the task woken by a ring, or at `backup` by its own runtime: the shared `Sleep` may be
+    /// on one that nobody drives any more.
+    pub fn wait(self: Pin<&mut Self>, backup: Option<Instant>, cx: &mut Context<'_>) {
+        let mut this = self.project();
+        this.backup.set(backup.map(tokio::time::sleep_until));
+        let (ring, backup) = (this.ring.as_pin_mut(), this.backup.as_pin_mut());
+        if ring.is_none_or(|ring| ring.poll(cx).is_ready())
+            || backup.is_some_and(|backup| backup.poll(cx).is_ready())
+        {
             cx.waker().wake_by_ref();
         }
     }
 
     #[inline]
-    pub fn leave(self: Pin<&mut Self>) {
-        let mut this = self.project();
-        if this.ring.is_some() {
-            this.ring.set(None);
-            // The `Sleep` may be on this consumer's runtime, which may now stop: another takes it.
-            if this.bell.several_runtimes.load(Ordering::Relaxed) {
-                this.bell.wake_by_ref();
-            }
+    pub fn leave(mut self: Pin<&mut Self>) {
+        if self.ring.is_some() {
+            self.set(Self::default());
         }
     }
 }

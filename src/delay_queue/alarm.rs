@@ -92,6 +92,12 @@ impl Alarm {
         self.consumer = None;
     }
 
+    pub fn tick(&self) -> Option<u64> {
+        (1..NEVER)
+            .contains(&self.wake_before)
+            .then_some(self.wake_before)
+    }
+
     pub fn changed_runtime(&self) -> bool {
         self.changed_runtime
     }

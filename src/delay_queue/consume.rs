@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use futures_core::Stream;
 use tokio::task::coop;
+use tokio::time::Instant;
 
 use super::clock::NEVER;
 use super::{DelayQueue, Expired};
@@ -130,6 +131,11 @@ impl<T> DelayQueue<T> {
             NotYet::Empty => NEVER,
         };
         self.alarm.set(&self.clock, self.last_now, until, waker);
+    }
+
+    /// When the `Sleep` ends, if the last `wait` set it.
+    pub(crate) fn alarm_time(&self) -> Option<Instant> {
+        self.alarm.tick().map(|tick| self.clock.instant(tick))
     }
 
     /// Whether more than one runtime has waited on this queue.

@@ -1,0 +1,16 @@
+//! The promises of `DelayQueue`, `DelayMap` and `SharedDelayMap`, checked through the public API.
+
+#[macro_use]
+mod kinds;
+mod support;
+
+mod crowds;
+mod deadlines;
+mod ids;
+mod keys;
+mod model;
+mod runtimes;
+mod shared;
+mod threads;
+mod traits;
+mod wake_ups;

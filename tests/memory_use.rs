@@ -1,0 +1,208 @@
+//! Memory follows the peak of live entries, and `compact` gives a burst's memory back.
+//!
+//! This is a binary of its own because it replaces the global allocator. Counts are per thread.
+
+use std::time::Duration;
+
+use allocation_counter::measure;
+use duewheel::delay_queue::Key;
+use duewheel::{DelayMap, DelayQueue, SharedDelayMap};
+use fastrand::Rng;
+use futures::{FutureExt, Stream, StreamExt};
+use tokio::runtime::Builder;
+use tokio::time::{Instant, advance};
+
+const LIVE: u64 = 1_000;
+const CHURN: u64 = 100_000;
+/// Generous for `LIVE` entries, yet passed by a leak of four bytes for each step of churn.
+const CHURN_BOUND: u64 = 300_000;
+const BURST: u64 = 50_000;
+
+trait Container: Default + Stream + Unpin {
+    type Handle: Copy;
+    fn add(&mut self, id: u64, deadline: Instant) -> Self::Handle;
+    fn move_to(&mut self, handle: Self::Handle, deadline: Instant) -> bool;
+    fn take_out(&mut self, handle: Self::Handle) -> Option<u64>;
+    fn shrink(&mut self);
+}
+
+impl Container for DelayQueue<u64> {
+    type Handle = Key;
+    fn add(&mut self, id: u64, deadline: Instant) -> Key {
+        self.insert_at(id, deadline)
+    }
+    fn move_to(&mut self, key: Key, deadline: Instant) -> bool {
+        self.try_reset_at(&key, deadline)
+    }
+    fn take_out(&mut self, key: Key) -> Option<u64> {
+        self.try_remove(&key).map(|expired| expired.into_inner())
+    }
+    fn shrink(&mut self) {
+        self.compact();
+    }
+}
+
+macro_rules! map_container {
+    ($($map:ident),+) => {$(
+        impl Container for $map<u64, u64> {
+            type Handle = u64;
+            fn add(&mut self, id: u64, deadline: Instant) -> u64 {
+                let _ = self.insert_at(id, id, deadline);
+                id
+            }
+            fn move_to(&mut self, id: u64, deadline: Instant) -> bool {
+                self.reset_at(&id, deadline)
+            }
+            fn take_out(&mut self, id: u64) -> Option<u64> {
+                self.remove(&id)
+            }
+            fn shrink(&mut self) {
+                self.compact();
+            }
+        }
+    )+};
+}
+map_container!(DelayMap, SharedDelayMap);
+
+macro_rules! test_on_all {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use super::*;
+            #[test]
+            fn queue() {
+                $test::<DelayQueue<u64>>();
+            }
+            #[test]
+            fn map() {
+                $test::<DelayMap<u64, u64>>();
+            }
+            #[test]
+            fn shared() {
+                $test::<SharedDelayMap<u64, u64>>();
+            }
+        }
+    )+};
+}
+test_on_all!(
+    cancelled_and_reset_entries_leave_nothing_behind,
+    bursts_in_different_slots_reuse_the_same_memory,
+    compact_gives_back_a_burst_and_keeps_the_survivors,
+);
+
+/// The most heap that `work` holds at once, on paused time.
+fn peak_bytes(work: impl Future<Output = ()>) -> u64 {
+    let runtime = Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    measure(|| runtime.block_on(work)).bytes_max
+}
+
+fn within_half_an_hour(rng: &mut Rng) -> Instant {
+    Instant::now() + Duration::from_millis(rng.u64(60_000..1_800_000))
+}
+
+fn cancelled_and_reset_entries_leave_nothing_behind<C: Container>() {
+    let now = Instant::now();
+    type Deadlines<'a> = &'a dyn Fn(&mut Rng) -> Instant;
+    let patterns: [(&str, Deadlines); 3] = [
+        ("spread", &within_half_an_hour),
+        ("one deadline", &|_| now + Duration::from_secs(600)),
+        ("overdue", &|rng| {
+            now - Duration::from_millis(rng.u64(1..1_000))
+        }),
+    ];
+    for (pattern, deadline) in patterns {
+        let peak = peak_bytes(async {
+            let (mut container, mut rng) = (C::default(), Rng::with_seed(1));
+            let mut live: Vec<_> = (0..LIVE)
+                .map(|id| container.add(id, deadline(&mut rng)))
+                .collect();
+            for id in LIVE..LIVE + CHURN {
+                // The first entry is never touched, so its slot never empties.
+                let handle = &mut live[rng.usize(1..LIVE as usize)];
+                if id < CHURN / 2 {
+                    assert!(container.move_to(*handle, deadline(&mut rng)));
+                } else {
+                    assert!(container.take_out(*handle).is_some());
+                    *handle = container.add(id, deadline(&mut rng));
+                }
+            }
+        });
+        assert!(
+            peak < CHURN_BOUND,
+            "{pattern}: {peak} bytes for {LIVE} entries"
+        );
+    }
+}
+
+fn bursts_in_different_slots_reuse_the_same_memory<C: Container>() {
+    let peak_of = |bursts| {
+        peak_bytes(async move {
+            let mut container = C::default();
+            for burst in 1..=bursts {
+                let delay = Duration::from_secs(burst * burst);
+                for id in 0..LIVE {
+                    container.add(
+                        burst * LIVE + id,
+                        Instant::now() + delay + Duration::from_micros(id),
+                    );
+                }
+                advance(delay + Duration::from_secs(1)).await;
+                for _ in 0..LIVE {
+                    assert!(container.next().await.is_some());
+                }
+            }
+        })
+    };
+    let (one, many) = (peak_of(1), peak_of(60));
+    assert!(
+        many < 2 * one,
+        "{one} bytes for one burst, {many} for 60 in turn"
+    );
+}
+
+fn compact_gives_back_a_burst_and_keeps_the_survivors<C: Container>() {
+    // Survivors at the far end of the burst are the hard case: their keys pin their places.
+    for survivors in [[0, 1, 2], [0, BURST / 2, BURST - 1]] {
+        let (mut container, mut kept) = (C::default(), Vec::new());
+        let heap = measure(|| {
+            let mut rng = Rng::with_seed(2);
+            let handles: Vec<_> = (0..BURST)
+                .map(|id| (id, container.add(id, within_half_an_hour(&mut rng))))
+                .collect();
+            for (id, handle) in handles {
+                if survivors.contains(&id) {
+                    kept.push(handle);
+                } else {
+                    assert_eq!(container.take_out(handle), Some(id));
+                }
+            }
+            container.shrink();
+        });
+        let (held, peak) = (heap.bytes_current, heap.bytes_max as i64);
+        assert!(
+            held < peak / 20,
+            "{held} of {peak} bytes still held for {survivors:?}"
+        );
+        let found: Vec<_> = kept
+            .into_iter()
+            .map(|handle| container.take_out(handle))
+            .collect();
+        assert_eq!(found, survivors.map(Some));
+    }
+}
+
+#[test]
+fn consumers_that_come_and_go_leave_nothing_behind() {
+    let peak = peak_bytes(tokio::task::unconstrained(async {
+        let map = SharedDelayMap::new();
+        map.insert(0, 0, Duration::from_secs(60)).unwrap();
+        for _ in 0..20_000 {
+            assert!(map.recv().now_or_never().is_none());
+            assert!(map.clone().next().now_or_never().is_none());
+        }
+    }));
+    assert!(peak < 50_000, "{peak} bytes for one entry");
+}
