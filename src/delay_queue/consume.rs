@@ -51,7 +51,7 @@ impl<T> DelayQueue<T> {
     /// let mut queue = duewheel::DelayQueue::new();
     /// let due = loop {
     ///     tokio::select! {
-    ///         Some(id) = requests.recv() => _ = queue.insert(id, Duration::from_secs(60)),
+    ///         Some(id) = requests.recv() => { queue.insert(id, Duration::from_secs(60)); }
     ///         due = queue.next_due() => break due,
     ///     }
     /// };
