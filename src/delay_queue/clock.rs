@@ -29,10 +29,18 @@ impl Clock {
 
     #[inline]
     pub fn tick(&self, instant: Instant) -> u64 {
-        match instant.checked_duration_since(self.origin) {
+        match instant
+            .into_std()
+            .checked_duration_since(self.origin.into_std())
+        {
             Some(since) => later(Self::ORIGIN, since),
-            None => Self::ORIGIN.saturating_sub(nanos(self.origin - instant)),
+            None => self.tick_before_origin(instant),
         }
+    }
+
+    #[cold]
+    fn tick_before_origin(&self, instant: Instant) -> u64 {
+        Self::ORIGIN.saturating_sub(nanos(self.origin - instant))
     }
 
     #[inline]

@@ -113,14 +113,14 @@ impl<T> DelayQueue<T> {
     /// # Panics
     ///
     /// If `key` finds nothing. [`try_remove`](Self::try_remove) does not panic.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn remove(&mut self, key: &Key) -> Expired<T> {
         self.try_remove(key).expect(ABSENT)
     }
 
     /// Takes an item out, due or not. Returns `None` if `key` finds nothing.
-    #[inline]
+    #[inline(always)]
     pub fn try_remove(&mut self, key: &Key) -> Option<Expired<T>> {
         let entry = self.wheel.remove_entry(key)?;
         self.wake_if_emptied();

@@ -4,6 +4,8 @@
 //! with one bit for each record that still counts, so a cancel clears a bit in a small array
 //! and never touches the records. Arrays, unlike linked entries, let cache misses overlap.
 
+use super::levels::SlotId;
+
 /// Records in a block: one for each bit of its `live` word.
 pub(super) const BLOCK: u32 = 64;
 
@@ -27,9 +29,10 @@ impl Chain {
         blocks: 0,
     };
 
+    /// Where the next record goes, unless it needs a new block.
     #[inline]
-    pub fn needs_block(&self) -> bool {
-        self.last % BLOCK == BLOCK - 1
+    pub fn next_position(&self) -> Option<u32> {
+        Some(self.last.wrapping_add(1)).filter(|next| !next.is_multiple_of(BLOCK))
     }
 }
 
@@ -37,7 +40,7 @@ impl Chain {
 struct Links {
     previous: u32,
     next: u32,
-    owner: u16,
+    owner: SlotId,
 }
 
 #[derive(Default)]
@@ -81,7 +84,7 @@ impl Blocks {
     }
 
     /// Adds a block to the end of `chain`, and returns its first position.
-    pub fn extend(&mut self, chain: &mut Chain, owner: u16) -> u32 {
+    pub fn extend(&mut self, chain: &mut Chain, owner: SlotId) -> u32 {
         let previous = if chain.blocks == 0 {
             NONE
         } else {
@@ -116,12 +119,6 @@ impl Blocks {
         self.live.push(0);
         self.links.push(links);
         block
-    }
-
-    /// The position after the last one of a chain that has room.
-    #[inline]
-    pub fn next_position(chain: &Chain) -> u32 {
-        chain.last + 1
     }
 
     /// Writes the chain's next record, at a position from `extend` or `next_position`.
@@ -179,7 +176,7 @@ impl Blocks {
     }
 
     #[inline]
-    pub fn owner(&self, block: u32) -> u16 {
+    pub fn owner(&self, block: u32) -> SlotId {
         self.links[block as usize].owner
     }
 
@@ -236,7 +233,7 @@ impl Blocks {
 
 #[cfg(test)]
 impl Blocks {
-    pub fn check_chain(&self, chain: &Chain, owner: u16) {
+    pub fn check_chain(&self, chain: &Chain, owner: SlotId) {
         let mut previous = NONE;
         for block in self.walk(chain) {
             assert_ne!(self.live[block as usize], 0);

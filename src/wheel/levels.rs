@@ -17,14 +17,19 @@ const MERGE_LIMIT: u32 = 48;
 /// Blocks looked at, in search of a pair, before the pool grows by one.
 const SWEEP: u32 = 8;
 
-/// `level * SLOTS + digit`. Of two occupied slots, the lower id holds the earlier deadlines.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct SlotId(u16);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct SlotId {
+    level: u8,
+    digit: u8,
+}
 
 impl SlotId {
     #[inline]
     fn new(level: usize, digit: usize) -> Self {
-        Self((level * SLOTS + digit) as u16)
+        Self {
+            level: level as u8,
+            digit: digit as u8,
+        }
     }
 
     /// The slot at `level` whose span includes `tick`.
@@ -38,12 +43,12 @@ impl SlotId {
 
     #[inline]
     pub fn level(self) -> usize {
-        self.0 as usize / SLOTS
+        self.level as usize
     }
 
     #[inline]
     fn digit(self) -> usize {
-        self.0 as usize % SLOTS
+        self.digit as usize % SLOTS
     }
 
     /// The slot spans two to the power of this many ticks.
@@ -76,6 +81,16 @@ impl Slot {
         in_order: true,
         was_sorted: false,
     };
+
+    #[inline(always)]
+    fn note(&mut self, deadline: u64, position: u32) {
+        self.in_order &= deadline >= self.last_deadline;
+        self.last_deadline = deadline;
+        if deadline < self.earliest {
+            self.earliest = deadline;
+            self.earliest_at = position;
+        }
+    }
 
     /// The block's positions are about to mean something else.
     #[inline]
@@ -135,33 +150,56 @@ impl Levels {
 
     /// Files a new record and returns its position. One that falls in a half-cascaded slot joins
     /// the end of it, or it could overtake an equal deadline that is still there.
-    #[inline]
+    #[inline(always)]
     pub fn insert<T>(&mut self, slab: &mut Slab<T>, index: u32, deadline: u64) -> u32 {
+        let id = SlotId::around(deadline, self.level_for(deadline).max(self.cascading));
+        match self.append_in_block(id, index, deadline) {
+            Some(position) => position,
+            None => self.insert_in_new_block(slab, id, index, deadline),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn insert_in_new_block<T>(
+        &mut self,
+        slab: &mut Slab<T>,
+        id: SlotId,
+        index: u32,
+        deadline: u64,
+    ) -> u32 {
         if !self.blocks.has_spare() && self.is_thin(slab.len()) {
             self.merge_a_pair(slab);
         }
-        let level = self.level_for(deadline).max(self.cascading);
-        self.append(SlotId::around(deadline, level), index, deadline)
+        self.append_in_new_block(id, index, deadline)
     }
 
-    #[inline]
+    /// As `insert` into a given slot, but moves no other record.
+    #[inline(always)]
     pub fn append(&mut self, id: SlotId, index: u32, deadline: u64) -> u32 {
-        let slots = self.slots[id.level()].get_or_insert_with(empty_level);
-        let slot = &mut slots[id.digit()];
-        let position = if slot.chain.needs_block() {
-            self.occupied_levels |= 1 << id.level();
-            self.occupied_slots[id.level()] |= 1 << id.digit();
-            self.blocks.extend(&mut slot.chain, id.0)
-        } else {
-            Blocks::next_position(&slot.chain)
-        };
-        self.blocks.append(&mut slot.chain, position, index);
-        slot.in_order &= deadline >= slot.last_deadline;
-        slot.last_deadline = deadline;
-        if deadline < slot.earliest {
-            slot.earliest = deadline;
-            slot.earliest_at = position;
+        match self.append_in_block(id, index, deadline) {
+            Some(position) => position,
+            None => self.append_in_new_block(id, index, deadline),
         }
+    }
+
+    #[inline(always)]
+    fn append_in_block(&mut self, id: SlotId, index: u32, deadline: u64) -> Option<u32> {
+        let slot = &mut self.slots[id.level()].as_mut()?[id.digit()];
+        let position = slot.chain.next_position()?;
+        self.blocks.append(&mut slot.chain, position, index);
+        slot.note(deadline, position);
+        Some(position)
+    }
+
+    #[inline(never)]
+    fn append_in_new_block(&mut self, id: SlotId, index: u32, deadline: u64) -> u32 {
+        self.occupied_levels |= 1 << id.level();
+        self.occupied_slots[id.level()] |= 1 << id.digit();
+        let slot = &mut self.slots[id.level()].get_or_insert_with(empty_level)[id.digit()];
+        let position = self.blocks.extend(&mut slot.chain, id);
+        self.blocks.append(&mut slot.chain, position, index);
+        slot.note(deadline, position);
         position
     }
 
@@ -174,7 +212,7 @@ impl Levels {
 
     /// Drops a block from its slot, with whatever records it still has.
     pub fn release(&mut self, block: u32) {
-        let id = SlotId(self.blocks.owner(block));
+        let id = self.blocks.owner(block);
         let slots = self.slots[id.level()].as_mut().expect("a level in use");
         let slot = &mut slots[id.digit()];
         self.blocks.release(&mut slot.chain, block);
@@ -205,8 +243,7 @@ impl Levels {
                 self.blocks.merge(block, next, |index, position| {
                     slab.entry_mut(index).position = position;
                 });
-                self.slot_mut(SlotId(self.blocks.owner(block)))
-                    .distrust(block);
+                self.slot_mut(self.blocks.owner(block)).distrust(block);
                 return self.release(next);
             }
         }
@@ -259,7 +296,7 @@ impl Levels {
     }
 
     fn occupied(&self) -> impl Iterator<Item = SlotId> {
-        let ids = (0..(LEVELS * SLOTS) as u16).map(SlotId);
+        let ids = (0..LEVELS * SLOTS).map(|n| SlotId::new(n / SLOTS, n % SLOTS));
         ids.filter(|id| self.occupied_slots[id.level()] >> id.digit() & 1 == 1)
     }
 
@@ -293,7 +330,7 @@ impl Levels {
         let (mut entries, mut blocks) = (0, 0);
         for id in self.occupied() {
             let slot = self.slot(id);
-            self.blocks.check_chain(&slot.chain, id.0);
+            self.blocks.check_chain(&slot.chain, id);
             blocks += slot.chain.blocks;
             let (mut previous, mut trusted_ahead) = (0, self.blocks.is_live(slot.earliest_at));
             for index in self.blocks.indices(&slot.chain) {

@@ -98,7 +98,7 @@ impl<T> Wheel<T> {
     /// # Panics
     ///
     /// If the wheel already holds 2³⁰ − 1 entries.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn insert(&mut self, deadline: u64, value: T) -> Key {
         let (key, index) = self.slab.insert(deadline, value);
@@ -112,13 +112,15 @@ impl<T> Wheel<T> {
         self.remove_entry(key).map(|entry| entry.value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove_entry(&mut self, key: &Key) -> Option<Expired<T>> {
-        self.slab.find(key).map(|index| self.take(index))
+        let (key, entry) = self.slab.remove(self.slab.find(key)?);
+        self.unfile(entry.position, entry.deadline);
+        Some(entry.expired(key))
     }
 
     /// Gives an entry a new deadline, and keeps its key. Returns `false` if `key` finds nothing.
-    #[inline]
+    #[inline(always)]
     pub fn reset(&mut self, key: &Key, deadline: u64) -> bool {
         let Some(index) = self.slab.find(key) else {
             return false;
@@ -238,7 +240,7 @@ impl<T> Wheel<T> {
     }
 
     /// Makes the record that orders an entry of the slab.
-    #[inline]
+    #[inline(always)]
     fn file(&mut self, index: u32, deadline: u64) {
         if deadline < self.levels.cursor {
             return self.file_overdue(index, deadline);
@@ -248,6 +250,7 @@ impl<T> Wheel<T> {
     }
 
     #[cold]
+    #[inline(never)]
     fn file_overdue(&mut self, index: u32, deadline: u64) {
         if self.len() > 1 {
             return self.overdue.push(&mut self.slab, index, deadline);
@@ -258,23 +261,12 @@ impl<T> Wheel<T> {
         self.file(index, deadline);
     }
 
-    #[inline]
+    #[inline(always)]
     fn unfile(&mut self, position: u32, deadline: u64) {
         if deadline < self.levels.cursor {
             self.overdue.remove(&mut self.slab, position);
         } else {
             self.levels.erase(position);
-        }
-    }
-
-    #[inline]
-    fn take(&mut self, index: u32) -> Expired<T> {
-        let (key, entry) = self.slab.remove(index);
-        self.unfile(entry.position, entry.deadline);
-        Expired {
-            key,
-            deadline: entry.deadline,
-            value: entry.value,
         }
     }
 }

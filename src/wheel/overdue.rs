@@ -44,6 +44,8 @@ impl Overdue {
         self.settle(slab, self.nodes.len() - 1, node);
     }
 
+    #[cold]
+    #[inline(never)]
     pub fn remove<T>(&mut self, slab: &mut Slab<T>, position: u32) {
         let last = self.nodes.pop().expect("a live position");
         if (position as usize) < self.nodes.len() {

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
 
+use super::Expired;
+
 /// Names one entry of a [`Wheel`](super::Wheel) or a [`DelayQueue`](crate::DelayQueue).
 ///
 /// A key is 8 bytes, as is `Option<Key>`. It stays valid through resets and compaction, until
@@ -34,6 +36,17 @@ pub(super) struct Entry<T> {
     /// in the blocks.
     pub position: u32,
     pub value: T,
+}
+
+impl<T> Entry<T> {
+    #[inline]
+    pub fn expired(self, key: Key) -> Expired<T> {
+        Expired {
+            key,
+            deadline: self.deadline,
+            value: self.value,
+        }
+    }
 }
 
 /// Forwarding addresses, kept only while a moved entry lives.
@@ -86,7 +99,7 @@ impl<T> Slab<T> {
     }
 
     /// Returns the new entry's key and index. The caller sets its position.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn insert(&mut self, deadline: u64, value: T) -> (Key, u32) {
         let stamp = self.next_stamp;
@@ -106,7 +119,7 @@ impl<T> Slab<T> {
                 let index = self.entries.len();
                 assert!(index < MAX_ENTRIES, "max entries exceeded");
                 if index.is_multiple_of(64) {
-                    self.vacant.push(0);
+                    push_rarely(&mut self.vacant, 0);
                 }
                 self.entries.push(entry);
                 index as u32
@@ -132,12 +145,12 @@ impl<T> Slab<T> {
     fn mark_vacant(&mut self, index: u32) {
         let bits = &mut self.vacant[index as usize / 64];
         if *bits == 0 {
-            self.vacant_words.push(index / 64);
+            push_rarely(&mut self.vacant_words, index / 64);
         }
         *bits |= 1 << (index % 64);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, index: u32) -> (Key, Entry<T>) {
         let entry = self.entries[index as usize].take().expect("a live index");
         self.len -= 1;
@@ -151,6 +164,7 @@ impl<T> Slab<T> {
     }
 
     #[cold]
+    #[inline(never)]
     fn forget_move(&mut self, index: u32) -> Key {
         let key = self.key(index);
         if let Some(moved) = &mut self.moved {
@@ -165,12 +179,13 @@ impl<T> Slab<T> {
     #[inline]
     pub fn find(&self, key: &Key) -> Option<u32> {
         match self.entries.get(key.index as usize) {
-            Some(Some(entry)) if entry.stamp == key.stamp => Some(key.index),
+            Some(entry) if entry.as_ref().map(|e| e.stamp) == Some(key.stamp) => Some(key.index),
             _ => self.find_moved(key),
         }
     }
 
     #[cold]
+    #[inline(never)]
     fn find_moved(&self, key: &Key) -> Option<u32> {
         self.moved.as_ref()?.index_of.get(key).copied()
     }
@@ -247,6 +262,12 @@ impl<T> Slab<T> {
             moved.key_of.shrink_to_fit();
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn push_rarely<T>(list: &mut Vec<T>, item: T) {
+    list.push(item);
 }
 
 #[cfg(test)]

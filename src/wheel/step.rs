@@ -49,40 +49,50 @@ pub(super) struct Scratch {
 
 impl<T> Wheel<T> {
     /// Takes the next entry if it is due, after a bounded amount of work.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn step(&mut self, now: u64, pace: Pace) -> Result<Expired<T>, NotYet> {
-        let index = match self.ready(now) {
-            Some(index) => index,
-            None => self.bring_forward(now, pace)?,
-        };
-        Ok(self.take(index))
+        if let Some(expired) = self.pop_ready(now) {
+            return Ok(expired);
+        }
+        let (index, position) = self.bring_forward(now, pace)?;
+        Ok(self.take(index, position))
     }
 
     /// As `step`, but gives up unless the entry is already at the front.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop_ready(&mut self, now: u64) -> Option<Expired<T>> {
-        self.ready(now).map(|index| self.take(index))
+        let (index, position) = self.front()?;
+        if self.slab.entry(index).deadline > now {
+            return None;
+        }
+        Some(self.take(index, position))
     }
 
-    #[inline]
-    fn ready(&self, now: u64) -> Option<u32> {
-        self.front()
-            .filter(|&index| self.slab.entry(index).deadline <= now)
+    /// Using the known position, not the entry's, lets the next pop start before this one ends.
+    #[inline(always)]
+    fn take(&mut self, index: u32, position: u32) -> Expired<T> {
+        let (key, entry) = self.slab.remove(index);
+        self.unfile(position, entry.deadline);
+        entry.expired(key)
     }
 
-    /// The entry that comes out next, if that is known without sorting.
-    #[inline]
-    fn front(&self) -> Option<u32> {
-        self.overdue.first().or_else(|| {
-            let levels = &self.levels;
-            let slot = levels.slot(levels.nearest()?);
-            (slot.in_order && levels.cascading == 0)
-                .then(|| levels.blocks.record(levels.blocks.front(&slot.chain)))
-        })
+    /// The index and position of the entry that comes out next, if no sorting is needed first.
+    #[inline(always)]
+    fn front(&self) -> Option<(u32, u32)> {
+        if let Some(index) = self.overdue.first() {
+            return Some((index, 0));
+        }
+        let levels = &self.levels;
+        let slot = levels.slot(levels.nearest()?);
+        if !slot.in_order || levels.cascading > 0 {
+            return None;
+        }
+        let position = levels.blocks.front(&slot.chain);
+        Some((levels.blocks.record(position), position))
     }
 
     #[inline(never)]
-    fn bring_forward(&mut self, now: u64, pace: Pace) -> Result<u32, NotYet> {
+    fn bring_forward(&mut self, now: u64, pace: Pace) -> Result<(u32, u32), NotYet> {
         let mut moved = 0;
         loop {
             if self.levels.cascading > 0 {
@@ -91,10 +101,10 @@ impl<T> Wheel<T> {
                     return Err(NotYet::Busy);
                 }
             }
-            if let Some(index) = self.front() {
+            if let Some((index, position)) = self.front() {
                 let deadline = self.slab.entry(index).deadline;
                 if deadline <= now {
-                    return Ok(index);
+                    return Ok((index, position));
                 }
                 return Err(self.wait(now, deadline));
             }
@@ -183,8 +193,8 @@ impl<T> Wheel<T> {
         }
         for key in keys.iter() {
             let index = indices[(key % (1 << ARRIVAL_BITS)) as usize];
-            let entry = self.slab.entry_mut(index);
-            entry.position = self.levels.append(id, index, entry.deadline);
+            let deadline = slot.earliest + (key >> ARRIVAL_BITS);
+            self.slab.entry_mut(index).position = self.levels.append(id, index, deadline);
         }
         self.levels.slot_mut(id).was_sorted = true;
         keys.len()
