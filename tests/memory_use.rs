@@ -206,3 +206,17 @@ fn consumers_that_come_and_go_leave_nothing_behind() {
     }));
     assert!(peak < 50_000, "{peak} bytes for one entry");
 }
+
+#[test]
+fn compact_never_takes_more_memory() {
+    for survivors in [10_000, 20_000, 32_000, 50_000] {
+        let mut queue = DelayQueue::new();
+        let insert = |id| queue.insert(id, Duration::from_secs(60));
+        let keys: Vec<_> = (0..65_000_u64).map(insert).collect();
+        for key in &keys[..keys.len() - survivors] {
+            queue.remove(key);
+        }
+        let change = measure(|| queue.compact()).bytes_current;
+        assert!(change < 0, "{change} more bytes for {survivors} entries");
+    }
+}

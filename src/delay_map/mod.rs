@@ -167,7 +167,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.table.cancel(&Probe::new(key, &self.hasher))
+        let outcome = self.table.cancel(&Probe::new(key, &self.hasher));
+        outcome.map(|(_, value)| value)
     }
 
     /// Takes an entry out, even if it is overdue.
@@ -176,7 +177,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.table.remove(&Probe::new(key, &self.hasher))
+        let entry = self.table.remove(&Probe::new(key, &self.hasher));
+        entry.map(|(_, value)| value)
     }
 
     /// Makes an entry due after `timeout` from now, even if it is overdue. Returns `false` if

@@ -16,6 +16,17 @@ pub enum Cancel<V> {
     NotFound,
 }
 
+impl<V> Cancel<V> {
+    #[inline]
+    pub(crate) fn map<U>(self, convert: impl FnOnce(V) -> U) -> Cancel<U> {
+        match self {
+            Self::Cancelled(value) => Cancel::Cancelled(convert(value)),
+            Self::TooLate => Cancel::TooLate,
+            Self::NotFound => Cancel::NotFound,
+        }
+    }
+}
+
 /// An entry that has left a map, by falling due or being drained.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

@@ -283,7 +283,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         Q: Hash + Eq + ?Sized,
     {
         let probe = Probe::new(key, &self.shared.hasher);
-        self.shared.lock().table.cancel(&probe)
+        let outcome = self.shared.lock().table.cancel(&probe);
+        outcome.map(|(_, value)| value)
     }
 
     /// Takes an entry out, even if it is overdue.
@@ -293,7 +294,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         Q: Hash + Eq + ?Sized,
     {
         let probe = Probe::new(key, &self.shared.hasher);
-        self.shared.lock().table.remove(&probe)
+        let entry = self.shared.lock().table.remove(&probe);
+        entry.map(|(_, value)| value)
     }
 
     /// Makes an entry due after `timeout` from now, even if it is overdue. Returns `false` if

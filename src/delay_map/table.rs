@@ -187,13 +187,14 @@ impl<K, V> Table<K, V> {
         Some(self.links.0.find(probe.hash.widen(), is_match)?.key)
     }
 
-    /// Takes an item out if `in_time` accepts its deadline.
+    /// Takes an item out if `in_time` accepts its deadline. The id comes too, so that a caller
+    /// can drop it outside a lock.
     #[inline]
     fn take_if<Q: Eq + ?Sized>(
         &mut self,
         probe: &Probe<'_, Q>,
         in_time: impl FnOnce(u64) -> bool,
-    ) -> Cancel<V>
+    ) -> Cancel<(K, V)>
     where
         K: Borrow<Q>,
     {
@@ -206,11 +207,12 @@ impl<K, V> Table<K, V> {
             return Cancel::TooLate;
         }
         link.remove();
-        Cancel::Cancelled(self.queue.remove(&key).into_inner().value)
+        let item = self.queue.remove(&key).into_inner();
+        Cancel::Cancelled((item.id, item.value))
     }
 
     #[inline]
-    pub fn cancel<Q: Eq + ?Sized>(&mut self, probe: &Probe<'_, Q>) -> Cancel<V>
+    pub fn cancel<Q: Eq + ?Sized>(&mut self, probe: &Probe<'_, Q>) -> Cancel<(K, V)>
     where
         K: Borrow<Q>,
     {
@@ -219,12 +221,12 @@ impl<K, V> Table<K, V> {
     }
 
     #[inline]
-    pub fn remove<Q: Eq + ?Sized>(&mut self, probe: &Probe<'_, Q>) -> Option<V>
+    pub fn remove<Q: Eq + ?Sized>(&mut self, probe: &Probe<'_, Q>) -> Option<(K, V)>
     where
         K: Borrow<Q>,
     {
         match self.take_if(probe, |_| true) {
-            Cancel::Cancelled(value) => Some(value),
+            Cancel::Cancelled(entry) => Some(entry),
             Cancel::TooLate | Cancel::NotFound => None,
         }
     }

@@ -247,7 +247,8 @@ impl<T> DelayQueue<T> {
 
     /// Gives back the memory of items that are gone. All keys stay valid.
     ///
-    /// This takes time in proportion to the most items held since the last call.
+    /// This takes time in proportion to the most items held since the last call. An item that is
+    /// moved needs a forwarding address for its key, so a gap stays if closing it costs more.
     pub fn compact(&mut self) {
         self.wheel.compact();
     }

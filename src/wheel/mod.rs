@@ -200,7 +200,8 @@ impl<T> Wheel<T> {
 
     /// Gives back the memory of entries that are gone. All keys stay valid.
     ///
-    /// This takes time in proportion to the most entries held since the last call.
+    /// This takes time in proportion to the most entries held since the last call. An entry that
+    /// is moved needs a forwarding address for its key, so a gap stays if closing it costs more.
     pub fn compact(&mut self) {
         self.slab.close_gaps(|index, entry| {
             if entry.deadline < self.levels.cursor {
@@ -247,6 +248,9 @@ impl<T> Wheel<T> {
         }
         let position = self.levels.insert(&mut self.slab, index, deadline);
         self.slab.entry_mut(index).position = position;
+        if self.levels.cascading > 0 {
+            self.help_cascade();
+        }
     }
 
     #[cold]

@@ -150,8 +150,9 @@ impl<'a> Run<'a> {
                 self.gone.extend(cleared.values().map(|entry| entry.0));
             }
             (1..=8, _) => {
+                let before = self.wheel.capacity();
                 self.wheel.compact();
-                assert_eq!(self.wheel.capacity(), self.model.len());
+                assert!(self.wheel.capacity() <= before.min(self.wheel.len() * 5));
                 self.reached.compactions_in_mid_cascade += mid_cascade;
             }
             (9..=11, _) => self.wheel.shrink_to_fit(),

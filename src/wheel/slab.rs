@@ -49,6 +49,9 @@ impl<T> Entry<T> {
     }
 }
 
+/// What one forwarding address takes in two hash tables at their emptiest.
+const ADDRESS_BYTES: usize = 60;
+
 /// Forwarding addresses, kept only while a moved entry lives.
 #[derive(Default)]
 struct Moved {
@@ -226,7 +229,7 @@ impl<T> Slab<T> {
     /// Moves the last entries into the first vacancies, telling `on_move` each new index.
     pub fn close_gaps(&mut self, mut on_move: impl FnMut(u32, &Entry<T>)) {
         let mut to = 0;
-        for from in self.len as u32..self.entries.len() as u32 {
+        for from in self.cheapest_length() as u32..self.entries.len() as u32 {
             if self.entries[from as usize].is_none() {
                 continue;
             }
@@ -244,6 +247,17 @@ impl<T> Slab<T> {
             on_move(to, entry);
         }
         self.shrink_to_fit();
+    }
+
+    /// The length that needs the least memory, counting an address for each entry beyond it.
+    fn cheapest_length(&self) -> usize {
+        let mut addresses = 0;
+        let costs = (self.len..=self.entries.len()).rev().map(|length| {
+            addresses += usize::from(self.entries.get(length).is_some_and(Option::is_some));
+            let bytes = length * size_of::<Option<Entry<T>>>() + addresses * ADDRESS_BYTES;
+            (bytes, length)
+        });
+        costs.min().map_or(0, |(_, length)| length)
     }
 
     pub fn shrink_to_fit(&mut self) {

@@ -148,6 +148,14 @@ impl<T> Wheel<T> {
         NotYet::Until(until)
     }
 
+    /// New entries can join a half-cascaded slot, so each moves more than its share out of it.
+    /// Otherwise enough of them between polls would keep the cascade from ever ending.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn help_cascade(&mut self) {
+        self.cascade(2);
+    }
+
     /// Spreads the slot around the cursor over lower levels. Returns how many entries it moved.
     fn cascade(&mut self, budget: usize) -> usize {
         let mut moved = 0;

@@ -142,3 +142,22 @@ async fn due_items_can_be_removed_and_reset(mut timers: impl Timers) {
     assert!(timers.move_to(2, deadline));
     expect_all(&mut timers, [3, 4, 1, 2].map(|index| items[index]).into()).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn edits_between_polls_cannot_starve_a_cascade() {
+    let mut queue = DelayQueue::new();
+    let sessions: Vec<_> = (0..10_000)
+        .map(|_| queue.insert("idle", secs(71)))
+        .collect();
+    queue.insert("due", secs(70));
+    advance(secs(70)).await;
+    for _ in 0..10 {
+        if let Poll::Ready(due) = futures::poll!(queue.next_due()) {
+            return assert_eq!(due.into_inner(), "due");
+        }
+        for key in &sessions[..3_000] {
+            queue.reset(key, secs(5));
+        }
+    }
+    panic!("the due item was withheld");
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use duewheel::Cancel;
+use duewheel::{Cancel, SharedDelayMap};
 use futures::StreamExt;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, advance, sleep};
@@ -175,4 +175,21 @@ fn a_limit_may_be_zero_or_the_largest_number() {
             .is_full()
     );
     assert!(Shared::with_limit(usize::MAX).insert(0, 0, secs(1)).is_ok());
+}
+
+#[test]
+fn an_id_is_dropped_outside_the_lock() {
+    static MAP: std::sync::LazyLock<SharedDelayMap<Id, ()>> =
+        std::sync::LazyLock::new(SharedDelayMap::new);
+    #[derive(PartialEq, Eq, Hash)]
+    struct Id(u8);
+    impl Drop for Id {
+        fn drop(&mut self) {
+            assert!(MAP.is_empty());
+        }
+    }
+    MAP.insert(Id(1), (), secs(60)).unwrap();
+    assert_eq!(MAP.remove(&Id(1)), Some(()));
+    MAP.insert(Id(2), (), secs(60)).unwrap();
+    assert_eq!(MAP.cancel(&Id(2)), Cancel::Cancelled(()));
 }
