@@ -1,56 +1,106 @@
-//! Measures duewheel beside tokio-util. `docs/performance.md` describes the method.
+//! Measures duewheel beside other timer queues. `docs/performance.md` describes the method.
 
+mod chart;
+mod cores;
 mod headline;
+mod maps;
 mod queue;
+mod report;
 mod sample;
 mod workloads;
 
 use std::num::NonZeroUsize;
+use std::time::Instant;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
 
 use crate::queue::Contender;
+use crate::report::Report;
+use crate::sample::cli_name;
 use crate::workloads::Workload;
 
-/// Measures duewheel beside tokio-util, on the real clock.
+/// Measures duewheel beside other timer queues.
 #[derive(Parser)]
-struct Cli {
-    #[command(subcommand)]
-    action: Action,
-    /// Entries in the queue.
-    #[arg(long, global = true, default_value = "1000000")]
-    entries: NonZeroUsize,
-}
-
-#[derive(Subcommand)]
 enum Action {
-    /// Prints the table of medians, taking each sample in a fresh process.
+    /// Runs the comparison, and writes the tables and charts of docs/performance.md.
+    Report {
+        /// The sections to run; all of them by default.
+        sections: Vec<Section>,
+        #[command(flatten)]
+        report: Report,
+    },
+    /// Prints the headline table and writes nothing.
     Headline {
         /// The rows to run; all of them by default.
         workloads: Vec<Workload>,
+        /// Entries in the queue.
+        #[arg(long, default_value = "1000000")]
+        entries: NonZeroUsize,
         /// Samples of each queue for each row.
         #[arg(long, default_value = "5")]
         samples: NonZeroUsize,
     },
-    /// Takes one sample in this process, as a profiler needs, and prints it in ns or bytes.
+    /// Takes one sample of a queue in this process, as a profiler needs, and prints its figures.
     Sample {
         workload: Workload,
         queue: Contender,
+        /// Entries in the queue.
+        #[arg(long, default_value = "1000000")]
+        entries: NonZeroUsize,
     },
+    /// Takes one sample of a bare wheel or a classic design in this process.
+    CoreSample(cores::Sample),
+    /// Takes one sample of a map in this process.
+    MapSample(maps::Sample),
 }
 
-fn main() -> anyhow::Result<()> {
-    let Cli { action, entries } = Cli::parse();
-    match action {
-        Action::Headline { workloads, samples } => {
-            headline::print_table(&workloads, entries.get(), samples.get())
-        }
-        Action::Sample { workload, queue } => {
+#[derive(Clone, Copy, ValueEnum)]
+enum Section {
+    Rivals,
+    Maps,
+    Classics,
+}
+
+fn main() -> Result<()> {
+    match Action::parse() {
+        Action::Report { sections, report } => run_sections(&sections, &report),
+        Action::Headline {
+            workloads,
+            entries,
+            samples,
+        } => headline::print_table(&workloads, entries.get(), samples.get()),
+        Action::Sample {
+            workload,
+            queue,
+            entries,
+        } => {
             println!(
                 "{}",
                 sample::in_this_process(workload, queue, entries.get())?
             );
             Ok(())
         }
+        Action::CoreSample(sample) => sample.run(),
+        Action::MapSample(sample) => sample.run(),
     }
+}
+
+fn run_sections(selected: &[Section], report: &Report) -> Result<()> {
+    let sections = match selected {
+        [] => Section::value_variants(),
+        some => some,
+    };
+    let started = Instant::now();
+    for (number, &section) in (1..).zip(sections) {
+        let (name, seconds) = (cli_name(section), started.elapsed().as_secs());
+        eprintln!("[{number}/{}] {name}, {seconds} s in", sections.len());
+        match section {
+            Section::Rivals => cores::report_rivals(report),
+            Section::Maps => maps::report(report),
+            Section::Classics => cores::report_classics(report),
+        }?;
+    }
+    eprintln!("Done in {} s", started.elapsed().as_secs());
+    Ok(())
 }

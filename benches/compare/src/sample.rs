@@ -1,12 +1,15 @@
 //! Takes one sample: one workload, on one queue, at one size.
 
+use std::alloc::System;
 use std::env;
+use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use fastrand::Rng;
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use crate::queue::{Contender, Queue};
 use crate::workloads::Workload;
@@ -18,21 +21,38 @@ const REPEAT_FOR: Duration = Duration::from_secs(1);
 /// Both queues get the same inputs.
 const SEED: u64 = 1;
 
-/// Runs this program again, so that the sample inherits no warm allocator from an earlier one.
-pub fn in_fresh_process(workload: Workload, queue: Contender, entries: usize) -> Result<f64> {
-    let (workload, queue) = (cli_name(workload), cli_name(queue));
-    let output = Command::new(env::current_exe()?)
-        .args(["sample", &workload, &queue])
-        .arg(format!("--entries={entries}"))
+/// Measure with `stats_alloc::Region::new(ALLOCATOR)`. This counter passes `realloc` on to the
+/// system. One that copies instead would slow every table's growth, and so distort the timings.
+#[global_allocator]
+pub static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// Runs this program again, so that a sample inherits no warm allocator from an earlier one, and
+/// returns the figures that it prints.
+pub fn rerun(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<f64>> {
+    let mut command = Command::new(env::current_exe()?);
+    let output = command
+        .args(args)
         .stderr(Stdio::inherit())
         .output()
         .context("could not start a sample's process")?;
     ensure!(
         output.status.success(),
-        "{workload} on {queue} failed: {}",
+        "{command:?} failed: {}",
         output.status
     );
-    Ok(String::from_utf8(output.stdout)?.trim().parse()?)
+    String::from_utf8(output.stdout)?
+        .split_whitespace()
+        .map(|figure| {
+            figure
+                .parse()
+                .with_context(|| format!("{command:?} printed {figure:?}"))
+        })
+        .collect()
+}
+
+pub fn in_fresh_process(workload: Workload, queue: Contender, entries: usize) -> Result<f64> {
+    let entries = format!("--entries={entries}");
+    Ok(rerun(["sample", &cli_name(workload), &cli_name(queue), &entries])?[0])
 }
 
 pub fn in_this_process(workload: Workload, queue: Contender, entries: usize) -> Result<f64> {
@@ -66,7 +86,7 @@ pub fn median(mut figures: Vec<f64>) -> f64 {
     figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
 }
 
-fn cli_name(choice: impl ValueEnum) -> String {
+pub fn cli_name(choice: impl ValueEnum) -> String {
     let value = choice.to_possible_value().expect("no choice is hidden");
     value.get_name().to_owned()
 }

@@ -1,21 +1,16 @@
 //! Workloads on a queue in which nothing falls due.
 
-use std::alloc::System;
 use std::hint::black_box;
 use std::time::Duration;
 
 use fastrand::Rng;
-use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use stats_alloc::Region;
 use tokio::time::Instant;
 
 use super::tally::Tally;
 use super::{nanos, nanos_per_entry};
 use crate::queue::Queue;
-
-// This counter passes `realloc` on to the system. One that copies instead would slow the growth of
-// both queues, and so distort the timed workloads.
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+use crate::sample::ALLOCATOR;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// tokio-util rounds deadlines up to this.

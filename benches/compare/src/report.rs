@@ -1,0 +1,91 @@
+//! Publishes results: tables go into `docs/performance.md` and charts into `docs/charts`.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tabled::builder::Builder;
+use tabled::settings::object::Columns;
+use tabled::settings::{Alignment, Style};
+
+pub use crate::chart::{Axis, Chart, Series};
+
+const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
+
+#[derive(clap::Args)]
+pub struct Report {
+    /// Tries the workloads at small sizes, prints the tables and writes nothing.
+    #[arg(long)]
+    quick: bool,
+}
+
+impl Report {
+    /// How many fresh processes to take the median of.
+    pub fn samples(&self) -> usize {
+        if self.quick { 1 } else { 3 }
+    }
+
+    pub fn is_quick(&self) -> bool {
+        self.quick
+    }
+
+    /// The size of a large queue.
+    pub fn entries(&self) -> usize {
+        if self.quick { 10_000 } else { 1_000_000 }
+    }
+
+    /// Prints a table, and puts it between `<!-- name -->` and `<!-- /name -->` in the page.
+    pub fn table(
+        &self,
+        name: &str,
+        header: &[impl AsRef<str>],
+        rows: &[Vec<String>],
+    ) -> Result<()> {
+        let table = markdown(header, rows);
+        println!("\n{table}\n");
+        if self.quick {
+            return Ok(());
+        }
+        let path = Path::new(DOCS).join("performance.md");
+        let page = fs::read_to_string(&path).context("could not read docs/performance.md")?;
+        let (open, close) = (format!("<!-- {name} -->"), format!("<!-- /{name} -->"));
+        let (before, (_, after)) = page
+            .split_once(&open)
+            .and_then(|(before, rest)| Some((before, rest.split_once(&close)?)))
+            .with_context(|| format!("docs/performance.md has no block {open} ... {close}"))?;
+        fs::write(path, format!("{before}{open}\n\n{table}\n\n{close}{after}"))
+            .context("could not write docs/performance.md")
+    }
+
+    /// Draws `docs/charts/NAME.svg`.
+    pub fn chart(&self, name: &str, chart: &Chart) -> Result<()> {
+        let svg = chart.to_svg()?;
+        if self.quick {
+            return Ok(());
+        }
+        let charts = Path::new(DOCS).join("charts");
+        fs::create_dir_all(&charts)?;
+        fs::write(charts.join(format!("{name}.svg")), svg)
+            .with_context(|| format!("could not write docs/charts/{name}.svg"))
+    }
+}
+
+/// The first column is a label and the others are figures.
+pub fn markdown(header: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
+    let mut builder = Builder::from_iter(rows.iter().cloned());
+    builder.insert_record(0, header.iter().map(AsRef::as_ref));
+    builder
+        .build()
+        .with(Style::markdown())
+        .modify(Columns::new(1..), Alignment::right())
+        .to_string()
+}
+
+/// A count with thousands set apart, or in millions: `1,000` or `10M`.
+pub fn count(count: usize) -> String {
+    match count {
+        ..1_000 => count.to_string(),
+        1_000..1_000_000 => format!("{},{:03}", count / 1_000, count % 1_000),
+        _ => format!("{}M", count as f64 / 1e6),
+    }
+}
