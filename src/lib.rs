@@ -26,4 +26,6 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/migrating.md")]
     struct Migrating;
+    #[doc = include_str!("../docs/design.md")]
+    struct Design;
 }
