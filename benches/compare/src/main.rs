@@ -2,11 +2,11 @@
 
 mod chart;
 mod cores;
-mod headline;
 mod maps;
 mod queue;
 mod report;
 mod sample;
+mod sections;
 mod workloads;
 
 use std::num::NonZeroUsize;
@@ -18,6 +18,7 @@ use clap::{Parser, ValueEnum};
 use crate::queue::Contender;
 use crate::report::Report;
 use crate::sample::cli_name;
+use crate::sections::{Duel, awkward, headline, memory, scale};
 use crate::workloads::Workload;
 
 /// Measures duewheel beside other timer queues.
@@ -57,6 +58,10 @@ enum Action {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
+    Headline,
+    Scale,
+    Memory,
+    Awkward,
     Rivals,
     Maps,
     Classics,
@@ -69,16 +74,15 @@ fn main() -> Result<()> {
             workloads,
             entries,
             samples,
-        } => headline::print_table(&workloads, entries.get(), samples.get()),
+        } => headline::print(&workloads, entries.get(), &mut Duel::new(samples.get())),
         Action::Sample {
             workload,
             queue,
             entries,
         } => {
-            println!(
-                "{}",
-                sample::in_this_process(workload, queue, entries.get())?
-            );
+            for figure in sample::in_this_process(workload, queue, entries.get())? {
+                println!("{figure}");
+            }
             Ok(())
         }
         Action::CoreSample(sample) => sample.run(),
@@ -91,11 +95,16 @@ fn run_sections(selected: &[Section], report: &Report) -> Result<()> {
         [] => Section::value_variants(),
         some => some,
     };
+    let mut duel = Duel::new(report.samples());
     let started = Instant::now();
     for (number, &section) in (1..).zip(sections) {
         let (name, seconds) = (cli_name(section), started.elapsed().as_secs());
         eprintln!("[{number}/{}] {name}, {seconds} s in", sections.len());
         match section {
+            Section::Headline => headline::report(report, &mut duel),
+            Section::Scale => scale::report(report, &mut duel),
+            Section::Memory => memory::report(report, &mut duel),
+            Section::Awkward => awkward::report(report, &mut duel),
             Section::Rivals => cores::report_rivals(report),
             Section::Maps => maps::report(report),
             Section::Classics => cores::report_classics(report),

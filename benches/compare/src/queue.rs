@@ -1,5 +1,6 @@
 //! The queues under test, behind one trait so that each workload is written once.
 
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -22,6 +23,9 @@ pub trait Queue: Default + Send + 'static {
     fn remove(&mut self, key: &Self::Key) -> u64;
     fn deadline(&self, key: &Self::Key) -> Instant;
     fn len(&self) -> usize;
+    fn peek(&self) -> Option<Self::Key>;
+    fn shrink_to_fit(&mut self);
+    fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<u64>>;
     /// Waits for the next value to fall due. `None` once the queue is empty.
     fn next(&mut self) -> impl Future<Output = Option<u64>> + Send;
 }
@@ -58,6 +62,20 @@ macro_rules! impl_queue {
 
             fn len(&self) -> usize {
                 Self::len(self)
+            }
+
+            #[inline(always)]
+            fn peek(&self) -> Option<Self::Key> {
+                Self::peek(self)
+            }
+
+            fn shrink_to_fit(&mut self) {
+                Self::shrink_to_fit(self);
+            }
+
+            #[inline(always)]
+            fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<u64>> {
+                Self::poll_expired(self, cx).map(|due| Some(due?.into_inner()))
             }
 
             #[inline(always)]

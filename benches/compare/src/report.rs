@@ -89,3 +89,12 @@ pub fn count(count: usize) -> String {
         _ => format!("{}M", count as f64 / 1e6),
     }
 }
+
+/// Nanoseconds, in the unit that suits their size.
+pub fn time(nanos: f64) -> String {
+    match nanos {
+        ..1e4 => format!("{nanos:.1} ns"),
+        ..1e6 => format!("{:.1} µs", nanos / 1e3),
+        _ => format!("{:.2} ms", nanos / 1e6),
+    }
+}

@@ -17,7 +17,7 @@ use crate::workloads::Workload;
 /// A small workload is over too soon to time once, so a sample repeats it up to this many entries.
 const ENTRIES_PER_SAMPLE: usize = 1_000_000;
 /// Cuts the repeats short for workloads that wait for deadlines.
-const REPEAT_FOR: Duration = Duration::from_secs(1);
+const REPEAT_FOR: Duration = Duration::from_millis(500);
 /// Both queues get the same inputs.
 const SEED: u64 = 1;
 
@@ -50,12 +50,12 @@ pub fn rerun(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<f6
         .collect()
 }
 
-pub fn in_fresh_process(workload: Workload, queue: Contender, entries: usize) -> Result<f64> {
+pub fn in_fresh_process(workload: Workload, queue: Contender, entries: usize) -> Result<Vec<f64>> {
     let entries = format!("--entries={entries}");
-    Ok(rerun(["sample", &cli_name(workload), &cli_name(queue), &entries])?[0])
+    rerun(["sample", &cli_name(workload), &cli_name(queue), &entries])
 }
 
-pub fn in_this_process(workload: Workload, queue: Contender, entries: usize) -> Result<f64> {
+pub fn in_this_process(workload: Workload, queue: Contender, entries: usize) -> Result<Vec<f64>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .build()?;
@@ -70,7 +70,7 @@ pub fn in_this_process(workload: Workload, queue: Contender, entries: usize) -> 
     Ok(runtime.block_on(task)?)
 }
 
-async fn repeat<Q: Queue>(workload: Workload, entries: usize) -> f64 {
+async fn repeat<Q: Queue>(workload: Workload, entries: usize) -> Vec<f64> {
     // Each round draws new inputs, or the branch predictor would learn them.
     let mut rng = Rng::with_seed(SEED);
     let started = Instant::now();
@@ -78,7 +78,14 @@ async fn repeat<Q: Queue>(workload: Workload, entries: usize) -> f64 {
     while rounds.len() * entries < ENTRIES_PER_SAMPLE && started.elapsed() < REPEAT_FOR {
         rounds.push(workload.run::<Q>(entries, &mut rng).await);
     }
-    median(rounds)
+    medians(&rounds)
+}
+
+/// The median of the samples' first figures, of their second figures, and so on.
+pub fn medians(samples: &[Vec<f64>]) -> Vec<f64> {
+    (0..samples[0].len())
+        .map(|column| median(samples.iter().map(|sample| sample[column]).collect()))
+        .collect()
 }
 
 pub fn median(mut figures: Vec<f64>) -> f64 {

@@ -14,7 +14,7 @@ use crate::sample::ALLOCATOR;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// tokio-util rounds deadlines up to this.
-const ROUNDING: Duration = Duration::from_millis(1);
+pub const ROUNDING: Duration = Duration::from_millis(1);
 
 pub fn insert<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     let deadlines = distant_deadlines(entries, rng);
@@ -66,7 +66,7 @@ pub fn heap<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     (change.bytes_allocated - change.bytes_deallocated) as f64 / entries as f64
 }
 
-fn distant_deadlines(entries: usize, rng: &mut Rng) -> Vec<Instant> {
+pub fn distant_deadlines(entries: usize, rng: &mut Rng) -> Vec<Instant> {
     let now = Instant::now();
     let delays = nanos(MINUTE)..nanos(30 * MINUTE);
     (0..entries)
@@ -81,7 +81,7 @@ fn insert_all(queue: &mut impl Queue, deadlines: &[Instant]) {
     assert_eq!(black_box(queue).len(), deadlines.len());
 }
 
-fn queue_and_shuffled_keys<Q: Queue>(deadlines: &[Instant], rng: &mut Rng) -> (Q, Vec<Q::Key>) {
+pub fn queue_and_shuffled_keys<Q: Queue>(deadlines: &[Instant], rng: &mut Rng) -> (Q, Vec<Q::Key>) {
     let mut queue = Q::default();
     let mut keys: Vec<_> = (0..)
         .zip(deadlines)

@@ -1,7 +1,9 @@
 //! Workloads in which a consumer awaits what falls due.
 
+use std::cmp::Reverse;
 use std::future::poll_fn;
 use std::hint::black_box;
+use std::iter::once;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -14,17 +16,22 @@ use super::tally::Tally;
 use super::{nanos, nanos_per_entry};
 use crate::queue::Queue;
 
+/// The points of the lateness curve: the percentage of entries that came later still.
+pub const PERCENT_LATER: [f64; 16] = [
+    99.0, 90.0, 75.0, 50.0, 35.0, 20.0, 10.0, 5.0, 3.0, 2.0, 1.0, 0.5, 0.2, 0.1, 0.03, 0.01,
+];
+
 const DRAIN_SPAN: Duration = Duration::from_millis(300);
+const LATENESS_SPAN: Duration = Duration::from_secs(1);
 const HOLD_SPAN: Duration = Duration::from_millis(200);
 /// About as long as the slower queue takes to insert a million orders and remove the paid ones.
 const ORDER_TIMEOUT: Duration = Duration::from_millis(500);
 const PAID_PERCENT: usize = 80;
 /// A first guess at the time that filling a queue needs, about twice the usual.
-const LEAD_NANOS_PER_ENTRY: u64 = 200;
+const LEAD_NANOS_PER_ENTRY: u64 = 300;
 
 pub async fn drain<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
-    let mut burst = Burst::<Q>::new(entries, DRAIN_SPAN, rng);
-    sleep_until(burst.begins + DRAIN_SPAN).await;
+    let mut burst = Burst::<Q>::overdue(entries, rng).await;
     let started = Instant::now();
     burst.consume().await;
     nanos_per_entry(started.elapsed(), entries)
@@ -45,6 +52,28 @@ pub async fn longest_hold<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     })
     .await;
     nanos(longest) as f64
+}
+
+/// How long after its deadline an entry arrives: the 99th percentile, then one figure for each of
+/// `PERCENT_LATER`.
+pub async fn lateness<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
+    // Written now, so that the list's page faults do not delay the consumer.
+    let mut late = black_box(vec![u64::MAX; entries]);
+    let mut burst = Burst::<Q>::new(entries, LATENESS_SPAN, rng);
+    let mut delivered = Tally::default();
+    for late in &mut late {
+        let due = burst.queue.next().await.expect("an entry was lost");
+        let now = nanos(burst.begins.elapsed());
+        *late = now.checked_sub(due).expect("a value came early");
+        delivered.add(due);
+    }
+    assert_eq!(delivered, burst.inserted);
+
+    late.sort_unstable_by_key(|&late| Reverse(late));
+    once(1.0)
+        .chain(PERCENT_LATER)
+        .map(|percent| late[(entries as f64 * percent / 100.0) as usize] as f64)
+        .collect()
 }
 
 /// CPU time per order, the runtime's and the kernel's share included.
@@ -74,14 +103,21 @@ pub async fn orders<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     nanos_per_entry(placing + settling, entries)
 }
 
-/// A queue whose entries fall due at random times in a span that has not yet begun.
-struct Burst<Q> {
-    queue: Q,
+/// A queue whose entries fall due at random times in a span that begins after the last insert.
+pub struct Burst<Q> {
+    pub queue: Q,
     begins: Instant,
     inserted: Tally,
 }
 
 impl<Q: Queue> Burst<Q> {
+    /// Every deadline was ahead when inserted and has now passed, with no poll in between.
+    pub async fn overdue(entries: usize, rng: &mut Rng) -> Self {
+        let burst = Self::new(entries, DRAIN_SPAN, rng);
+        sleep_until(burst.begins + DRAIN_SPAN).await;
+        burst
+    }
+
     fn new(entries: usize, span: Duration, rng: &mut Rng) -> Self {
         let mut lead = Duration::from_nanos(LEAD_NANOS_PER_ENTRY * entries as u64);
         loop {

@@ -1,7 +1,9 @@
-//! The workloads. Each prepares its inputs, measures one thing, and panics on a wrong result.
+//! The workloads. Each prepares its inputs, measures, and panics on a wrong result.
 
+mod awkward;
 mod edits;
 mod expiry;
+mod memory;
 mod tally;
 
 use std::time::Duration;
@@ -11,7 +13,10 @@ use fastrand::Rng;
 
 use crate::queue::Queue;
 
-#[derive(Clone, Copy, ValueEnum)]
+pub use awkward::Timing;
+pub use expiry::PERCENT_LATER;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Workload {
     Insert,
     Reset,
@@ -19,23 +24,42 @@ pub enum Workload {
     Drain,
     Orders,
     Hold,
+    Lateness,
     Heap,
+    Allocations,
+    Empty,
+    Equal,
+    Reversed,
+    OneKey,
+    Refill,
+    PeekPop,
+    PeekRemove,
 }
 
 impl Workload {
-    /// One round on a new queue. The figure is in bytes for `Heap` and otherwise in nanoseconds.
-    pub async fn run<Q: Queue>(self, entries: usize, rng: &mut Rng) -> f64 {
+    /// One round on a new queue. Times are in nanoseconds and sizes in bytes.
+    pub async fn run<Q: Queue>(self, entries: usize, rng: &mut Rng) -> Vec<f64> {
         match self {
-            Self::Insert => edits::insert::<Q>(entries, rng),
-            Self::Reset => edits::reset::<Q>(entries, rng),
-            Self::Remove => edits::remove::<Q>(entries, rng),
-            Self::Drain => expiry::drain::<Q>(entries, rng).await,
-            Self::Orders => expiry::orders::<Q>(entries, rng).await,
-            Self::Hold => expiry::longest_hold::<Q>(entries, rng).await,
-            Self::Heap => edits::heap::<Q>(entries, rng),
+            Self::Insert => vec![edits::insert::<Q>(entries, rng)],
+            Self::Reset => vec![edits::reset::<Q>(entries, rng)],
+            Self::Remove => vec![edits::remove::<Q>(entries, rng)],
+            Self::Drain => vec![expiry::drain::<Q>(entries, rng).await],
+            Self::Orders => vec![expiry::orders::<Q>(entries, rng).await],
+            Self::Hold => vec![expiry::longest_hold::<Q>(entries, rng).await],
+            Self::Lateness => expiry::lateness::<Q>(entries, rng).await,
+            Self::Heap => vec![edits::heap::<Q>(entries, rng)],
+            Self::Allocations => vec![memory::allocations::<Q>(entries, rng).await],
+            Self::Empty => memory::empty::<Q>(entries, rng).await,
+            Self::Equal => awkward::equal::<Q>(entries).await,
+            Self::Reversed => awkward::reversed::<Q>(entries).await,
+            Self::OneKey => awkward::one_key::<Q>(entries, rng),
+            Self::Refill => awkward::refill::<Q>(entries, rng).await,
+            Self::PeekPop => awkward::peek_pop::<Q>(entries, rng).await,
+            Self::PeekRemove => awkward::peek_remove::<Q>(entries, rng),
         }
     }
 
+    /// Names the workload's first figure.
     pub fn label(self) -> &'static str {
         match self {
             Self::Insert => "`insert_at`, 1 to 30 minutes ahead",
@@ -44,15 +68,25 @@ impl Workload {
             Self::Drain => "Drain through `next().await`, all overdue",
             Self::Orders => "CPU per order, 80% removed, 20% expired",
             Self::Hold => "Longest hold of the thread, due in 200 ms",
+            Self::Lateness => "p99 lateness, due within one second",
             Self::Heap => "Heap per entry",
+            Self::Allocations => "Allocations per million items, steady state",
+            Self::Empty => "Empty queue, new",
+            Self::Equal => "Equal deadlines: insert",
+            Self::Reversed => "Overdue, latest first: insert",
+            Self::OneKey => "One entry, reset again and again",
+            Self::Refill => "Refill after a full drain: insert",
+            Self::PeekPop => "`peek` before every pop",
+            Self::PeekRemove => "`peek`, then `remove` that entry",
         }
     }
 
     pub fn with_unit(self, figure: f64) -> String {
         match self {
-            Self::Hold => format!("{:.3} ms", figure / 1e6),
             Self::Heap => format!("{figure:.1} B"),
-            _ => format!("{figure:.1} ns"),
+            Self::Empty => format!("{figure:.0} B"),
+            Self::Allocations => format!("{figure:.0}"),
+            _ => crate::report::time(figure),
         }
     }
 }
