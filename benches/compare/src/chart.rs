@@ -129,7 +129,7 @@ impl Axis<'_> {
         title
     }
 
-    /// From zero if linear; otherwise the whole powers of ten around the values.
+    /// From zero if linear; otherwise from a little below the values to the next power of ten.
     fn range(self, values: impl Iterator<Item = f64>) -> Result<Range<f64>> {
         let (low, high) = values.fold((f64::INFINITY, 0.0), |(low, high), value| {
             (value.min(low), value.max(high))
@@ -139,7 +139,7 @@ impl Axis<'_> {
             Self::Linear(_) => 0.0..high * 1.02,
             Self::Log(title) => {
                 ensure!(low > 0.0, "{low} has no place on the log axis `{title}`");
-                10f64.powf(low.log10().floor())..10f64.powf(high.log10().ceil())
+                10f64.powf(low.log10().floor()).max(low / 2.0)..10f64.powf(high.log10().ceil())
             }
         })
     }

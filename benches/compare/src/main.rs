@@ -1,5 +1,6 @@
 //! Measures duewheel beside other timer queues. `docs/performance.md` describes the method.
 
+mod allocator;
 mod chart;
 mod cores;
 mod maps;
@@ -86,7 +87,10 @@ fn main() -> Result<()> {
             Ok(())
         }
         Action::CoreSample(sample) => sample.run(),
-        Action::MapSample(sample) => sample.run(),
+        Action::MapSample(sample) => {
+            allocator::stop_counting();
+            sample.run()
+        }
     }
 }
 

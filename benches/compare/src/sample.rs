@@ -1,6 +1,5 @@
 //! Takes one sample: one workload, on one queue, at one size.
 
-use std::alloc::System;
 use std::env;
 use std::ffi::OsStr;
 use std::process::{Command, Stdio};
@@ -9,10 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use fastrand::Rng;
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use crate::queue::{Contender, Queue};
 use crate::workloads::Workload;
+
+pub use crate::allocator::ALLOCATOR;
 
 /// A small workload is over too soon to time once, so a sample repeats it up to this many entries.
 const ENTRIES_PER_SAMPLE: usize = 1_000_000;
@@ -20,11 +20,6 @@ const ENTRIES_PER_SAMPLE: usize = 1_000_000;
 const REPEAT_FOR: Duration = Duration::from_millis(500);
 /// Both queues get the same inputs.
 const SEED: u64 = 1;
-
-/// Measure with `stats_alloc::Region::new(ALLOCATOR)`. This counter passes `realloc` on to the
-/// system. One that copies instead would slow every table's growth, and so distort the timings.
-#[global_allocator]
-pub static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// Runs this program again, so that a sample inherits no warm allocator from an earlier one, and
 /// returns the figures that it prints.
