@@ -220,3 +220,21 @@ fn compact_never_takes_more_memory() {
         assert!(change < 0, "{change} more bytes for {survivors} entries");
     }
 }
+
+#[test]
+fn a_queue_with_a_few_entries_stays_under_a_kilobyte() {
+    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+    let _context = runtime.enter();
+    let mut queue = DelayQueue::new();
+    let heap = measure(|| {
+        for id in 0..100_u64 {
+            let keys = [1, 60, 3_600].map(|secs| queue.insert(id, Duration::from_secs(secs)));
+            assert!(queue.next().now_or_never().is_none());
+            for key in keys {
+                queue.remove(&key);
+            }
+        }
+    });
+    let bytes = heap.bytes_current as usize + size_of_val(&queue);
+    assert!(bytes < 1_024, "{bytes} bytes");
+}

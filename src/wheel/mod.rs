@@ -63,7 +63,13 @@ pub struct Wheel<T> {
     levels: Levels,
     overdue: Overdue,
     scratch: Scratch,
+    /// Set until the wheel first outgrows `FEW`, to the latest time that it was told. Meanwhile
+    /// the cursor is at the end of time, so every entry goes to the heap and no level is needed.
+    small_at: Option<u64>,
 }
+
+/// A level takes 2.5 KB, which is not worth it for this many entries.
+const FEW: usize = 8;
 
 /// An entry that [`Wheel::pop_due`] took out.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,9 +93,10 @@ impl<T> Wheel<T> {
     pub(crate) fn starting_at(now: u64) -> Self {
         Self {
             slab: Slab::new(),
-            levels: Levels::new(now),
+            levels: Levels::new(u64::MAX),
             overdue: Overdue::default(),
             scratch: Scratch::default(),
+            small_at: Some(now),
         }
     }
 
@@ -243,9 +250,14 @@ impl<T> Wheel<T> {
     /// Makes the record that orders an entry of the slab.
     #[inline(always)]
     fn file(&mut self, index: u32, deadline: u64) {
-        if deadline < self.levels.cursor {
-            return self.file_overdue(index, deadline);
+        if deadline <= self.levels.cursor {
+            return self.file_behind(index, deadline);
         }
+        self.file_in_slot(index, deadline);
+    }
+
+    #[inline(always)]
+    fn file_in_slot(&mut self, index: u32, deadline: u64) {
         let position = self.levels.insert(&mut self.slab, index, deadline);
         self.slab.entry_mut(index).position = position;
         if self.levels.cascading > 0 {
@@ -255,14 +267,32 @@ impl<T> Wheel<T> {
 
     #[cold]
     #[inline(never)]
-    fn file_overdue(&mut self, index: u32, deadline: u64) {
-        if self.len() > 1 {
-            return self.overdue.push(&mut self.slab, index, deadline);
+    fn file_behind(&mut self, index: u32, deadline: u64) {
+        match self.small_at {
+            Some(now) if self.len() > FEW || deadline == u64::MAX => self.start_levels(now),
+            // With no other entry the cursor can go back, and a backlog avoids the heap.
+            None if self.len() == 1 && deadline < self.levels.cursor => {
+                self.levels.cursor = 0;
+                self.levels.cascading = 0;
+            }
+            _ => {}
         }
-        // With no other entry the cursor can go back, and a backlog being loaded avoids the heap.
-        self.levels.cursor = 0;
-        self.levels.cascading = 0;
-        self.file(index, deadline);
+        if deadline < self.levels.cursor {
+            self.overdue.push(&mut self.slab, index, deadline);
+        } else {
+            self.file_in_slot(index, deadline);
+        }
+    }
+
+    /// Moves a small wheel's entries from the heap to the slots, in order.
+    fn start_levels(&mut self, now: u64) {
+        let is_backlog = self.next_deadline().is_some_and(|first| first < now);
+        self.small_at = None;
+        self.levels.cursor = if is_backlog { 0 } else { now };
+        while let Some(index) = self.overdue.first() {
+            self.overdue.remove(&mut self.slab, 0);
+            self.file_in_slot(index, self.slab.entry(index).deadline);
+        }
     }
 
     #[inline(always)]

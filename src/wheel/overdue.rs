@@ -1,4 +1,5 @@
-//! Entries whose deadline is behind the cursor, where the levels have no slot for them.
+//! Entries whose deadline is behind the cursor, where the levels have no slot for them, and all
+//! the entries of a wheel that has never held more than a few.
 
 use super::slab::Slab;
 

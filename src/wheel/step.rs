@@ -109,7 +109,7 @@ impl<T> Wheel<T> {
                 return Err(self.wait(now, deadline));
             }
             let Some(id) = self.levels.nearest() else {
-                self.levels.cursor = now;
+                *self.small_at.as_mut().unwrap_or(&mut self.levels.cursor) = now;
                 return Err(NotYet::Empty);
             };
             let slot = *self.levels.slot(id);
@@ -143,7 +143,8 @@ impl<T> Wheel<T> {
             now >> id.span_bits() < self.levels.slot(id).earliest >> id.span_bits()
         });
         if before_nearest {
-            self.levels.cursor = self.levels.cursor.max(now);
+            let cursor = self.small_at.as_mut().unwrap_or(&mut self.levels.cursor);
+            *cursor = now.max(*cursor);
         }
         NotYet::Until(until)
     }
