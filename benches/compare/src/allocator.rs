@@ -1,19 +1,41 @@
-//! The global allocator: the system's, with counters that can be switched off.
+//! The global allocator: the system's, with counters that are off unless a [`Counting`] is alive.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
-/// Measure with `stats_alloc::Region::new(ALLOCATOR)`. This counter passes `realloc` on to the
-/// system. One that copies instead would slow every table's growth, and so distort the timings.
-pub static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+/// This counter passes `realloc` on to the system.
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-static COUNTING: AtomicBool = AtomicBool::new(true);
+static COUNTING: AtomicBool = AtomicBool::new(false);
 
-/// For samples with several threads, which would otherwise fight over the counters' cache line.
-pub fn stop_counting() {
-    COUNTING.store(false, Ordering::Relaxed);
+/// Counts from `start` until dropped. It taxes whoever allocates most, so time nothing meanwhile.
+pub struct Counting(Region<'static, System>);
+
+impl Counting {
+    pub fn start() -> Self {
+        assert!(!COUNTING.swap(true, Ordering::Relaxed), "already counting");
+        Self(Region::new(ALLOCATOR))
+    }
+
+    /// Bytes requested less bytes freed.
+    pub fn held(self) -> f64 {
+        let change = self.0.change();
+        change.bytes_allocated as f64 - change.bytes_deallocated as f64
+    }
+
+    /// Allocations and reallocations.
+    pub fn allocations(self) -> usize {
+        let change = self.0.change();
+        change.allocations + change.reallocations
+    }
+}
+
+impl Drop for Counting {
+    fn drop(&mut self) {
+        COUNTING.store(false, Ordering::Relaxed);
+    }
 }
 
 #[global_allocator]

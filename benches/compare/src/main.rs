@@ -8,6 +8,7 @@ mod queue;
 mod report;
 mod sample;
 mod sections;
+mod tally;
 mod workloads;
 
 use std::num::NonZeroUsize;
@@ -81,16 +82,13 @@ fn main() -> Result<()> {
             queue,
             entries,
         } => {
-            for figure in sample::in_this_process(workload, queue, entries.get())? {
+            for figure in sample::in_this_process(workload, queue, entries.get()) {
                 println!("{figure}");
             }
             Ok(())
         }
         Action::CoreSample(sample) => sample.run(),
-        Action::MapSample(sample) => {
-            allocator::stop_counting();
-            sample.run()
-        }
+        Action::MapSample(sample) => sample.run(),
     }
 }
 

@@ -15,7 +15,9 @@ pub enum Contender {
 
 /// A delay queue of `u64` values. `default` reserves no capacity.
 pub trait Queue: Default + Send + 'static {
-    type Key: Copy + Send;
+    type Key: Copy + PartialEq + Send;
+    /// The most by which a deadline is rounded up.
+    const ROUNDING: Duration;
 
     fn insert(&mut self, value: u64, timeout: Duration) -> Self::Key;
     fn insert_at(&mut self, value: u64, deadline: Instant) -> Self::Key;
@@ -25,16 +27,17 @@ pub trait Queue: Default + Send + 'static {
     fn len(&self) -> usize;
     fn peek(&self) -> Option<Self::Key>;
     fn shrink_to_fit(&mut self);
-    fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<u64>>;
+    fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<(Self::Key, u64)>>;
     /// Waits for the next value to fall due. `None` once the queue is empty.
     fn next(&mut self) -> impl Future<Output = Option<u64>> + Send;
 }
 
 // Forced inlining leaves each call as it would be in a program that names the queue directly.
 macro_rules! impl_queue {
-    ($($module:ident)::+) => {
+    ($($module:ident)::+, $rounding:expr) => {
         impl Queue for $($module)::+::DelayQueue<u64> {
             type Key = $($module)::+::Key;
+            const ROUNDING: Duration = $rounding;
 
             #[inline(always)]
             fn insert(&mut self, value: u64, timeout: Duration) -> Self::Key {
@@ -74,8 +77,8 @@ macro_rules! impl_queue {
             }
 
             #[inline(always)]
-            fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<u64>> {
-                Self::poll_expired(self, cx).map(|due| Some(due?.into_inner()))
+            fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<(Self::Key, u64)>> {
+                Self::poll_expired(self, cx).map(|due| due.map(|due| (due.key(), due.into_inner())))
             }
 
             #[inline(always)]
@@ -86,5 +89,5 @@ macro_rules! impl_queue {
     };
 }
 
-impl_queue!(duewheel::delay_queue);
-impl_queue!(tokio_util::time::delay_queue);
+impl_queue!(duewheel::delay_queue, Duration::ZERO);
+impl_queue!(tokio_util::time::delay_queue, Duration::from_millis(1));

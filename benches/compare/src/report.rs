@@ -11,6 +11,9 @@ use tabled::settings::{Alignment, Style};
 pub use crate::chart::{Axis, Chart, Series};
 
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
+const SIZES: [usize; 5] = [FEW, 10_000, 100_000, 1_000_000, 10_000_000];
+/// The size of a small queue.
+pub const FEW: usize = 1_000;
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -25,8 +28,9 @@ impl Report {
         if self.quick { 1 } else { 3 }
     }
 
-    pub fn is_quick(&self) -> bool {
-        self.quick
+    /// The sizes of a table or chart of cost against size.
+    pub fn sizes(&self) -> &'static [usize] {
+        if self.quick { &SIZES[..2] } else { &SIZES }
     }
 
     /// The size of a large queue.

@@ -12,14 +12,14 @@ use fastrand::Rng;
 use crate::queue::{Contender, Queue};
 use crate::workloads::Workload;
 
-pub use crate::allocator::ALLOCATOR;
-
 /// A small workload is over too soon to time once, so a sample repeats it up to this many entries.
 const ENTRIES_PER_SAMPLE: usize = 1_000_000;
 /// Cuts the repeats short for workloads that wait for deadlines.
 const REPEAT_FOR: Duration = Duration::from_millis(500);
-/// Both queues get the same inputs.
-const SEED: u64 = 1;
+/// Above this size a sample is too slow to repeat.
+const MOST_ENTRIES_TO_REPEAT: usize = 1_000_000;
+/// All contenders get the same inputs.
+pub const SEED: u64 = 1;
 
 /// Runs this program again, so that a sample inherits no warm allocator from an earlier one, and
 /// returns the figures that it prints.
@@ -50,19 +50,46 @@ pub fn in_fresh_process(workload: Workload, queue: Contender, entries: usize) ->
     rerun(["sample", &cli_name(workload), &cli_name(queue), &entries])
 }
 
-pub fn in_this_process(workload: Workload, queue: Contender, entries: usize) -> Result<Vec<f64>> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .build()?;
-    let task = match queue {
-        Contender::Duewheel => {
-            runtime.spawn(repeat::<duewheel::DelayQueue<u64>>(workload, entries))
+/// The median figures of each contender. Taking turns spreads any drift in the machine's speed
+/// over all of them.
+pub fn take_turns<C: Copy>(
+    contenders: &[C],
+    entries: usize,
+    turns: usize,
+    sample: impl Fn(C) -> Result<Vec<f64>>,
+) -> Result<Vec<Vec<f64>>> {
+    let turns = if entries > MOST_ENTRIES_TO_REPEAT {
+        1
+    } else {
+        turns
+    };
+    let mut samples = vec![Vec::new(); contenders.len()];
+    for _ in 0..turns {
+        for (&contender, samples) in contenders.iter().zip(&mut samples) {
+            samples.push(sample(contender)?);
         }
-        Contender::TokioUtil => runtime.spawn(repeat::<tokio_util::time::DelayQueue<u64>>(
+    }
+    Ok(samples.iter().map(|samples| medians(samples)).collect())
+}
+
+pub fn in_this_process(workload: Workload, queue: Contender, entries: usize) -> Vec<f64> {
+    match queue {
+        Contender::Duewheel => in_task(repeat::<duewheel::DelayQueue<u64>>(workload, entries)),
+        Contender::TokioUtil => in_task(repeat::<tokio_util::time::DelayQueue<u64>>(
             workload, entries,
         )),
-    };
-    Ok(runtime.block_on(task)?)
+    }
+}
+
+/// Runs `work` as a task on a new current-thread runtime with only the time driver.
+pub fn in_task<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()
+        .expect("a runtime with only a timer needs nothing");
+    runtime
+        .block_on(runtime.spawn(work))
+        .expect("the workload's checks pass")
 }
 
 async fn repeat<Q: Queue>(workload: Workload, entries: usize) -> Vec<f64> {
@@ -83,7 +110,7 @@ pub fn medians(samples: &[Vec<f64>]) -> Vec<f64> {
         .collect()
 }
 
-pub fn median(mut figures: Vec<f64>) -> f64 {
+fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
 }

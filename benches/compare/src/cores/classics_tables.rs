@@ -1,12 +1,11 @@
 //! The tables and chart of `Wheel` beside the textbook designs, by size and by span.
 
 use anyhow::Result;
-use tokio::time::Sleep;
 
 use super::classics::{FlatWheel, RoundsWheel};
-use super::sample::{Design, Sample, take_turns};
+use super::sample::{Design, Sample, compare};
 use super::workloads::{CANCEL, EXPIRY, HEAP, IDLE_WAKES, INSERT};
-use crate::report::{Axis, Chart, Report, Series, count};
+use crate::report::{Axis, Chart, Report, Series, count, time};
 
 const DESIGNS: [(&str, Design); 5] = [
     ("duewheel", Design::DuewheelWoken),
@@ -15,7 +14,6 @@ const DESIGNS: [(&str, Design); 5] = [
     ("Round counters", Design::RoundsWheel),
     ("Task per item", Design::SleepTasks),
 ];
-const SIZES: [usize; 5] = [1_000, 10_000, 100_000, 1_000_000, 10_000_000];
 const SPANS: [(&str, u64); 3] = [("1 minute", 1), ("1 day", 1_440), ("30 days", 43_200)];
 const ENTRIES_PER_SPAN: usize = 100_000;
 const MOST_BYTES: u64 = 1_000_000_000;
@@ -25,20 +23,10 @@ const MOST_VISITS: u64 = 2_000_000_000;
 type Outcome = Result<Vec<f64>, String>;
 
 pub fn report_classics(report: &Report) -> Result<()> {
-    let sizes = if report.is_quick() {
-        &SIZES[..2]
-    } else {
-        &SIZES
-    };
+    let sizes = report.sizes();
     let mut by_size = Vec::new();
     for &entries in sizes {
-        // The largest size takes longer than all the rest together.
-        let turns = if entries > report.entries() {
-            1
-        } else {
-            report.samples()
-        };
-        by_size.push((count(entries), measure(entries, 30, turns)?));
+        by_size.push((count(entries), measure(entries, 30, report.samples())?));
     }
     // The chart has every size; the table has the ends and the usual large one.
     let shown = by_size
@@ -56,7 +44,27 @@ pub fn report_classics(report: &Report) -> Result<()> {
             measure(entries, minutes, report.samples())?,
         ));
     }
-    table(report, "classics-spans", "Span", &by_span)
+    table(report, "classics-spans", "Span", &by_span)?;
+    expiry_on_the_clock(report)
+}
+
+/// A task reads the real clock, so its peer for expiry is `DelayQueue` and not the bare wheel.
+fn expiry_on_the_clock(report: &Report) -> Result<()> {
+    let mut rows = Vec::new();
+    for &entries in report
+        .sizes()
+        .iter()
+        .filter(|&&size| size >= report.entries())
+    {
+        let contenders = [Design::DelayQueueExpiry, Design::SleepTasksExpiry]
+            .map(|design| Sample::new(design, entries, 1));
+        let figures = compare(&contenders, report.samples())?;
+        let (queue, tasks) = (figures[0][0], figures[1][0]);
+        let ratio = format!("{:.1}x", tasks / queue);
+        rows.push(vec![count(entries), time(queue), time(tasks), ratio]);
+    }
+    let header = ["Entries", "`DelayQueue`", "Task per item", "Ratio"];
+    report.table("classics-tasks", &header, &rows)
 }
 
 fn measure(entries: usize, minutes: u64, turns: usize) -> Result<Vec<Outcome>> {
@@ -65,7 +73,7 @@ fn measure(entries: usize, minutes: u64, turns: usize) -> Result<Vec<Outcome>> {
         .into_iter()
         .filter(|&sample| obstacle(sample).is_none())
         .collect();
-    let mut figures = take_turns(&fitting, turns)?.into_iter();
+    let mut figures = compare(&fitting, turns)?.into_iter();
     let mut next = || figures.next().expect("every design that fits was run");
     Ok(all
         .map(|sample| obstacle(sample).map_or_else(|| Ok(next()), Err))
@@ -74,12 +82,11 @@ fn measure(entries: usize, minutes: u64, turns: usize) -> Result<Vec<Outcome>> {
 
 fn obstacle(sample: Sample) -> Option<String> {
     let (entries, span) = (sample.entries.get(), sample.span());
-    let too_large = |bytes: u64, of: &str| {
-        (bytes > MOST_BYTES).then(|| format!("{:.1} GB of {of}", bytes as f64 / 1e9))
-    };
     match sample.design {
-        Design::FlatWheel => too_large(FlatWheel::ring_bytes(span), "slots"),
-        Design::SleepTasks => too_large((entries * size_of::<Sleep>()) as u64, "`Sleep`s"),
+        Design::FlatWheel => {
+            let bytes = FlatWheel::ring_bytes(span);
+            (bytes > MOST_BYTES).then(|| format!("{:.1} GB of slots", bytes as f64 / 1e9))
+        }
         Design::RoundsWheel => {
             let visits = RoundsWheel::visits(entries, span);
             (visits > MOST_VISITS).then(|| format!("{:.1} billion visits", visits as f64 / 1e9))

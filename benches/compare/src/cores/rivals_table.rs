@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::sample::{Design, Sample, take_turns};
+use super::sample::{Design, Sample, compare};
 use super::workloads::{CANCEL, EXPIRY, INSERT, POLLED_JUMP};
-use crate::report::{Report, count};
+use crate::report::{FEW, Report, count};
 
 /// A crate with two settings shows the better figure in each row.
 const CRATES: [(&str, &[Design]); 4] = [
@@ -28,12 +28,12 @@ const ROWS: [(&str, usize); 4] = [
 
 pub fn report_rivals(report: &Report) -> Result<()> {
     let mut rows = Vec::new();
-    for entries in [1_000, report.entries()] {
+    for entries in [FEW, report.entries()] {
         let designs = CRATES.iter().flat_map(|(_, designs)| *designs);
         let contenders: Vec<_> = designs
             .map(|&design| Sample::new(design, entries, 30))
             .collect();
-        let figures = take_turns(&contenders, report.samples())?;
+        let figures = compare(&contenders, report.samples())?;
         for (label, place) in ROWS {
             let mut column = figures.iter().map(|figures| figures[place]);
             let best = CRATES.map(|(_, designs)| least(column.by_ref().take(designs.len())));

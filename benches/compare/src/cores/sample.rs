@@ -15,11 +15,11 @@ use super::rivals::{ExactMillis, Nexus, SlabWheel};
 use super::sleep_tasks;
 use super::workloads::{Load, polled_round, sleeping_round};
 use crate::report::count;
-use crate::sample::{cli_name, median, rerun};
+use crate::sample::{SEED, cli_name, in_task, medians, rerun, take_turns};
+use crate::workloads::expiry_cpu;
 
 /// A small round is over too soon to time once.
 const REPEAT_FOR: Duration = Duration::from_millis(150);
-const SEED: u64 = 1;
 const TICKS_PER_MINUTE: u64 = 60_000;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -37,6 +37,9 @@ pub enum Design {
     FlatWheel,
     RoundsWheel,
     SleepTasks,
+    /// Expiry on the real clock, within one second whatever the span.
+    DelayQueueExpiry,
+    SleepTasksExpiry,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -78,6 +81,8 @@ impl Sample {
             Design::FlatWheel => sleeping_round::<FlatWheel>,
             Design::RoundsWheel => sleeping_round::<RoundsWheel>,
             Design::SleepTasks => sleep_tasks::round,
+            Design::DelayQueueExpiry => delay_queue_expiry_round,
+            Design::SleepTasksExpiry => sleep_tasks::expiry_round,
         };
         // Each round draws new inputs, or the branch predictor would learn them.
         let mut rng = Rng::with_seed(SEED);
@@ -99,20 +104,15 @@ impl Sample {
     }
 }
 
-/// The median figures of each contender, over `turns` processes each.
-pub fn take_turns(contenders: &[Sample], turns: usize) -> Result<Vec<Vec<f64>>> {
-    let mut samples = vec![Vec::new(); contenders.len()];
-    for turn in 1..=turns {
-        let (entries, minutes) = (count(contenders[0].entries.get()), contenders[0].minutes);
-        eprintln!("  {entries} entries over {minutes} min, sample {turn} of {turns}");
-        for (contender, samples) in contenders.iter().zip(&mut samples) {
-            samples.push(contender.in_fresh_process()?);
-        }
-    }
-    Ok(samples.iter().map(|samples| medians(samples)).collect())
+/// The median figures of contenders that share a size and a span.
+pub fn compare(contenders: &[Sample], turns: usize) -> Result<Vec<Vec<f64>>> {
+    let (entries, minutes) = (contenders[0].entries.get(), contenders[0].minutes);
+    eprintln!("  {} entries over {minutes} min", count(entries));
+    take_turns(contenders, entries, turns, Sample::in_fresh_process)
 }
 
-fn medians(rows: &[Vec<f64>]) -> Vec<f64> {
-    let column = |place| rows.iter().map(|row: &Vec<f64>| row[place]).collect();
-    (0..rows[0].len()).map(column).map(median).collect()
+fn delay_queue_expiry_round(mut load: Load) -> Vec<f64> {
+    in_task(async move {
+        vec![expiry_cpu::<duewheel::DelayQueue<u64>>(load.deadlines.len(), &mut load.rng).await]
+    })
 }

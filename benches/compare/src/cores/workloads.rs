@@ -3,17 +3,18 @@
 use std::time::Instant;
 
 use fastrand::Rng;
-use stats_alloc::Region;
 
 use super::timers::{Polled, Sleeping, Timers};
-use crate::sample::ALLOCATOR;
+use crate::allocator::Counting;
+use crate::tally::Tally;
 
 /// Places in a round's figures. Both kinds of round start with `insert_then_cancel`.
 pub const INSERT: usize = 0;
 pub const CANCEL: usize = 1;
 pub const HEAP: usize = 2;
+/// A polled round has this in place of `HEAP`.
+pub const POLLED_JUMP: usize = 2;
 pub const EXPIRY: usize = 3;
-pub const POLLED_JUMP: usize = 4;
 pub const IDLE_WAKES: usize = 4;
 
 pub struct Load {
@@ -36,8 +37,13 @@ impl Load {
         started.elapsed().as_nanos() as f64 / self.deadlines.len() as f64
     }
 
-    pub fn bytes_each(&self, bytes: isize) -> f64 {
-        bytes as f64 / self.deadlines.len() as f64
+    pub fn bytes_each(&self, counting: Counting) -> f64 {
+        counting.held() / self.deadlines.len() as f64
+    }
+
+    fn assert_all_in(&self, seen: &Tally) {
+        let expected = Tally::of(self.deadlines.iter().copied());
+        assert_eq!(*seen, expected, "wrong values came out");
     }
 
     fn filled<T: Timers>(&self) -> T {
@@ -49,37 +55,6 @@ impl Load {
     }
 }
 
-/// The count and checksum of the values that have yet to come out.
-struct Owed {
-    count: usize,
-    checksum: u64,
-}
-
-impl Owed {
-    fn by(load: &Load) -> Self {
-        Self {
-            count: load.deadlines.len(),
-            checksum: load.deadlines.iter().sum(),
-        }
-    }
-
-    #[inline]
-    fn take(&mut self, value: u64) {
-        self.count -= 1;
-        self.checksum -= value;
-    }
-
-    fn assert_settled(&self) {
-        assert_eq!((self.count, self.checksum), (0, 0), "wrong values came out");
-    }
-}
-
-/// Bytes requested from the allocator since `region` began, and still held.
-pub fn held(region: &Region<'_, std::alloc::System>) -> isize {
-    let change = region.change();
-    change.bytes_allocated as isize - change.bytes_deallocated as isize
-}
-
 /// Room for keys whose pages are already mapped, so that no insert pays for them.
 pub fn key_slots<K>(entries: usize) -> Vec<K> {
     let mut keys = Vec::with_capacity(entries);
@@ -89,71 +64,77 @@ pub fn key_slots<K>(entries: usize) -> Vec<K> {
 }
 
 pub fn polled_round<T: Polled>(mut load: Load) -> Vec<f64> {
-    let mut figures = insert_then_cancel::<T>(&mut load);
-    figures.push(expire_in_steps::<T>(&load, load.deadlines.len() as u64));
-    figures.push(expire_in_steps::<T>(&load, 1));
-    figures
+    let [insert, cancel] = insert_then_cancel::<T>(&mut load);
+    let in_steps = expire_in_steps::<T>(&load, load.deadlines.len() as u64);
+    vec![insert, cancel, expire_in_steps::<T>(&load, 1), in_steps]
 }
 
 pub fn sleeping_round<T: Sleeping>(mut load: Load) -> Vec<f64> {
-    let mut figures = insert_then_cancel::<T>(&mut load);
-    figures.extend(expire_by_waking::<T>(&load));
-    figures
+    let [insert, cancel] = insert_then_cancel::<T>(&mut load);
+    let [expiry, idle_wakes] = expire_by_waking::<T>(&load);
+    // Last, so that this fill warms no memory for the timed ones.
+    let counting = Counting::start();
+    let _timers = std::hint::black_box(load.filled::<T>());
+    vec![
+        insert,
+        cancel,
+        load.bytes_each(counting),
+        expiry,
+        idle_wakes,
+    ]
 }
 
-fn insert_then_cancel<T: Timers>(load: &mut Load) -> Vec<f64> {
+fn insert_then_cancel<T: Timers>(load: &mut Load) -> [f64; 2] {
     let mut keys = key_slots(load.deadlines.len());
-    let mut inputs = Vec::with_capacity(load.deadlines.len());
-    let region = Region::new(ALLOCATOR);
     let mut timers = T::new(load.span);
-    inputs.extend(load.deadlines.iter().map(|&tick| (timers.time(tick), tick)));
+    let input = |&tick| (timers.time(tick), tick);
+    let inputs: Vec<_> = load.deadlines.iter().map(input).collect();
 
     let started = Instant::now();
     for &(deadline, value) in &inputs {
         keys.push(timers.insert(deadline, value));
     }
     let insert = load.nanos_each(started);
-    let heap = load.bytes_each(held(&region));
 
     load.rng.shuffle(&mut keys);
-    let mut owed = Owed::by(load);
+    let mut seen = Tally::default();
     let started = Instant::now();
     for key in keys.drain(..) {
-        owed.take(timers.cancel(key));
+        seen.add(timers.cancel(key));
     }
     let cancel = load.nanos_each(started);
-    owed.assert_settled();
-    vec![insert, cancel, heap]
+    load.assert_all_in(&seen);
+    [insert, cancel]
 }
 
 fn expire_in_steps<T: Polled>(load: &Load, steps: u64) -> f64 {
     let mut timers = load.filled::<T>();
     let ticks = (1..=steps).map(|step| load.span * step / steps);
     let steps: Vec<_> = ticks.map(|tick| (timers.time(tick), tick)).collect();
-    let (mut owed, mut before) = (Owed::by(load), 0);
+    let (mut seen, mut before) = (Tally::default(), 0);
     let started = Instant::now();
     for &(time, now) in &steps {
         timers.advance(time, |deadline| {
             assert!(before < deadline && deadline <= now, "early or late");
-            owed.take(deadline);
+            seen.add(deadline);
         });
         before = now;
     }
     let expiry = load.nanos_each(started);
-    owed.assert_settled();
+    load.assert_all_in(&seen);
     expiry
 }
 
 /// The time per entry, and the number of wake-ups that found nothing due.
 fn expire_by_waking<T: Sleeping>(load: &Load) -> [f64; 2] {
     let mut timers = load.filled::<T>();
-    let (mut owed, mut idle_wakes) = (Owed::by(load), 0_u64);
+    let (mut seen, mut idle_wakes) = (Tally::default(), 0_u64);
     let started = Instant::now();
-    while owed.count > 0 {
+    while seen.count() < load.deadlines.len() {
         let (mut earliest, mut latest) = (u64::MAX, 0);
         let now = timers.wake(|deadline| {
             (earliest, latest) = (earliest.min(deadline), latest.max(deadline));
-            owed.take(deadline);
+            seen.add(deadline);
         });
         assert!(
             latest <= now && now <= earliest.min(load.span),
@@ -162,6 +143,6 @@ fn expire_by_waking<T: Sleeping>(load: &Load) -> [f64; 2] {
         idle_wakes += u64::from(earliest == u64::MAX);
     }
     let expiry = load.nanos_each(started);
-    owed.assert_settled();
+    load.assert_all_in(&seen);
     [expiry, idle_wakes as f64]
 }

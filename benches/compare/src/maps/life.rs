@@ -8,6 +8,7 @@ use fastrand::Rng;
 use tokio::task::spawn_blocking;
 
 use super::contenders::Orders;
+use crate::tally::Tally;
 
 const UNPAID_TIMEOUT: Duration = Duration::from_millis(100);
 /// Long enough that every payment is in time, however slow the map.
@@ -50,10 +51,10 @@ impl Script {
 }
 
 async fn await_unpaid(map: &mut impl Orders, orders: u64) {
-    let (mut expected, mut seen) = (0, 0);
-    for number in (0..orders).filter(|&number| !is_paid(number)) {
-        expected += number;
-        seen += map.expired().await;
+    let expected = Tally::of((0..orders).filter(|&number| !is_paid(number)));
+    let mut seen = Tally::default();
+    while seen.count() < expected.count() {
+        seen.add(map.expired().await);
     }
     assert_eq!(seen, expected);
 }

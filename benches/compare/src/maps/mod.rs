@@ -9,7 +9,7 @@ use delay_map::HashMapDelay;
 use duewheel::{DelayMap, SharedDelayMap};
 
 use crate::report::Report;
-use crate::sample::{cli_name, median, rerun};
+use crate::sample::{cli_name, in_task, rerun, take_turns};
 use contenders::BehindMutex;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -31,10 +31,7 @@ impl Sample {
     /// Prints nanoseconds per order.
     pub fn run(self) -> Result<()> {
         let Self { map, orders } = self;
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .build()?;
-        let task = runtime.spawn(async move {
+        let spent = in_task(async move {
             match map {
                 Map::Delay => life::in_one_task::<DelayMap<_, _>>(orders).await,
                 Map::HashDelay => life::in_one_task::<HashMapDelay<_, _>>(orders).await,
@@ -42,7 +39,6 @@ impl Sample {
                 Map::BehindMutex => life::shared::<BehindMutex>(orders).await,
             }
         });
-        let spent = runtime.block_on(task)?;
         println!("{}", spent.as_nanos() as f64 / orders as f64);
         Ok(())
     }
@@ -59,16 +55,12 @@ pub fn report(report: &Report) -> Result<()> {
             [Map::Shared, Map::BehindMutex],
         ),
     ];
-    let orders = report.entries().to_string();
+    let orders = report.entries();
     let mut rows = Vec::new();
     for (label, maps) in pairs {
-        let mut figures = [Vec::new(), Vec::new()];
-        for _ in 0..report.samples() {
-            for (map, figures) in maps.into_iter().zip(&mut figures) {
-                figures.extend(rerun(["map-sample", &cli_name(map), &orders])?);
-            }
-        }
-        let [ours, theirs] = figures.map(median);
+        let sample = |map| rerun(["map-sample", &cli_name(map), &orders.to_string()]);
+        let figures = take_turns(&maps, orders, report.samples(), sample)?;
+        let (ours, theirs) = (figures[0][0], figures[1][0]);
         rows.push(vec![
             label.to_owned(),
             format!("{ours:.0} ns"),

@@ -5,7 +5,9 @@ use anyhow::Result;
 use super::Duel;
 use crate::report::{Report, count, time};
 use crate::workloads::Timing;
-use crate::workloads::Workload::{Equal, OneKey, PeekPop, PeekRemove, Refill, Reversed};
+use crate::workloads::Workload::{
+    Equal, OneKey, PeekPop, PeekRemove, Refill, Reversed, ReversedInUse,
+};
 
 const HEADER: [&str; 5] = [
     "Load",
@@ -18,7 +20,15 @@ const HEADER: [&str; 5] = [
 pub fn report(report: &Report, duel: &mut Duel) -> Result<()> {
     let entries = report.entries();
     let mut rows = Vec::new();
-    for workload in [Equal, Reversed, OneKey, Refill, PeekPop, PeekRemove] {
+    for workload in [
+        Equal,
+        Reversed,
+        ReversedInUse,
+        OneKey,
+        Refill,
+        PeekPop,
+        PeekRemove,
+    ] {
         let [ours, theirs] = duel.figures(workload, entries)?;
         // A load with a second phase pops what its first inserted.
         let labels = [

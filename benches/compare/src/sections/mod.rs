@@ -10,16 +10,12 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::queue::Contender;
-use crate::report::count;
-use crate::sample::{cli_name, in_fresh_process, medians};
+use crate::report::{FEW, count};
+use crate::sample::{cli_name, in_fresh_process, take_turns};
 use crate::workloads::Workload;
 
 const OURS: &str = "duewheel";
 const THEIRS: &str = "tokio-util";
-/// The size of a small queue.
-const FEW: usize = 1_000;
-/// Above this size a sample is too slow to repeat.
-const MOST_ENTRIES_TO_REPEAT: usize = 1_000_000;
 
 /// Measures both queues. It remembers results, so that tables which share a figure agree.
 pub struct Duel {
@@ -41,18 +37,11 @@ impl Duel {
             return Ok(known.clone());
         }
         eprintln!("  {}, {} entries", cli_name(workload), count(entries));
-        let samples = if entries > MOST_ENTRIES_TO_REPEAT {
-            1
-        } else {
-            self.samples
-        };
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        // Taking turns spreads any drift in the machine's speed over both queues.
-        for _ in 0..samples {
-            ours.push(in_fresh_process(workload, Contender::Duewheel, entries)?);
-            theirs.push(in_fresh_process(workload, Contender::TokioUtil, entries)?);
-        }
-        let figures = [medians(&ours), medians(&theirs)];
+        let queues = [Contender::Duewheel, Contender::TokioUtil];
+        let sample = |queue| in_fresh_process(workload, queue, entries);
+        let figures: [_; 2] = take_turns(&queues, entries, self.samples, sample)?
+            .try_into()
+            .expect("figures for each queue");
         self.results.insert((workload, entries), figures.clone());
         Ok(figures)
     }

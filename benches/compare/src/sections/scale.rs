@@ -2,19 +2,13 @@
 
 use anyhow::Result;
 
-use super::{Duel, FEW, OURS, THEIRS, ratio};
+use super::{Duel, OURS, THEIRS, ratio};
 use crate::report::{Axis, Chart, Report, Series, count};
 use crate::sample::cli_name;
 use crate::workloads::Workload::{Drain, Insert, Remove, Reset};
 
-const SIZES: [usize; 5] = [FEW, 10_000, 100_000, 1_000_000, 10_000_000];
-
 pub fn report(report: &Report, duel: &mut Duel) -> Result<()> {
-    let sizes = if report.is_quick() {
-        &SIZES[..2]
-    } else {
-        &SIZES
-    };
+    let sizes = report.sizes();
     let last = sizes.len() - 1;
     let mut header = vec!["ns per operation".to_owned()];
     header.extend(sizes.iter().copied().map(count));

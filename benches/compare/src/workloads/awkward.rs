@@ -2,17 +2,21 @@
 
 use std::future::poll_fn;
 use std::hint::black_box;
+use std::task::Poll;
 use std::time::Duration;
 
 use fastrand::Rng;
 use tokio::time::{Instant, sleep_until};
 
-use super::edits::{ROUNDING, distant_deadlines, queue_and_shuffled_keys};
+use super::edits::{distant_deadlines, queue_and_shuffled_keys};
 use super::expiry::Burst;
-use super::tally::Tally;
 use super::{nanos, nanos_per_entry};
 use crate::queue::Queue;
+use crate::tally::Tally;
 
+/// Entries that wait in a queue in use: too many for it to count as small.
+pub const WAITING: usize = 32;
+const FAR_AHEAD: Duration = Duration::from_secs(60 * 60);
 const RESETS_PER_ENTRY: usize = 10;
 /// A `peek` that scans makes its load quadratic, so those loads stop after this long.
 const PEEK_FOR: Duration = Duration::from_secs(1);
@@ -68,19 +72,29 @@ pub async fn equal<Q: Queue>(entries: usize) -> Vec<f64> {
     let mut queue = Q::default();
     let deadline = Instant::now() + span(entries);
     let inserts = fill(&mut queue, entries, |_| deadline);
-    [inserts, drain(&mut queue).await].concat()
+    [inserts, drain(&mut queue, entries).await].concat()
 }
 
-pub async fn reversed<Q: Queue>(entries: usize) -> Vec<f64> {
+/// Loads a backlog into a queue that holds `waiting` distant entries. With none, duewheel turns its
+/// cursor back. With some it cannot, and the backlog goes to its overdue heap.
+pub async fn reversed<Q: Queue>(entries: usize, waiting: usize) -> Vec<f64> {
     // The queue is older than every deadline and has seen the time pass, as in a running service.
     let mut queue = Q::default();
-    queue.insert(0, span(entries) + ROUNDING);
+    for _ in 0..waiting {
+        queue.insert(u64::MAX, FAR_AHEAD);
+    }
     let latest = Instant::now() + span(entries);
-    queue.next().await;
+    queue.insert_at(0, latest + Duration::from_millis(1));
+    assert_eq!(queue.next().await, Some(0));
+    let poll = poll_fn(|cx| Poll::Ready(queue.poll_expired(cx))).await;
+    assert_eq!(poll.is_pending(), waiting > 0);
+
     let inserts = fill(&mut queue, entries, |n| {
         latest - Duration::from_nanos(n * SPAN_NANOS_PER_ENTRY)
     });
-    [inserts, drain(&mut queue).await].concat()
+    let pops = drain(&mut queue, entries).await;
+    assert_eq!(queue.len(), waiting);
+    [inserts, pops].concat()
 }
 
 pub fn one_key<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
@@ -93,7 +107,7 @@ pub fn one_key<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
         watch.time(|| queue.reset_at(&key, deadline));
     }
     let last = deadlines[entries - 1];
-    assert!((last..=last + ROUNDING).contains(&queue.deadline(&key)));
+    assert!((last..=last + Q::ROUNDING).contains(&queue.deadline(&key)));
     watch.figures(resets)
 }
 
@@ -107,16 +121,29 @@ pub async fn refill<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
         begins + Duration::from_nanos(rng.u64(..nanos(span)))
     });
     sleep_until(begins + span).await;
-    [inserts, drain(&mut queue).await].concat()
+    [inserts, drain(&mut queue, entries).await].concat()
 }
 
 pub async fn peek_pop<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
-    let mut queue = Burst::<Q>::overdue(entries, rng).await.queue;
+    let Burst {
+        mut queue, begins, ..
+    } = Burst::<Q>::overdue(entries, rng).await;
     let mut watch = Stopwatch::default();
-    let mut popped = 0;
+    let (mut popped, mut latest) = (0, 0);
     while popped < entries && watch.total < PEEK_FOR {
-        watch.time(|| queue.peek()).expect("an entry was lost");
-        pop(&mut queue, &mut watch).await;
+        let peeked = watch.time(|| queue.peek()).expect("an entry was lost");
+        let (key, offset) = pop(&mut queue, &mut watch).await;
+        if key != peeked {
+            // A queue that rounds may pop another entry of the same tick.
+            let due = begins + Duration::from_nanos(offset);
+            let same_tick = (due..due + Q::ROUNDING).contains(&queue.deadline(&peeked));
+            assert!(same_tick, "`peek` named another entry");
+        }
+        assert!(
+            offset + nanos(Q::ROUNDING) >= latest,
+            "a deadline went back"
+        );
+        latest = latest.max(offset);
         popped += 1;
     }
     assert_eq!(queue.len(), entries - popped);
@@ -125,14 +152,19 @@ pub async fn peek_pop<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
 
 /// Evicts the earliest entry again and again while nothing is due, as a bounded cache does.
 pub fn peek_remove<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
-    let (mut queue, _) = queue_and_shuffled_keys::<Q>(&distant_deadlines(entries, rng), rng);
+    let deadlines = distant_deadlines(entries, rng);
+    let (mut queue, _) = queue_and_shuffled_keys::<Q>(&deadlines, rng);
     let mut watch = Stopwatch::default();
-    let mut removed = 0;
+    let (mut removed, mut latest) = (0, Instant::now());
     while removed < entries && watch.total < PEEK_FOR {
         let key = watch.time(|| queue.peek()).expect("an entry was lost");
-        watch.time(|| queue.remove(&key));
+        let deadline = deadlines[watch.time(|| queue.remove(&key)) as usize];
+        assert!(deadline + Q::ROUNDING >= latest, "a deadline went back");
+        latest = latest.max(deadline);
         removed += 1;
     }
+    let earlier = deadlines.iter().filter(|&&at| at + Q::ROUNDING < latest);
+    assert!(earlier.count() < removed, "`peek` skipped an entry");
     assert_eq!(queue.len(), entries - removed);
     watch.figures(removed)
 }
@@ -155,19 +187,18 @@ fn fill(
 }
 
 /// Takes out what `fill` put in.
-async fn drain(queue: &mut impl Queue) -> Vec<f64> {
-    let entries = queue.len();
+async fn drain(queue: &mut impl Queue, entries: usize) -> Vec<f64> {
     let mut watch = Stopwatch::default();
     let mut delivered = Tally::default();
     for _ in 0..entries {
-        delivered.add(pop(queue, &mut watch).await);
+        delivered.add(pop(queue, &mut watch).await.1);
     }
     assert_eq!(delivered, Tally::of(0..entries as u64));
     watch.figures(entries)
 }
 
 /// Times each poll, pending or not, and leaves out the waits between them.
-async fn pop(queue: &mut impl Queue, watch: &mut Stopwatch) -> u64 {
-    let value = poll_fn(|cx| watch.time(|| queue.poll_expired(cx))).await;
-    value.expect("an entry was lost")
+async fn pop<Q: Queue>(queue: &mut Q, watch: &mut Stopwatch) -> (Q::Key, u64) {
+    let due = poll_fn(|cx| watch.time(|| queue.poll_expired(cx))).await;
+    due.expect("an entry was lost")
 }

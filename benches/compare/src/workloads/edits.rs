@@ -4,17 +4,14 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use fastrand::Rng;
-use stats_alloc::Region;
 use tokio::time::Instant;
 
-use super::tally::Tally;
 use super::{nanos, nanos_per_entry};
+use crate::allocator::Counting;
 use crate::queue::Queue;
-use crate::sample::ALLOCATOR;
+use crate::tally::Tally;
 
 const MINUTE: Duration = Duration::from_secs(60);
-/// tokio-util rounds deadlines up to this.
-pub const ROUNDING: Duration = Duration::from_millis(1);
 
 pub fn insert<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     let deadlines = distant_deadlines(entries, rng);
@@ -37,7 +34,7 @@ pub fn reset<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
 
     assert_eq!(queue.len(), entries);
     for (key, &deadline) in keys.iter().zip(&new_deadlines) {
-        let allowed = deadline..=deadline + ROUNDING;
+        let allowed = deadline..=deadline + Q::ROUNDING;
         assert!(allowed.contains(&queue.deadline(key)), "a reset was lost");
     }
     nanos_per_entry(elapsed, entries)
@@ -59,11 +56,10 @@ pub fn remove<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
 /// Bytes per entry that the queue holds after the inserts, spare capacity included.
 pub fn heap<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     let deadlines = distant_deadlines(entries, rng);
-    let region = Region::new(ALLOCATOR);
+    let counting = Counting::start();
     let mut queue = Q::default();
     insert_all(&mut queue, &deadlines);
-    let change = region.change();
-    (change.bytes_allocated - change.bytes_deallocated) as f64 / entries as f64
+    counting.held() / entries as f64
 }
 
 pub fn distant_deadlines(entries: usize, rng: &mut Rng) -> Vec<Instant> {

@@ -12,9 +12,9 @@ use fastrand::Rng;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
-use super::tally::Tally;
 use super::{nanos, nanos_per_entry};
 use crate::queue::Queue;
+use crate::tally::Tally;
 
 /// The points of the lateness curve: the percentage of entries that came later still.
 pub const PERCENT_LATER: [f64; 16] = [
@@ -23,6 +23,7 @@ pub const PERCENT_LATER: [f64; 16] = [
 
 const DRAIN_SPAN: Duration = Duration::from_millis(300);
 const LATENESS_SPAN: Duration = Duration::from_secs(1);
+pub const CPU_SPAN: Duration = Duration::from_secs(1);
 const HOLD_SPAN: Duration = Duration::from_millis(200);
 /// About as long as the slower queue takes to insert a million orders and remove the paid ones.
 const ORDER_TIMEOUT: Duration = Duration::from_millis(500);
@@ -103,10 +104,29 @@ pub async fn orders<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     nanos_per_entry(placing + settling, entries)
 }
 
+/// CPU time per entry for a consumer that starts to wait before anything is due.
+pub async fn expiry_cpu<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
+    let mut burst = Burst::<Q>::new(entries, CPU_SPAN, rng);
+    let started = ProcessTime::now();
+    burst.consume().await;
+    nanos_per_entry(started.elapsed(), entries)
+}
+
+/// Times at which a burst could begin, each twice as far ahead as the last. A fill that ends after
+/// its time tries the next: entries overdue on insertion would make a different workload.
+pub fn start_times(entries: usize, lead_nanos_per_entry: u64) -> impl FnMut() -> Instant {
+    let mut lead = Duration::from_nanos(lead_nanos_per_entry * entries as u64);
+    move || {
+        let begins = Instant::now() + lead;
+        lead *= 2;
+        begins
+    }
+}
+
 /// A queue whose entries fall due at random times in a span that begins after the last insert.
 pub struct Burst<Q> {
     pub queue: Q,
-    begins: Instant,
+    pub begins: Instant,
     inserted: Tally,
 }
 
@@ -119,10 +139,10 @@ impl<Q: Queue> Burst<Q> {
     }
 
     fn new(entries: usize, span: Duration, rng: &mut Rng) -> Self {
-        let mut lead = Duration::from_nanos(LEAD_NANOS_PER_ENTRY * entries as u64);
+        let mut next_start = start_times(entries, LEAD_NANOS_PER_ENTRY);
         loop {
             let mut queue = Q::default();
-            let begins = Instant::now() + lead;
+            let begins = next_start();
             let inserted = Tally::of((0..entries).map(|_| {
                 let offset = rng.u64(..nanos(span));
                 queue.insert_at(offset, begins + Duration::from_nanos(offset));
@@ -135,8 +155,6 @@ impl<Q: Queue> Burst<Q> {
                     inserted,
                 };
             }
-            // Entries that were overdue on insertion would make this a different workload.
-            lead *= 2;
         }
     }
 

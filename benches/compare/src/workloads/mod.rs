@@ -4,7 +4,6 @@ mod awkward;
 mod edits;
 mod expiry;
 mod memory;
-mod tally;
 
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use fastrand::Rng;
 use crate::queue::Queue;
 
 pub use awkward::Timing;
-pub use expiry::PERCENT_LATER;
+pub use expiry::{CPU_SPAN, PERCENT_LATER, expiry_cpu, start_times};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Workload {
@@ -30,6 +29,7 @@ pub enum Workload {
     Empty,
     Equal,
     Reversed,
+    ReversedInUse,
     OneKey,
     Refill,
     PeekPop,
@@ -51,7 +51,8 @@ impl Workload {
             Self::Allocations => vec![memory::allocations::<Q>(entries, rng).await],
             Self::Empty => memory::empty::<Q>(entries, rng).await,
             Self::Equal => awkward::equal::<Q>(entries).await,
-            Self::Reversed => awkward::reversed::<Q>(entries).await,
+            Self::Reversed => awkward::reversed::<Q>(entries, 0).await,
+            Self::ReversedInUse => awkward::reversed::<Q>(entries, awkward::WAITING).await,
             Self::OneKey => awkward::one_key::<Q>(entries, rng),
             Self::Refill => awkward::refill::<Q>(entries, rng).await,
             Self::PeekPop => awkward::peek_pop::<Q>(entries, rng).await,
@@ -73,7 +74,8 @@ impl Workload {
             Self::Allocations => "Allocations per million items, steady state",
             Self::Empty => "Empty queue, new",
             Self::Equal => "Equal deadlines: insert",
-            Self::Reversed => "Overdue, latest first: insert",
+            Self::Reversed => "Overdue, latest first, empty queue: insert",
+            Self::ReversedInUse => "Overdue, latest first, queue in use: insert",
             Self::OneKey => "One entry, reset again and again",
             Self::Refill => "Refill after a full drain: insert",
             Self::PeekPop => "`peek` before every pop",
@@ -91,10 +93,10 @@ impl Workload {
     }
 }
 
-fn nanos(duration: Duration) -> u64 {
+pub fn nanos(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).expect("no workload spans centuries")
 }
 
-fn nanos_per_entry(total: Duration, entries: usize) -> f64 {
+pub fn nanos_per_entry(total: Duration, entries: usize) -> f64 {
     nanos(total) as f64 / entries as f64
 }

@@ -4,8 +4,8 @@ use std::hint::black_box;
 
 use tokio::time::Instant;
 
-use super::nanos;
 use crate::queue::Queue;
+use crate::workloads::nanos;
 
 /// The count and checksum of some values, in any order.
 #[derive(Debug, Default, PartialEq)]
@@ -19,6 +19,10 @@ impl Tally {
         let mut tally = Self::default();
         values.into_iter().for_each(|value| tally.add(value));
         tally
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     #[inline]
