@@ -6,14 +6,24 @@
 //! | to await due items, or to replace tokio-util's queue | [`DelayQueue`] |
 //! | to cancel by order id | [`DelayMap`] |
 //! | to do that from web handlers | [`SharedDelayMap`] |
+//! | priorities, de-duplication, leases, retries, durability | `tasks::TaskQueue`, with the feature `tasks` or `sqlite` |
 //! | timers on a clock of your own | [`wheel::Wheel`] |
 //!
 //! Each type's page has an example, and [`DelayQueue`]'s lists what they promise.
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "tasks")]
+mod backoff;
 pub mod delay_map;
 pub mod delay_queue;
+#[cfg(feature = "tasks")]
+mod error;
+mod id_hash;
+#[cfg(feature = "tasks")]
+mod payload;
+#[cfg(feature = "tasks")]
+pub mod tasks;
 pub mod wheel;
 
 pub use delay_map::{Cancel, DelayMap, Due, InsertError, SharedDelayMap};

@@ -12,24 +12,7 @@ use tokio::time::Instant;
 use super::outcome::{Cancel, Due, InsertError, Refusal};
 use crate::delay_queue::clock::later;
 use crate::delay_queue::{DelayQueue, Expired, Key};
-
-/// Half of an id's hash. Keeping it means that neither delivery nor growth hashes an id again.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct IdHash(u32);
-
-impl IdHash {
-    #[inline]
-    pub fn of<Q: Hash + ?Sized>(id: &Q, hasher: &impl BuildHasher) -> Self {
-        let hash = hasher.hash_one(id);
-        Self((hash ^ (hash >> 32)) as u32)
-    }
-
-    /// The hash table reads both ends of a `u64`. The factor is 2⁶⁴ over the golden ratio.
-    #[inline]
-    fn widen(self) -> u64 {
-        u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    }
-}
+use crate::id_hash::IdHash;
 
 /// An id to look up, with its hash.
 pub(super) struct Probe<'a, Q: ?Sized> {

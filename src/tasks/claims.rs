@@ -1,0 +1,109 @@
+//! Claiming, and waiting between claims: what `claim`, the consumer and the worker share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::Lease;
+use super::handle::{Handle, mismatch};
+use super::lease::Grip;
+use super::store::command::{Action, Command, Reply, STEP_TASKS};
+use crate::backoff::Backoff;
+use crate::error::Error;
+use crate::payload;
+
+pub(super) enum Found<T> {
+    /// Empty if none of the claimed tasks decoded.
+    Leases(Vec<Lease<T>>),
+    /// Ask again after this long, or when the bell rings.
+    Nothing(Duration),
+}
+
+pub(super) async fn claim<T: DeserializeOwned>(
+    handle: &Arc<Handle>,
+    limit: usize,
+) -> Result<Found<T>, Error> {
+    let command = Command::Claim(limit.min(STEP_TASKS), handle.terms);
+    let claims = match handle.call(command).await? {
+        Reply::Claimed(claims) => claims,
+        Reply::Idle(wait) => return Ok(Found::Nothing(wait)),
+        _ => return Err(mismatch()),
+    };
+    let mut leases = Vec::with_capacity(claims.len());
+    for claim in claims {
+        let (id, attempt) = (&*claim.id, claim.attempt);
+        tracing::debug!(queue = handle.name, id, attempt, "task claimed");
+        let decoded = payload::decode(claim.payload.as_bytes());
+        let grip = Grip::new(handle.clone(), claim);
+        match decoded {
+            Ok(payload) => leases.push(Lease::new(grip, payload)),
+            // If this fails, the task comes back when its lease ends and is buried then.
+            Err(error) => drop(grip.act(Action::bury(error.to_string())).await),
+        }
+    }
+    Ok(Found::Leases(leases))
+}
+
+/// Claims for as long as the store is open, and knows how long to pause in between.
+pub(super) struct Claimer {
+    handle: Arc<Handle>,
+    bell: Option<watch::Receiver<()>>,
+    pause_until: Option<Instant>,
+    failures: u32,
+}
+
+impl Claimer {
+    pub fn new(handle: Arc<Handle>) -> Self {
+        Self {
+            handle,
+            bell: None,
+            pause_until: None,
+            failures: 0,
+        }
+    }
+
+    /// Waits until a claim is worth making. Cancel-safe.
+    pub async fn pause(&mut self) {
+        match (self.pause_until, &mut self.bell) {
+            (Some(until), Some(bell)) if self.failures == 0 => {
+                // A closed store drops its bell, which also ends the wait.
+                let _ = timeout_at(until, bell.changed()).await;
+            }
+            (Some(until), _) => sleep_until(until).await,
+            (None, _) => {}
+        }
+        self.pause_until = None;
+    }
+
+    /// Up to `limit` leases, perhaps none. `None` once the store is closed.
+    pub async fn claim<T: DeserializeOwned>(
+        &mut self,
+        limit: usize,
+    ) -> Option<Result<Vec<Lease<T>>, Error>> {
+        // Any change that the claim does not see rings after this.
+        let bell = self.bell.get_or_insert_with(|| self.handle.store.bell());
+        bell.mark_unchanged();
+        let found = claim(&self.handle, limit).await;
+        let failures = std::mem::take(&mut self.failures);
+        match found {
+            Ok(Found::Leases(mut leases)) => {
+                leases.retain(|lease| !lease.grip().is_known_expired());
+                Some(Ok(leases))
+            }
+            Ok(Found::Nothing(wait)) => {
+                self.pause_until = Some(Instant::now() + wait);
+                Some(Ok(Vec::new()))
+            }
+            Err(error) if error.is_closed() => None,
+            Err(error) => {
+                tracing::warn!(queue = self.handle.name, %error, "could not claim");
+                self.failures = failures.saturating_add(1);
+                self.pause_until = Some(Instant::now() + Backoff::OUTAGE.after(self.failures));
+                Some(Err(error))
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Tasks with priorities, run-once ids, leases and retries, in memory or durable.
+//!
+//! ```
+//! use duewheel::tasks::{Added, Options, Store, Task, TaskQueue};
+//! use futures::StreamExt;
+//! use std::time::Duration;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), duewheel::tasks::Error> {
+//! let store = Store::open("memory:").await?; // Or "sqlite:shop.db".
+//! let queue: TaskQueue<u32> = store.queue("unpaid-orders", Options::default()).await?;
+//!
+//! let task = Task::new("order-17", 2).after(Duration::from_secs(30 * 60));
+//! assert_eq!(queue.add(task).await?, Added::New);
+//!
+//! let lease = queue.consumer().next().await.unwrap()?;
+//! assert_eq!((lease.id(), *lease.payload()), ("order-17", 2));
+//! lease.ack().await?;
+//! store.close().await
+//! # }
+//! ```
+//!
+//! A task is waiting, then due, then leased, and then done, waiting again, or dead. These rules
+//! hold on every store:
+//!
+//! - Among due tasks, a higher priority goes first, then an earlier due time, then arrival.
+//! - An id has one entry: see [`TaskQueue::add`].
+//! - Delivery is at-least-once: see [`Lease`].
+//! - No answer comes before the state behind it is committed. A call that fails with
+//!   [`Error::is_unavailable`] may or may not have taken effect.
+//! - A call whose future is dropped happens wholly or not at all.
+//!
+//! Every future here needs a tokio runtime with time enabled, and may panic without one.
+
+mod claims;
+mod consumer;
+mod handle;
+mod lease;
+mod options;
+mod queue;
+mod status;
+mod store;
+mod task;
+mod worker;
+
+pub use crate::error::Error;
+pub use consumer::Consumer;
+pub use lease::Lease;
+pub use options::Options;
+pub use queue::TaskQueue;
+pub use status::{Counts, Page, State, Status};
+pub use store::Store;
+pub use task::{Added, OnDuplicate, Task};
+pub use worker::Worker;

@@ -1,0 +1,83 @@
+//! The settings of one queue handle.
+
+use std::time::Duration;
+
+use super::store::command::{FURTHEST, NEVER, Terms, ceil_millis};
+use crate::error::{Error, Kind};
+use crate::payload;
+
+/// Half of the longest string that Redis accepts, and a quarter of SQLite's.
+const LARGEST_PAYLOAD: usize = 256 << 20;
+
+/// The settings of one [`TaskQueue`](super::TaskQueue) handle. They are not stored: a lease
+/// follows the options of the handle that claimed it.
+///
+/// [`Store::queue`](super::Store::queue) refuses a value that is out of range.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    lease: Duration,
+    max_attempts: u32,
+    remember_done: Duration,
+    pub(super) max_payload: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            lease: Duration::from_secs(30),
+            max_attempts: 10,
+            remember_done: Duration::from_secs(60 * 60),
+            max_payload: payload::DEFAULT_MAX_BYTES,
+        }
+    }
+}
+
+impl Options {
+    /// How long a claim or a renewal keeps a task from other consumers. The default is 30 seconds.
+    /// It must be more than zero; one over 100 years counts as 100 years.
+    pub fn lease(mut self, length: Duration) -> Self {
+        self.lease = length;
+        self
+    }
+
+    /// How often a task is delivered before it is dead: at least 1. The default is 10.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.max_attempts = attempts;
+        self
+    }
+
+    /// How long a done id refuses to run again. The default is one hour. Over 100 years, as
+    /// `Duration::MAX` is, means for ever.
+    pub fn remember_done(mut self, length: Duration) -> Self {
+        self.remember_done = length;
+        self
+    }
+
+    /// The most bytes of JSON that `add` accepts, up to 256 MiB. The default is 1 MiB.
+    pub fn max_payload(mut self, bytes: usize) -> Self {
+        self.max_payload = bytes;
+        self
+    }
+
+    pub(super) fn terms(&self) -> Result<Terms, Error> {
+        let refuse = |message: &str| Err(Kind::InvalidInput.error(message));
+        if self.lease.is_zero() {
+            return refuse("lease must be more than zero");
+        }
+        if self.max_attempts == 0 {
+            return refuse("max_attempts must be at least 1");
+        }
+        if !(1..=LARGEST_PAYLOAD).contains(&self.max_payload) {
+            return refuse("max_payload must be from 1 byte to 256 MiB");
+        }
+        Ok(Terms {
+            lease_ms: ceil_millis(self.lease.min(FURTHEST)),
+            max_attempts: self.max_attempts,
+            remember_ms: match self.remember_done {
+                length if length > FURTHEST => NEVER,
+                length => ceil_millis(length),
+            },
+        })
+    }
+}

@@ -1,0 +1,281 @@
+//! The typed handle that users call.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::claims::{self, Found};
+use super::handle::{Handle, check_id, mismatch};
+use super::store::command::{Command, Edit, NewTask, Reply, STEP_BYTES, STEP_TASKS};
+use super::task::Time;
+use super::{Added, Consumer, Counts, Lease, Page, State, Status, Task, Worker};
+use crate::error::{Error, Kind};
+use crate::{Cancel, payload};
+
+/// A named queue of tasks whose payloads are `T`, stored as JSON. Clones share it.
+///
+/// Get one from [`Store::queue`](super::Store::queue). The [module's page](super) has an example.
+///
+/// # Errors
+///
+/// Any call can fail with [`Error::is_unavailable`] or [`Error::is_closed`], and with
+/// [`Error::is_invalid_input`] for an id, payload or time outside the limits.
+///
+/// # Cancel safety
+///
+/// A call whose future is dropped happens wholly or not at all, except for `add_all`.
+pub struct TaskQueue<T> {
+    handle: Arc<Handle>,
+    payload: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Serialize> TaskQueue<T> {
+    /// Adds a task, unless its id is taken. `Ok` means that the outcome is stored.
+    ///
+    /// | The id is | same version | higher version | lower version |
+    /// | --- | --- | --- | --- |
+    /// | absent | `New` | `New` | `New` |
+    /// | waiting or due | by [`OnDuplicate`](super::OnDuplicate) | `Replaced` | `Duplicate` |
+    /// | leased | `AlreadyRunning` | `New`, as its successor | `AlreadyRunning` |
+    /// | done or dead | `AlreadyDone` | `New` | `AlreadyDone` |
+    ///
+    /// Replacing takes the whole new task, which arrives last. At the same version it keeps the
+    /// attempts, and having fallen due.
+    ///
+    /// A successor is held until the lease ends, and the old version then never runs again.
+    /// Meanwhile `add`, `cancel`, `reschedule` and `set_priority` treat it as the waiting task.
+    pub async fn add(&self, task: Task<T>) -> Result<Added, Error> {
+        let tasks = vec![self.prepare(task)?];
+        self.store(tasks).await?.pop().ok_or_else(mismatch)
+    }
+
+    /// Adds tasks in order, and answers for each as [`add`](Self::add) does.
+    ///
+    /// All are checked before any is stored. The call is not atomic: if it fails later or is
+    /// dropped, the first few may have been added.
+    pub async fn add_all(
+        &self,
+        tasks: impl IntoIterator<Item = Task<T>>,
+    ) -> Result<Vec<Added>, Error> {
+        let mut steps: Vec<Vec<NewTask>> = Vec::new();
+        let mut bytes = 0;
+        for (index, task) in tasks.into_iter().enumerate() {
+            let task = self.prepare(task).map_err(|error| {
+                Kind::InvalidInput.because(format_args!("the task at index {index}"), error)
+            })?;
+            bytes += task.payload.len();
+            match steps.last_mut() {
+                Some(step) if step.len() < STEP_TASKS && bytes <= STEP_BYTES => step.push(task),
+                _ => {
+                    bytes = task.payload.len();
+                    steps.push(vec![task]);
+                }
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let mut outcomes = Vec::new();
+        for step in steps {
+            outcomes.extend(self.store(step).await?);
+        }
+        Ok(outcomes)
+    }
+
+    fn prepare(&self, task: Task<T>) -> Result<NewTask, Error> {
+        check_id(&task.id)?;
+        Ok(NewTask {
+            when: self.handle.when(task.time)?,
+            payload: payload::encode(&task.payload, self.handle.max_payload)?.into(),
+            id: task.id,
+            priority: task.priority,
+            version: task.version,
+            on_duplicate: task.on_duplicate,
+        })
+    }
+
+    async fn store(&self, tasks: Vec<NewTask>) -> Result<Vec<Added>, Error> {
+        let mut ids = Vec::new();
+        if tracing::enabled!(tracing::Level::DEBUG) {
+            ids.extend(tasks.iter().map(|task| task.id.clone()));
+        }
+        let command = Command::Add(tasks, self.handle.terms);
+        let Reply::Added(outcomes) = self.handle.call(command).await? else {
+            return Err(mismatch());
+        };
+        for (id, outcome) in ids.iter().zip(&outcomes) {
+            tracing::debug!(queue = self.name(), id, ?outcome, "task added");
+        }
+        Ok(outcomes)
+    }
+}
+
+impl<T: DeserializeOwned> TaskQueue<T> {
+    /// Takes a task out if it has never fallen due, and frees its id. After that, done and dead
+    /// included, it is `TooLate`. An earlier version's done record stays.
+    ///
+    /// # Errors
+    ///
+    /// If the payload does not decode, the task is cancelled and the call then fails with
+    /// [`Error::is_decode`].
+    pub async fn cancel(&self, id: &str) -> Result<Cancel<T>, Error> {
+        let Reply::Cancel(outcome) = self.handle.edit(id, Edit::Cancel).await? else {
+            return Err(mismatch());
+        };
+        Ok(match outcome {
+            Cancel::Cancelled(json) => {
+                tracing::debug!(queue = self.name(), id, "task cancelled");
+                Cancel::Cancelled(payload::decode(json.as_bytes())?)
+            }
+            Cancel::TooLate => Cancel::TooLate,
+            Cancel::NotFound => Cancel::NotFound,
+        })
+    }
+
+    /// Leases the first due task, without waiting for one.
+    ///
+    /// A task whose payload does not decode is buried, and the next one is tried. A claim that is
+    /// dropped or whose reply is lost may cost a task an attempt, as a crash does.
+    pub async fn claim(&self) -> Result<Option<Lease<T>>, Error> {
+        loop {
+            match claims::claim(&self.handle, 1).await? {
+                Found::Leases(leases) if leases.is_empty() => {}
+                Found::Leases(mut leases) => return Ok(leases.pop()),
+                Found::Nothing(_) => return Ok(None),
+            }
+        }
+    }
+}
+
+impl<T: DeserializeOwned + Send + 'static> TaskQueue<T> {
+    /// A stream of leases, which waits while nothing is due.
+    pub fn consumer(&self) -> Consumer<T> {
+        Consumer::new(self.handle.clone())
+    }
+
+    /// A worker that runs a handler for each task, and looks after leases and retries.
+    pub fn worker(&self) -> Worker<T> {
+        Worker::new(self.handle.clone())
+    }
+}
+
+impl<T> TaskQueue<T> {
+    pub(super) fn new(handle: Handle) -> Self {
+        Self {
+            handle: Arc::new(handle),
+            payload: PhantomData,
+        }
+    }
+
+    /// The name that it was opened with.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.handle.name
+    }
+
+    /// Takes a task out in any state, with its successor, and forgets the id. Returns what it was.
+    /// Its lease, if it has one, is lost.
+    pub async fn remove(&self, id: &str) -> Result<Option<Status>, Error> {
+        let Reply::Status(removed) = self.handle.edit(id, Edit::Remove).await? else {
+            return Err(mismatch());
+        };
+        if removed.is_some() {
+            tracing::debug!(queue = self.name(), id, "task removed");
+        }
+        Ok(removed)
+    }
+
+    /// Makes a waiting or due task due `delay` from now. Returns `false` if it is absent, leased,
+    /// done or dead. A task that has fallen due stays too late to cancel.
+    pub async fn reschedule(&self, id: &str, delay: Duration) -> Result<bool, Error> {
+        let when = self.handle.when(Time::After(delay))?;
+        self.handle.try_edit(id, Edit::Reschedule(when)).await
+    }
+
+    /// As [`reschedule`](Self::reschedule), to a given time.
+    pub async fn reschedule_at(&self, id: &str, time: SystemTime) -> Result<bool, Error> {
+        let when = self.handle.when(Time::At(time))?;
+        self.handle.try_edit(id, Edit::Reschedule(when)).await
+    }
+
+    /// Changes a waiting or due task's priority. Returns `false` if it is absent, leased, done or
+    /// dead.
+    pub async fn set_priority(&self, id: &str, priority: u8) -> Result<bool, Error> {
+        self.handle.try_edit(id, Edit::SetPriority(priority)).await
+    }
+
+    /// Makes a dead task due now, with its attempts reset. Returns `false` if it is not dead.
+    pub async fn revive(&self, id: &str) -> Result<bool, Error> {
+        self.handle.try_edit(id, Edit::Revive).await
+    }
+
+    /// What holds an id, if anything does.
+    pub async fn status(&self, id: &str) -> Result<Option<Status>, Error> {
+        match self.handle.edit(id, Edit::Status).await? {
+            Reply::Status(status) => Ok(status),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// How many tasks are in each state.
+    pub async fn counts(&self) -> Result<Counts, Error> {
+        match self.handle.call(Command::Counts).await? {
+            Reply::Counts(counts) => Ok(counts),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// Up to `limit` tasks in one state, in no promised order. Start with `None`, then pass each
+    /// page's [`next`](Page::next) for as long as the store stays open.
+    ///
+    /// A task that does not change meanwhile appears exactly once.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`] for a limit of 0 or a malformed cursor.
+    pub async fn list(
+        &self,
+        state: State,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page, Error> {
+        if limit == 0 {
+            return Err(Kind::InvalidInput.error("a page's limit must be at least 1"));
+        }
+        let mut tasks = Vec::new();
+        let mut cursor = cursor.map(str::to_owned);
+        loop {
+            let command = Command::List {
+                state,
+                cursor,
+                limit: (limit - tasks.len()).min(STEP_TASKS),
+            };
+            let Reply::Page(part) = self.handle.call(command).await? else {
+                return Err(mismatch());
+            };
+            tasks.extend(part.tasks);
+            if part.next.is_none() || tasks.len() >= limit {
+                return Ok(Page { tasks, ..part });
+            }
+            cursor = part.next;
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+impl<T> Clone for TaskQueue<T> {
+    fn clone(&self) -> Self {
+        Self {
+            handle: self.handle.clone(),
+            payload: PhantomData,
+        }
+    }
+}
+
+impl<T> fmt::Debug for TaskQueue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TaskQueue").field(&self.handle).finish()
+    }
+}

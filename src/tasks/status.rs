@@ -1,0 +1,71 @@
+//! What inspection shows.
+
+use std::time::SystemTime;
+
+/// Where a task is in its life.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// Its due time has not come.
+    Waiting,
+    /// It can be claimed.
+    Due,
+    /// A consumer has it.
+    Leased,
+    /// It was acknowledged, and its id is still remembered.
+    Done,
+    /// It was buried or ran out of attempts, and stays until it is revived or removed.
+    Dead,
+}
+
+/// One task, as it was when the store answered.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its id.
+    pub id: String,
+    /// Where it is in its life.
+    pub state: State,
+    /// Its version.
+    pub version: u64,
+    /// Its priority.
+    pub priority: u8,
+    /// When it is or last was due.
+    pub due: SystemTime,
+    /// How often this version has been claimed.
+    pub attempts: u32,
+    /// The raw JSON. A done task keeps none.
+    pub payload: Option<String>,
+    /// Why it is dead, or why an attempt last failed if that is known.
+    pub last_error: Option<String>,
+    /// When the lease ends, if it is leased.
+    pub leased_until: Option<SystemTime>,
+    /// A higher version that is held until the lease ends. Its state is always `Waiting`.
+    pub successor: Option<Box<Status>>,
+}
+
+/// How many ids are in each state. An id with a successor counts once, as leased.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Not yet due.
+    pub waiting: u64,
+    /// Ready to be claimed.
+    pub due: u64,
+    /// With a consumer.
+    pub leased: u64,
+    /// Acknowledged and still remembered.
+    pub done: u64,
+    /// Buried or out of attempts.
+    pub dead: u64,
+}
+
+/// One page of [`TaskQueue::list`](super::TaskQueue::list).
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Page {
+    /// As many as were asked for, unless this is the last page, which may be empty.
+    pub tasks: Vec<Status>,
+    /// The cursor of the next page, or `None` after the last. It is opaque, and safe in a URL.
+    pub next: Option<String>,
+}

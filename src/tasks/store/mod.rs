@@ -1,0 +1,127 @@
+//! Where tasks are kept: the public `Store`, and the private traits that each kind implements.
+
+pub(super) mod command;
+mod local;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_core::future::BoxFuture;
+use tokio::sync::watch;
+
+use super::handle::Handle;
+use super::{Options, TaskQueue};
+use crate::error::{Error, Kind};
+use command::{Command, Reply};
+
+const MAX_NAME_BYTES: usize = 128;
+
+type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
+
+trait Backend: fmt::Debug + Send + Sync {
+    fn queue(self: Arc<Self>, name: &str) -> Answer<'_, Arc<dyn QueueStore>>;
+
+    fn close(&self) -> Answer<'_, ()>;
+
+    fn backup<'a>(&'a self, _to: &'a Path) -> Answer<'a, ()> {
+        Box::pin(async { Err(Kind::InvalidInput.error("only a sqlite: store can be backed up")) })
+    }
+}
+
+/// One queue of a backend.
+pub(super) trait QueueStore: Send + Sync {
+    /// Does a bounded amount of work, and answers once that is committed.
+    fn call(&self, command: Command) -> Answer<'_, Reply>;
+
+    /// Changes when a task may be due sooner than an `Idle` reply said, and closes with the store.
+    fn bell(&self) -> watch::Receiver<()>;
+
+    /// Roughly the store's time since 1970, for checking limits only.
+    fn now(&self) -> Duration {
+        command::system_now()
+    }
+}
+
+/// A place where queues of tasks are kept. Clones share it.
+#[derive(Debug, Clone)]
+pub struct Store(Arc<dyn Backend>);
+
+impl Store {
+    /// Opens a store, and creates it if it is new.
+    ///
+    /// | URL | Feature | Clock |
+    /// | --- | --- | --- |
+    /// | `memory:` | `tasks` | tokio's, from the system time at opening, so paused time works |
+    /// | `sqlite:shop.db`, `sqlite://shop.db`, `sqlite:///abs/shop.db` | `sqlite` | the system's |
+    ///
+    /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
+    /// must be. One process owns a SQLite file, and opens it once.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::is_invalid_input`]: a malformed URL, a scheme that is unknown or whose feature is
+    ///   off, or a missing directory.
+    /// - [`Error::is_unavailable`]: the file is in use or cannot be opened.
+    /// - [`Error::is_incompatible`]: the file is not ours, or is in a newer format.
+    pub async fn open(url: &str) -> Result<Self, Error> {
+        let invalid = |message: String| Err(Kind::InvalidInput.error(message));
+        let needs = |feature: &str| {
+            invalid(format!(
+                "this URL needs duewheel's `{feature}` feature, which is off"
+            ))
+        };
+        let expected = "expected memory:, sqlite:PATH or redis://HOST";
+        let Some((scheme, rest)) = url.trim().split_once(':') else {
+            return invalid(format!("the store's URL has no scheme: {expected}"));
+        };
+        match (scheme.to_ascii_lowercase().as_str(), rest) {
+            ("memory", "" | "//") => Ok(Self(Arc::new(local::Memory::new()))),
+            ("memory", _) => invalid("nothing may follow `memory:`".to_owned()),
+            #[cfg(feature = "sqlite")]
+            ("sqlite", _) => Ok(Self(Arc::new(local::Sqlite::open(rest).await?))),
+            #[cfg(not(feature = "sqlite"))]
+            ("sqlite", _) => needs("sqlite"),
+            ("redis" | "rediss", _) => needs("redis"),
+            _ => invalid(format!("unknown URL scheme {scheme:?}: {expected}")),
+        }
+    }
+
+    /// A handle to the queue called `name`, which is any text of 1 to 128 bytes. Queues are
+    /// independent, and handles with one name share their tasks whatever their options.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`] for a name or an option that is out of range.
+    pub async fn queue<T>(&self, name: &str, options: Options) -> Result<TaskQueue<T>, Error> {
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+            let message = format!("a queue's name must be 1 to {MAX_NAME_BYTES} bytes");
+            return Err(Kind::InvalidInput.error(message));
+        }
+        Ok(TaskQueue::new(Handle {
+            terms: options.terms()?,
+            max_payload: options.max_payload,
+            name: name.to_owned(),
+            store: self.0.clone().queue(name).await?,
+        }))
+    }
+
+    /// Writes a consistent copy of a `sqlite:` store to a new file. Other calls wait meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`] on any other kind of store, or if the file exists.
+    pub async fn backup(&self, to: impl AsRef<Path>) -> Result<(), Error> {
+        self.0.backup(to.as_ref()).await
+    }
+
+    /// Finishes the calls that have reached the store, ends its consumers and workers, and
+    /// releases it. Later calls on any clone fail with [`Error::is_closed`]; closing again is `Ok`.
+    ///
+    /// Dropping every handle releases it too, but without waiting. Nothing is lost either way,
+    /// except that a `memory:` store forgets its tasks.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.0.close().await
+    }
+}
