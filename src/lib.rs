@@ -38,4 +38,7 @@ mod manual {
     struct Migrating;
     #[doc = include_str!("../docs/design.md")]
     struct Design;
+    #[cfg(feature = "tasks")]
+    #[doc = include_str!("../docs/tasks.md")]
+    struct Tasks;
 }
