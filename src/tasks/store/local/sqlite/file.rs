@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode};
 
-use super::rows::SCHEMA;
+use super::super::machine::Machine;
+use super::rows::{self, SCHEMA};
 use crate::error::{Error, Kind};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"DUEW");
@@ -14,11 +16,15 @@ const FORMAT: i32 = 1;
 /// Long enough for a store that was just dropped to let go of the file.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) fn open(path: &Path) -> Result<Connection, Error> {
+pub(super) fn open(path: &Path) -> Result<(Connection, Machine), Error> {
     check_directory(path)?;
     let fail = |error| failure(path, error);
+    // Reading would otherwise roll back a transaction that someone else left unfinished.
+    if path.exists() && has_companion(path, "-journal") {
+        identify(&open_as_it_lies(path).map_err(fail)?, path)?;
+    }
     // Closing would otherwise fold a log that someone else left into their database.
-    let has_log = Path::new(&format!("{}-wal", path.display())).exists();
+    let has_log = has_companion(path, "-wal");
     let connection = Connection::open(path).map_err(fail)?;
     let keep_log =
         |keep| connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep);
@@ -27,6 +33,11 @@ pub(super) fn open(path: &Path) -> Result<Connection, Error> {
     (connection.pragma_update(None, "locking_mode", "EXCLUSIVE")).map_err(fail)?;
 
     let is_new = identify(&connection, path)?;
+    // Before any write, so that a damaged file is left as it was.
+    let machine = match is_new {
+        true => Machine::default(),
+        false => rows::load(&connection).map_err(fail)?,
+    };
     keep_log(false).map_err(fail)?;
     let create = if is_new {
         format!(
@@ -42,7 +53,21 @@ pub(super) fn open(path: &Path) -> Result<Connection, Error> {
          BEGIN EXCLUSIVE; {create} COMMIT;"
     );
     connection.execute_batch(&take).map_err(fail)?;
-    Ok(connection)
+    Ok((connection, machine))
+}
+
+/// SQLite keeps its logs beside the file itself, not beside a link to it.
+fn has_companion(path: &Path, suffix: &str) -> bool {
+    path.canonicalize().is_ok_and(|mut companion| {
+        companion.as_mut_os_string().push(suffix);
+        companion.exists()
+    })
+}
+
+/// Without locks or recovery. Not through `std::fs`, whose close would drop this process's locks.
+fn open_as_it_lies(path: &Path) -> rusqlite::Result<Connection> {
+    let name = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+    Connection::open(format!("file:{name}?immutable=1"))
 }
 
 /// True if the database is empty, and false if it is ours.

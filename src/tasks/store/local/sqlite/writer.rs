@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::super::ledger::Change;
 use super::super::machine::{Machine, Reading};
 use super::file;
-use super::rows::{self, Statements};
+use super::rows::Statements;
 use crate::error::Error;
 use crate::tasks::store::command::{Command, Reply, system_now};
 
@@ -55,8 +55,7 @@ struct Group {
 
 impl Writer {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let connection = file::open(path)?;
-        let machine = rows::load(&connection).map_err(|error| file::failure(path, error))?;
+        let (connection, machine) = file::open(path)?;
         Ok(Self {
             path: path.to_owned(),
             connection,
