@@ -12,6 +12,8 @@ mod record;
 mod rules;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(test)]
+mod tests;
 
 pub(super) use memory::Memory;
 #[cfg(feature = "sqlite")]

@@ -1,0 +1,14 @@
+//! What only the `sqlite:` store has: a file, and the ways in which a file goes wrong.
+
+#![cfg(feature = "sqlite")]
+
+#[path = "../support/child.rs"]
+mod child;
+mod crashes;
+mod format;
+#[cfg(unix)]
+mod full_disk;
+mod opening;
+mod refusals;
+mod support;
+mod waiting;

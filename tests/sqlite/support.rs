@@ -1,0 +1,90 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use duewheel::tasks::{Options, State, Status, Store, Task, TaskQueue};
+use tempfile::TempDir;
+
+pub const HOUR: Duration = Duration::from_secs(60 * 60);
+
+pub type Queue = TaskQueue<String>;
+
+/// A temporary directory for one database, which does not exist yet.
+pub struct Site(TempDir);
+
+impl Site {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.directory().join("shop.db")
+    }
+
+    pub fn url(&self) -> String {
+        url(&self.file())
+    }
+
+    /// Every file, by name.
+    pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
+        let entries = fs::read_dir(self.directory()).unwrap().map(Result::unwrap);
+        let read = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().unwrap();
+            (name, fs::read(entry.path()).unwrap())
+        };
+        entries.map(read).collect()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.files().into_keys().collect()
+    }
+
+    /// The files as a crash at this moment would leave them.
+    pub fn copy(&self) -> Self {
+        let copy = Self::new();
+        for (name, bytes) in self.files() {
+            fs::write(copy.directory().join(name), bytes).unwrap();
+        }
+        copy
+    }
+}
+
+pub fn url(file: &Path) -> String {
+    format!("sqlite:{}", file.display())
+}
+
+/// A queue in which no lease runs out and no id is forgotten during a test.
+pub async fn open(url: &str) -> (Store, Queue) {
+    let store = Store::open(url).await.unwrap();
+    let options = Options::default().lease(HOUR).max_payload(8 << 20);
+    let queue = store.queue("orders", options).await.unwrap();
+    (store, queue)
+}
+
+/// Its payload is its id.
+pub fn task(id: &str) -> Task<String> {
+    Task::new(id, id.to_owned())
+}
+
+/// Every task, by id.
+pub async fn contents(queue: &Queue) -> BTreeMap<String, Status> {
+    use State::{Dead, Done, Due, Leased, Waiting};
+    let mut all = BTreeMap::new();
+    for state in [Waiting, Due, Leased, Done, Dead] {
+        let page = queue.list(state, None, usize::MAX).await.unwrap();
+        all.extend(page.tasks.into_iter().map(|task| (task.id.clone(), task)));
+    }
+    all
+}
+
+pub async fn contents_of(url: &str) -> BTreeMap<String, Status> {
+    let (store, queue) = open(url).await;
+    let all = contents(&queue).await;
+    store.close().await.unwrap();
+    all
+}
