@@ -1,0 +1,320 @@
+//! The rules of `TaskQueue`, written plainly: no index, no timers, and a scan for every question.
+//!
+//! Times are milliseconds since 1970.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use duewheel::Cancel;
+use duewheel::tasks::{Added, OnDuplicate, State};
+
+/// Stands for any last error in the store's own words, which are not promised.
+pub const EXHAUSTED: &str = "out of attempts";
+
+/// The options of one handle.
+#[derive(Debug, Clone, Copy)]
+pub struct Terms {
+    pub lease: u64,
+    pub max_attempts: u32,
+    /// `u64::MAX` is for ever.
+    pub remember: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Job {
+    pub version: u64,
+    pub priority: u8,
+    pub due: u64,
+    pub attempts: u32,
+    pub payload: Option<u32>,
+}
+
+/// What `status` should show.
+#[derive(Debug, Clone, PartialEq)]
+pub struct View {
+    pub state: State,
+    pub job: Job,
+    pub leased_until: Option<u64>,
+    pub cause_of_death: Option<String>,
+    pub successor: Option<Job>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum LeaseCall {
+    Ack,
+    Renew,
+    RetryAfter(u64),
+    Bury(String),
+}
+
+struct Queued {
+    job: Job,
+    arrival: u64,
+    fell_due: bool,
+    /// Survives `revive`, and a retry that gives no error of its own.
+    bury_reason: Option<String>,
+}
+
+struct Running {
+    task: Queued,
+    token: usize,
+    until: u64,
+    terms: Terms,
+}
+
+/// All that is known of one id. While a task is running, the queued one is its successor.
+#[derive(Default)]
+struct Slot {
+    running: Option<Running>,
+    queued: Option<Queued>,
+    dead: Option<Queued>,
+    /// With the time to forget it. It shows only while nothing else holds the id.
+    done: Option<(Job, u64)>,
+}
+
+/// The rare turns that a run took, so that it can prove that it took them.
+pub type Reached = BTreeSet<&'static str>;
+
+impl Slot {
+    fn finish(&mut self, mut job: Job, now: u64, terms: Terms) {
+        job.payload = None;
+        self.done = Some((job, now.saturating_add(terms.remember)));
+    }
+
+    /// With no call, the lease has expired.
+    fn end_lease(&mut self, call: Option<&LeaseCall>, now: u64) -> &'static str {
+        let Running {
+            mut task, terms, ..
+        } = self.running.take().unwrap();
+        if self.queued.is_some() {
+            self.finish(task.job, now, terms);
+            return call.map_or("expired with a successor", |_| "ended with a successor");
+        }
+        if call.is_none() {
+            task.bury_reason = None;
+        }
+        match call {
+            Some(LeaseCall::Ack) => {
+                self.finish(task.job, now, terms);
+                "acknowledged"
+            }
+            Some(LeaseCall::Bury(reason)) => {
+                task.bury_reason = Some(reason.clone());
+                self.dead = Some(task);
+                "buried"
+            }
+            _ if task.job.attempts >= terms.max_attempts => {
+                self.dead = Some(task);
+                call.map_or("expired to death", |_| "retried to death")
+            }
+            Some(LeaseCall::RetryAfter(delay)) => {
+                task.job.due = now + delay;
+                self.queued = Some(task);
+                "retried"
+            }
+            _ => {
+                self.queued = Some(task);
+                "expired"
+            }
+        }
+    }
+
+    fn view(&self, now: u64) -> Option<View> {
+        let queued = self.queued.as_ref().map(|task| &task.job);
+        let (state, job) = match (&self.running, queued, &self.dead) {
+            (Some(running), ..) => (State::Leased, &running.task.job),
+            (_, Some(job), _) if job.due <= now => (State::Due, job),
+            (_, Some(job), _) => (State::Waiting, job),
+            (.., Some(task)) => (State::Dead, &task.job),
+            _ => (State::Done, &self.done.as_ref()?.0),
+        };
+        let cause = |task: &Queued| task.bury_reason.clone().unwrap_or(EXHAUSTED.to_owned());
+        Some(View {
+            state,
+            job: job.clone(),
+            leased_until: self.running.as_ref().map(|running| running.until),
+            cause_of_death: self.dead.as_ref().map(cause),
+            successor: self.running.as_ref().and(queued).cloned(),
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Reference {
+    pub now: u64,
+    pub reached: Reached,
+    slots: BTreeMap<String, Slot>,
+    arrivals: u64,
+    /// By token: the call that ended the lease, if one did.
+    endings: Vec<Option<LeaseCall>>,
+}
+
+impl Reference {
+    /// Does what time does. Call it before and after each operation.
+    pub fn advance_to(&mut self, now: u64) {
+        self.now = now;
+        for slot in self.slots.values_mut() {
+            let until = slot.running.as_ref().map(|running| running.until);
+            if let Some(until) = until.filter(|until| *until <= now) {
+                self.reached.insert(slot.end_lease(None, until));
+            }
+            if let Some(task) = &mut slot.queued {
+                task.fell_due |= task.job.due <= now;
+            }
+            if slot.done.take_if(|(_, until)| *until <= now).is_some() {
+                self.reached.insert("forgotten");
+            }
+        }
+    }
+
+    pub fn add(&mut self, id: &str, job: Job, rule: OnDuplicate, terms: Terms) -> Added {
+        self.arrivals += 1;
+        let slot = self.slots.entry(id.to_owned()).or_default();
+        let mut new = Queued {
+            fell_due: job.due <= self.now,
+            arrival: self.arrivals,
+            bury_reason: None,
+            job,
+        };
+        if let Some(old) = &mut slot.queued {
+            let rank = |job: &Job| (Reverse(job.priority), job.due);
+            let same_version = new.job.version == old.job.version;
+            let wins = match rule {
+                _ if !same_version => new.job.version > old.job.version,
+                OnDuplicate::Replace => true,
+                OnDuplicate::KeepBest => rank(&new.job) < rank(&old.job),
+                _ => false,
+            };
+            if !wins {
+                return Added::Duplicate;
+            }
+            if same_version {
+                new.job.attempts = old.job.attempts;
+                new.fell_due |= old.fell_due;
+                new.bury_reason = old.bury_reason.take();
+                if old.job.attempts > 0 {
+                    self.reached.insert("replaced between attempts");
+                }
+            }
+            *old = new;
+            return Added::Replaced;
+        }
+        match slot.view(self.now) {
+            Some(old) if old.job.version < new.job.version => {}
+            Some(old) if old.state == State::Leased => return Added::AlreadyRunning,
+            Some(_) => return Added::AlreadyDone,
+            None => {}
+        }
+        if let Some(dead) = slot.dead.take() {
+            slot.finish(dead.job, self.now, terms);
+            self.reached.insert("superseded when dead");
+        }
+        slot.queued = Some(new);
+        Added::New
+    }
+
+    pub fn cancel(&mut self, id: &str) -> Cancel<u32> {
+        let Some(view) = self.status(id) else {
+            return Cancel::NotFound;
+        };
+        let slot = self.slots.get_mut(id).unwrap();
+        let Some(task) = slot.queued.take_if(|task| !task.fell_due) else {
+            if view.state == State::Waiting {
+                self.reached.insert("too late though waiting");
+            }
+            return Cancel::TooLate;
+        };
+        self.reached.insert(match (&slot.running, &slot.done) {
+            (Some(_), _) => "cancelled a successor",
+            (_, Some(_)) => "cancelled over a done record",
+            _ => "cancelled",
+        });
+        Cancel::Cancelled(task.job.payload.unwrap())
+    }
+
+    pub fn remove(&mut self, id: &str) -> Option<View> {
+        self.slots.remove(id)?.view(self.now)
+    }
+
+    /// Changes the waiting or due task, or the successor.
+    pub fn edit(&mut self, id: &str, change: impl FnOnce(&mut Job)) -> bool {
+        let task = self.slots.get_mut(id).and_then(|slot| slot.queued.as_mut());
+        task.map(|task| change(&mut task.job)).is_some()
+    }
+
+    pub fn revive(&mut self, id: &str) -> bool {
+        let slot = self.slots.entry(id.to_owned()).or_default();
+        let Some(mut task) = slot.dead.take() else {
+            return false;
+        };
+        (task.job.due, task.job.attempts) = (self.now, 0);
+        slot.queued = Some(task);
+        self.reached.insert("revived");
+        true
+    }
+
+    /// The tokens of successful claims count up from 0.
+    pub fn claim(&mut self, terms: Terms) -> Option<(String, Job)> {
+        let mut due = Vec::new();
+        for (id, slot) in &self.slots {
+            if let (Some(Queued { job, arrival, .. }), None) = (&slot.queued, &slot.running)
+                && job.due <= self.now
+            {
+                due.push(((Reverse(job.priority), job.due), *arrival, id.clone()));
+            }
+        }
+        due.sort();
+        let (rank, _, id) = due.first()?.clone();
+        if due.get(1).is_some_and(|second| second.0 == rank) {
+            self.reached.insert("decided by arrival");
+        }
+        let slot = self.slots.get_mut(&id).unwrap();
+        let mut task = slot.queued.take().unwrap();
+        task.job.attempts += 1;
+        let job = task.job.clone();
+        slot.running = Some(Running {
+            task,
+            token: self.endings.len(),
+            until: self.now + terms.lease,
+            terms,
+        });
+        self.endings.push(None);
+        Some((id, job))
+    }
+
+    /// False if the lease is lost.
+    pub fn call_lease(&mut self, id: &str, token: usize, call: &LeaseCall) -> bool {
+        if let Some(ending) = &self.endings[token] {
+            let repeated = std::mem::discriminant(ending) == std::mem::discriminant(call);
+            self.reached
+                .insert(if repeated { "repeated" } else { "ended twice" });
+            return repeated;
+        }
+        let slot = self.slots.entry(id.to_owned()).or_default();
+        let turn = match &mut slot.running {
+            None => "stale",
+            Some(running) if running.token != token => "stale while another holds the id",
+            Some(running) if *call == LeaseCall::Renew => {
+                running.until = self.now + running.terms.lease;
+                "renewed"
+            }
+            Some(_) => {
+                self.endings[token] = Some(call.clone());
+                slot.end_lease(Some(call), self.now)
+            }
+        };
+        self.reached.insert(turn);
+        !turn.starts_with("stale")
+    }
+
+    pub fn status(&self, id: &str) -> Option<View> {
+        self.slots.get(id)?.view(self.now)
+    }
+
+    /// Sorted by id.
+    pub fn list(&self, state: State) -> Vec<(String, View)> {
+        let ids = self.slots.keys();
+        let views = ids.filter_map(|id| Some((id.clone(), self.status(id)?)));
+        views.filter(|(_, view)| view.state == state).collect()
+    }
+}
