@@ -4,3 +4,23 @@
 
 #[macro_use]
 mod stores;
+
+mod model;
+mod reference;
+
+mod adding;
+mod attempts;
+mod cancelling;
+mod consumers;
+mod events;
+mod input;
+mod inspection;
+mod leases;
+mod order;
+mod reopening;
+mod successors;
+mod support;
+mod timing;
+mod traits;
+mod urls;
+mod worker;

@@ -1,0 +1,220 @@
+//! Limits, awkward text, and payloads that do not decode.
+
+use std::collections::HashMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use duewheel::Cancel;
+use duewheel::tasks::{Added, Options, State, Task, TaskQueue};
+use futures::StreamExt;
+
+use crate::stores::Bench;
+use crate::support::*;
+
+on_every_store!(
+    awkward_ids_stay_distinct_and_unchanged,
+    awkward_queue_names_stay_distinct,
+    a_payload_comes_back_as_it_was,
+    an_id_outside_the_limit_is_refused_by_every_call,
+    a_payload_may_reach_its_limit_and_not_pass_it,
+    a_payload_that_cannot_be_json_is_refused,
+    a_due_time_runs_from_1970_to_a_century_ahead,
+    a_name_or_an_option_out_of_range_is_refused,
+    the_largest_options_work,
+    a_long_reason_is_cut_between_characters,
+    a_payload_that_does_not_decode_is_buried_and_blocks_nothing,
+    cancel_takes_effect_although_the_payload_does_not_decode,
+);
+
+const CENTURY: Duration = secs(36_525 * 24 * 60 * 60);
+
+/// Pairs such as `1` and `01` collide in a store that trims, folds or parses text.
+fn awkward(longest: usize) -> Vec<String> {
+    let short = [
+        "a", "A", "a ", " ", "a\0", "a\0b", "\0", "'; --", "\"", "\\", "{a}", "{}", "}{", "a:b",
+        "a:", "*", "%", "\r\n", "1", "01", "1.0", "null", "\u{e9}", "e\u{301}", "🦀",
+    ];
+    let long = ["x".repeat(longest), "🦀".repeat(longest / 4)];
+    short.map(String::from).into_iter().chain(long).collect()
+}
+
+async fn awkward_ids_stay_distinct_and_unchanged(mut bench: Bench) {
+    let ids = awkward(512);
+    bench
+        .jobs()
+        .await
+        .add_all(ids.iter().map(|id| task(id)))
+        .await
+        .unwrap();
+    if bench.is_durable() {
+        bench.reopen().await;
+    }
+    assert_eq!(drain(&bench.jobs().await).await, ids);
+}
+
+async fn awkward_queue_names_stay_distinct(mut bench: Bench) {
+    for (name, number) in awkward(128).iter().zip(0..) {
+        let queue = bench.store.queue(name, lasting()).await.unwrap();
+        assert_eq!(
+            add(&queue, Task::new("a", number)).await,
+            Added::New,
+            "{name:?}"
+        );
+    }
+    if bench.is_durable() {
+        bench.reopen().await;
+    }
+    for (name, number) in awkward(128).iter().zip(0..) {
+        let queue = bench.store.queue(name, lasting()).await.unwrap();
+        assert_eq!(
+            (queue.name(), *claim(&queue).await.payload()),
+            (&**name, number)
+        );
+    }
+}
+
+async fn a_payload_comes_back_as_it_was(bench: Bench) {
+    let queue = bench.jobs_with(lasting()).await;
+    let payload = (
+        awkward(64),
+        u64::MAX,
+        0.1 + 0.2,
+        Vec::<u8>::new(),
+        None::<bool>,
+    );
+    queue.add(Task::new("a", payload.clone())).await.unwrap();
+    assert_eq!(*queue.claim().await.unwrap().unwrap().payload(), payload);
+}
+
+async fn an_id_outside_the_limit_is_refused_by_every_call(bench: Bench) {
+    let queue = bench.jobs().await;
+    for id in [&String::new(), &"x".repeat(513), &"🦀".repeat(129)] {
+        assert_refused(queue.add(task(id)).await, "512 bytes");
+        assert_refused(queue.cancel(id).await, "512 bytes");
+        assert_refused(queue.remove(id).await, "512 bytes");
+        assert_refused(queue.status(id).await, "512 bytes");
+        assert_refused(queue.revive(id).await, "512 bytes");
+        assert_refused(queue.reschedule(id, FAR).await, "512 bytes");
+        assert_refused(queue.set_priority(id, 1).await, "512 bytes");
+    }
+}
+
+async fn a_payload_may_reach_its_limit_and_not_pass_it(bench: Bench) {
+    for (options, limit) in [
+        (lasting(), 1 << 20),
+        (lasting().max_payload(10), 10),
+        (lasting().max_payload(1_100_000), 1_100_000),
+    ] {
+        let queue: TaskQueue<String> = bench.jobs_with(options).await;
+        let quoted = |bytes: usize| Task::new(limit.to_string(), "x".repeat(bytes - 2));
+        assert_refused(
+            queue.add(quoted(limit + 1)).await,
+            &format!("{limit} bytes"),
+        );
+        queue.add(quoted(limit)).await.unwrap();
+        assert_eq!(
+            queue.claim().await.unwrap().unwrap().payload().len(),
+            limit - 2
+        );
+    }
+}
+
+async fn a_payload_that_cannot_be_json_is_refused(bench: Bench) {
+    let queue = bench.jobs_with(lasting()).await;
+    assert_refused(
+        queue
+            .add(Task::new("a", HashMap::from([((1, 2), 3)])))
+            .await,
+        "JSON",
+    );
+}
+
+async fn a_due_time_runs_from_1970_to_a_century_ahead(bench: Bench) {
+    let queue = bench.jobs().await;
+    let furthest = bench.now().await + CENTURY - FAR;
+    add(&queue, task("a").at(furthest)).await;
+    add(&queue, task("b").after(CENTURY).priority(255)).await;
+    for time in [UNIX_EPOCH - millis(1), furthest + 2 * FAR] {
+        assert_refused(queue.add(task("c").at(time)).await, "1970 to 100 years");
+        assert_refused(queue.reschedule_at("a", time).await, "1970 to 100 years");
+    }
+    for delay in [CENTURY + millis(1), Duration::MAX] {
+        assert_refused(queue.add(task("c").after(delay)).await, "100 years");
+        assert_refused(queue.reschedule("a", delay).await, "100 years");
+    }
+    assert_eq!(status(&queue, "a").await.due, furthest);
+    assert_eq!(counts(&queue).await, [2, 0, 0, 0, 0]);
+}
+
+async fn a_name_or_an_option_out_of_range_is_refused(bench: Bench) {
+    let defaults = Options::default;
+    for (name, options, naming) in [
+        ("", defaults(), "128 bytes"),
+        (&"x".repeat(129), defaults(), "128 bytes"),
+        ("a", defaults().lease(Duration::ZERO), "lease"),
+        ("a", defaults().max_attempts(0), "max_attempts"),
+        ("a", defaults().max_payload(0), "max_payload"),
+        ("a", defaults().max_payload(usize::MAX), "256 MiB"),
+    ] {
+        assert_refused(bench.store.queue::<u32>(name, options).await, naming);
+    }
+}
+
+async fn the_largest_options_work(bench: Bench) {
+    let options = lasting()
+        .lease(Duration::MAX)
+        .max_attempts(u32::MAX)
+        .remember_done(Duration::MAX);
+    let queue = bench.jobs_with(options).await;
+    let lease = lease(&queue, task("a")).await;
+    lease.renew().await.unwrap();
+    lease.ack().await.unwrap();
+    assert_eq!(counts(&queue).await, [0, 0, 0, 1, 0]);
+}
+
+async fn a_long_reason_is_cut_between_characters(bench: Bench) {
+    let queue = bench.jobs().await;
+    lease(&queue, task("a"))
+        .await
+        .bury("€".repeat(2_000))
+        .await
+        .unwrap();
+    assert_eq!(
+        status(&queue, "a").await.last_error,
+        Some("€".repeat(4_096 / 3))
+    );
+}
+
+async fn a_payload_that_does_not_decode_is_buried_and_blocks_nothing(bench: Bench) {
+    let (queue, texts) = (bench.jobs().await, bench.jobs_with(lasting()).await);
+    for round in ["claim", "consumer"] {
+        let bad = (0..3).map(|number| Task::new(format!("{round} {number}"), "text"));
+        texts.add_all(bad).await.unwrap();
+        add(&queue, task(round)).await;
+    }
+    assert_eq!(claim(&queue).await.id(), "claim");
+    assert_eq!(
+        eventually(queue.consumer().next())
+            .await
+            .unwrap()
+            .unwrap()
+            .id(),
+        "consumer"
+    );
+    let dead = queue.list(State::Dead, None, 10).await.unwrap().tasks;
+    assert_eq!(dead.len(), 6);
+    for status in dead {
+        assert_eq!(status.payload.unwrap(), "\"text\"");
+        assert!(status.last_error.unwrap().contains("decode"));
+    }
+}
+
+async fn cancel_takes_effect_although_the_payload_does_not_decode(bench: Bench) {
+    let (queue, texts) = (bench.jobs().await, bench.jobs_with(lasting()).await);
+    texts.add(Task::new("a", "text").after(FAR)).await.unwrap();
+    let error = queue.cancel("a").await.unwrap_err();
+    assert!(
+        error.is_decode() && std::error::Error::source(&error).is_some(),
+        "{error}"
+    );
+    assert_eq!(queue.cancel("a").await.unwrap(), Cancel::NotFound);
+}

@@ -1,0 +1,138 @@
+//! `status`, `counts` and `list`, and that queues are independent.
+
+use duewheel::tasks::{Added, State};
+
+use crate::stores::Bench;
+use crate::support::*;
+
+on_every_store!(
+    status_and_list_describe_a_task_in_each_state,
+    inspection_sees_time_pass_without_a_consumer,
+    pages_show_tasks_with_one_due_time_once_each,
+    removing_listed_tasks_between_pages_skips_no_other,
+    a_bad_limit_or_cursor_is_refused,
+    queues_do_not_share_tasks,
+);
+
+/// Reads every page, and calls `between` with each.
+async fn listed(
+    queue: &Queue,
+    state: State,
+    limit: usize,
+    between: impl AsyncFn(&[u32]),
+) -> Vec<u32> {
+    let (mut all, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = queue.list(state, cursor.as_deref(), limit).await.unwrap();
+        let numbers = Vec::from_iter(page.tasks.iter().map(|task| task.id.parse().unwrap()));
+        between(&numbers).await;
+        all.extend(numbers);
+        cursor = page.next;
+        if cursor.is_none() {
+            assert!(page.tasks.len() <= limit);
+            all.sort_unstable();
+            return all;
+        }
+        assert_eq!(page.tasks.len(), limit);
+    }
+}
+
+async fn status_and_list_describe_a_task_in_each_state(bench: Bench) {
+    let queue = bench.jobs().await;
+    assert_eq!(counts(&queue).await, [0; 5]);
+    put_in_every_state(&queue).await;
+    assert_eq!(counts(&queue).await, [1; 5]);
+    for (state, priority) in STATES.into_iter().zip(1..) {
+        let shown = status(&queue, &name(state)).await;
+        assert_eq!(
+            (shown.state, shown.version, shown.priority),
+            (state, 3, priority)
+        );
+        assert_eq!(
+            shown.attempts,
+            u32::from(!matches!(state, State::Waiting | State::Due))
+        );
+        assert_eq!(
+            shown.payload.as_deref(),
+            (state != State::Done).then_some("7")
+        );
+        assert_eq!(
+            shown.last_error.as_deref(),
+            (state == State::Dead).then_some("broken")
+        );
+        assert_eq!(shown.leased_until.is_some(), state == State::Leased);
+        assert_eq!(
+            queue.list(state, None, usize::MAX).await.unwrap().tasks,
+            [shown]
+        );
+    }
+}
+
+async fn inspection_sees_time_pass_without_a_consumer(bench: Bench) {
+    let queue = bench.jobs().await;
+    queue
+        .add_all(numbered(2_000).map(|task| task.after(BRIEF)))
+        .await
+        .unwrap();
+    add(&queue, task("2000").priority(1)).await;
+    drop(bench.expired_lease().await);
+    assert_eq!(
+        listed(&queue, State::Due, 900, async |_| ()).await,
+        Vec::from_iter(0..=2_000)
+    );
+    assert_eq!(counts(&queue).await, [0, 2_001, 0, 0, 0]);
+}
+
+async fn pages_show_tasks_with_one_due_time_once_each(bench: Bench) {
+    let queue = bench.jobs().await;
+    let due = bench.now().await + FAR;
+    queue
+        .add_all(numbered(600).map(|task| task.at(due)))
+        .await
+        .unwrap();
+    put(&queue, task("other state"), State::Due).await;
+    for limit in [7, 300, 599, 600, 601] {
+        assert_eq!(
+            listed(&queue, State::Waiting, limit, async |_| ()).await,
+            Vec::from_iter(0..600)
+        );
+    }
+}
+
+async fn removing_listed_tasks_between_pages_skips_no_other(bench: Bench) {
+    let queue = bench.jobs().await;
+    queue
+        .add_all(numbered(50).map(|task| task.at(past(5))))
+        .await
+        .unwrap();
+    let remove = async |page: &[u32]| {
+        for number in page {
+            queue.remove(&number.to_string()).await.unwrap();
+        }
+    };
+    assert_eq!(
+        listed(&queue, State::Due, 7, remove).await,
+        Vec::from_iter(0..50)
+    );
+}
+
+async fn a_bad_limit_or_cursor_is_refused(bench: Bench) {
+    let queue = bench.jobs().await;
+    assert_refused(queue.list(State::Due, None, 0).await, "at least 1");
+    assert_refused(queue.list(State::Due, Some("not one"), 1).await, "cursor");
+}
+
+async fn queues_do_not_share_tasks(bench: Bench) {
+    let queue = bench.jobs().await;
+    let other = bench.store.queue("other", lasting()).await.unwrap();
+    put_in_every_state(&queue).await;
+    assert_nothing_due(&other).await;
+    for state in STATES {
+        assert_eq!(add(&other, task(&name(state))).await, Added::New);
+        other.remove(&name(state)).await.unwrap();
+    }
+    assert_eq!(
+        (counts(&queue).await, counts(&other).await),
+        ([1; 5], [0; 5])
+    );
+}

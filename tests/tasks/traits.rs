@@ -1,0 +1,53 @@
+//! The bounds that let users spawn, share and store these types. The compiler checks them.
+
+use std::fmt::Debug;
+use std::marker::PhantomPinned;
+use std::rc::Rc;
+
+use duewheel::tasks::{Consumer, Error, Lease, Store, TaskQueue, Worker};
+use futures::Stream;
+
+use crate::stores::Bench;
+use crate::support::*;
+
+const fn shared<T: Clone + Debug + Send + Sync + 'static>() {}
+const fn movable<T: Debug + Send + 'static>() {}
+const fn stream<T: Stream<Item = Result<Lease<u32>, Error>> + Unpin>() {}
+const fn unpin<T: Unpin>() {}
+const fn error<T: std::error::Error>() {}
+
+const _: () = {
+    shared::<Store>();
+    shared::<TaskQueue<Rc<PhantomPinned>>>();
+    shared::<Error>();
+    error::<Error>();
+    movable::<Lease<u32>>();
+    movable::<Worker<u32>>();
+    movable::<Consumer<u32>>();
+    stream::<Consumer<u32>>();
+    unpin::<Consumer<PhantomPinned>>();
+};
+
+on_every_store!(every_call_can_run_in_a_spawned_task,);
+
+async fn every_call_can_run_in_a_spawned_task(bench: Bench) {
+    let store = bench.store.clone();
+    let calls = async move {
+        let queue = store.queue("jobs", lasting()).await?;
+        queue.add_all([task("a"), task("b")]).await?;
+        queue.reschedule("b", FAR).await?;
+        queue.set_priority("b", 1).await?;
+        let _ = queue.cancel("b").await?;
+        queue.remove("b").await?;
+        let lease = claim(&queue).await;
+        lease.renew().await?;
+        lease.bury("broken").await?;
+        queue.revive("a").await?;
+        claim(&queue).await.retry_after(millis(0)).await?;
+        drain(&queue).await;
+        let done = queue.list(duewheel::tasks::State::Done, None, 9).await?;
+        store.close().await?;
+        Ok::<_, Error>(done.tasks.len())
+    };
+    assert_eq!(tokio::spawn(calls).await.unwrap().unwrap(), 1);
+}
