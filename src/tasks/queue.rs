@@ -206,7 +206,8 @@ impl<T> TaskQueue<T> {
         self.handle.try_edit(id, Edit::SetPriority(priority)).await
     }
 
-    /// Makes a dead task due now, with its attempts reset. Returns `false` if it is not dead.
+    /// Makes a dead task due now, with its attempts and last error reset. Returns `false` if it is
+    /// not dead.
     pub async fn revive(&self, id: &str) -> Result<bool, Error> {
         self.handle.try_edit(id, Edit::Revive).await
     }

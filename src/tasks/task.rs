@@ -98,9 +98,9 @@ pub enum Added {
     New,
     /// It was stored in place of a waiting or due task.
     Replaced,
-    /// It was not stored: the waiting or due task stays.
+    /// It was not stored: the waiting or due task, or the successor, stays.
     Duplicate,
-    /// It was not stored: this version or a higher one is leased.
+    /// It was not stored: this version or a higher one is leased, and has no successor.
     AlreadyRunning,
     /// It was not stored: this version or a higher one is done or dead.
     AlreadyDone,

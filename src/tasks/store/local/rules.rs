@@ -104,6 +104,7 @@ pub(super) fn edit(held: &mut Option<Record>, id: &str, edit: Edit, now: Duratio
             dead.map(|record| {
                 record.phase = Phase::Waiting;
                 record.job.attempts = 0;
+                record.job.error = None;
                 record.job.due_ms = now_ms;
             })
         }
