@@ -248,7 +248,7 @@ impl Reference {
             return false;
         };
         (task.job.due, task.job.attempts) = (self.now, 0);
-        task.job.bury_reason = None;
+        task.bury_reason = None;
         slot.queued = Some(task);
         self.reached.insert("revived");
         true
