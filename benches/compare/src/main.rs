@@ -4,6 +4,8 @@ mod allocator;
 mod chart;
 mod cores;
 mod maps;
+#[path = "../../markdown.rs"]
+mod markdown;
 mod queue;
 mod report;
 mod sample;

@@ -4,13 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use tabled::builder::Builder;
-use tabled::settings::object::Columns;
-use tabled::settings::{Alignment, Style};
 
 pub use crate::chart::{Axis, Chart, Series};
+use crate::markdown::{DOCS, publish, render};
 
-const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
 const SIZES: [usize; 5] = [FEW, 10_000, 100_000, 1_000_000, 10_000_000];
 /// The size of a small queue.
 pub const FEW: usize = 1_000;
@@ -50,15 +47,7 @@ impl Report {
         if self.quick {
             return Ok(());
         }
-        let path = Path::new(DOCS).join("performance.md");
-        let page = fs::read_to_string(&path).context("could not read docs/performance.md")?;
-        let (open, close) = (format!("<!-- {name} -->"), format!("<!-- /{name} -->"));
-        let (before, (_, after)) = page
-            .split_once(&open)
-            .and_then(|(before, rest)| Some((before, rest.split_once(&close)?)))
-            .with_context(|| format!("docs/performance.md has no block {open} ... {close}"))?;
-        fs::write(path, format!("{before}{open}\n\n{table}\n\n{close}{after}"))
-            .context("could not write docs/performance.md")
+        publish("performance.md", name, &table)
     }
 
     /// Draws `docs/charts/NAME.svg`.
@@ -74,15 +63,9 @@ impl Report {
     }
 }
 
-/// The first column is a label and the others are figures.
 pub fn markdown(header: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
-    let mut builder = Builder::from_iter(rows.iter().cloned());
-    builder.insert_record(0, header.iter().map(AsRef::as_ref));
-    builder
-        .build()
-        .with(Style::markdown())
-        .modify(Columns::new(1..), Alignment::right())
-        .to_string()
+    let header = header.iter().map(|cell| cell.as_ref().to_owned()).collect();
+    render(std::iter::once(header).chain(rows.iter().cloned()))
 }
 
 /// A count with thousands set apart, or in millions: `1,000` or `10M`.

@@ -2,6 +2,8 @@
 
 mod flight;
 mod lateness;
+#[path = "../../markdown.rs"]
+mod markdown;
 mod page;
 mod process;
 mod sqlite;

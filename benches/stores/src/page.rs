@@ -1,14 +1,8 @@
 //! Publishes a table in a page of `docs`.
 
-use std::fs;
-use std::path::Path;
+use anyhow::Result;
 
-use anyhow::{Context, Result};
-use tabled::builder::Builder;
-use tabled::settings::object::Columns;
-use tabled::settings::{Alignment, Style};
-
-const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
+use crate::markdown;
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -21,21 +15,12 @@ impl Report {
     /// Prints a table whose first row is its header, and puts it between `<!-- name -->` and
     /// `<!-- /name -->` in the page.
     pub fn table(&self, page: &str, name: &str, rows: Vec<Vec<String>>) -> Result<()> {
-        let mut table = Builder::from(rows).build();
-        table.with(Style::markdown());
-        table.modify(Columns::new(1..), Alignment::right());
+        let table = markdown::render(rows);
         println!("\n{table}\n");
         if self.quick {
             return Ok(());
         }
-        let path = Path::new(DOCS).join(page);
-        let text = fs::read_to_string(&path).with_context(|| format!("reading docs/{page}"))?;
-        let (open, close) = (format!("<!-- {name} -->"), format!("<!-- /{name} -->"));
-        let missing = || format!("docs/{page} has no block {open} ... {close}");
-        let (before, rest) = text.split_once(&open).with_context(missing)?;
-        let (_, after) = rest.split_once(&close).with_context(missing)?;
-        fs::write(path, format!("{before}{open}\n\n{table}\n\n{close}{after}"))
-            .with_context(|| format!("writing docs/{page}"))
+        markdown::publish(page, name, &table)
     }
 }
 

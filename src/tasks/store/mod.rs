@@ -73,7 +73,10 @@ impl Store {
             ))
         };
         let expected = "expected memory:, sqlite:PATH or redis://HOST";
-        let Some((scheme, rest)) = url.trim().split_once(':') else {
+        // Anything else before the colon could be a password, and must not be quoted.
+        let in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+        let parts = url.trim().split_once(':');
+        let Some((scheme, rest)) = parts.filter(|(scheme, _)| scheme.chars().all(in_scheme)) else {
             return invalid(format!("the store's URL has no scheme: {expected}"));
         };
         match (scheme.to_ascii_lowercase().as_str(), rest) {
