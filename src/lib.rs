@@ -22,6 +22,8 @@ mod error;
 mod id_hash;
 #[cfg(feature = "tasks")]
 mod payload;
+#[cfg(feature = "sqlite")]
+mod post;
 #[cfg(feature = "tasks")]
 pub mod tasks;
 pub mod wheel;

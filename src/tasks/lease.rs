@@ -34,6 +34,7 @@ pub struct Lease<T> {
     payload: T,
 }
 
+// The futures borrow only the grip, so that they are `Send` whatever the payload.
 impl<T> Lease<T> {
     pub(super) fn new(grip: Grip, payload: T) -> Self {
         let grip = Arc::new(grip);
@@ -75,24 +76,30 @@ impl<T> Lease<T> {
     }
 
     /// Marks the task done.
-    pub async fn ack(&self) -> Result<(), Error> {
-        self.grip.act(Action::Ack).await
+    pub fn ack(&self) -> impl Future<Output = Result<(), Error>> + Send {
+        self.grip.act(Action::Ack)
     }
 
     /// Has the task delivered again after `delay`, or makes it dead if this was its last attempt.
-    pub async fn retry_after(&self, delay: Duration) -> Result<(), Error> {
-        let when = self.grip.handle.when(Time::After(delay))?;
-        self.grip.act(Action::Retry(when, None)).await
+    pub fn retry_after(&self, delay: Duration) -> impl Future<Output = Result<(), Error>> + Send {
+        let grip = &self.grip;
+        async move {
+            let when = grip.handle.when(Time::After(delay))?;
+            grip.act(Action::Retry(when, None)).await
+        }
     }
 
     /// Makes the task dead, and keeps the first 4 KiB of `reason` as its last error.
-    pub async fn bury(&self, reason: impl Into<String>) -> Result<(), Error> {
-        self.grip.act(Action::bury(reason.into())).await
+    pub fn bury(
+        &self,
+        reason: impl Into<String>,
+    ) -> impl Future<Output = Result<(), Error>> + Send {
+        self.grip.act(Action::bury(reason.into()))
     }
 
     /// Makes the lease last its full length from now.
-    pub async fn renew(&self) -> Result<(), Error> {
-        self.grip.act(Action::Renew).await
+    pub fn renew(&self) -> impl Future<Output = Result<(), Error>> + Send {
+        self.grip.act(Action::Renew)
     }
 }
 

@@ -57,10 +57,15 @@ impl<T: Serialize> TaskQueue<T> {
     ///
     /// All are checked before any is stored. The call is not atomic: if it fails later or is
     /// dropped, the first few may have been added.
-    pub async fn add_all(
+    pub fn add_all(
         &self,
         tasks: impl IntoIterator<Item = Task<T>>,
-    ) -> Result<Vec<Added>, Error> {
+    ) -> impl Future<Output = Result<Vec<Added>, Error>> {
+        // An iterator held across an await would often keep the future from being `Send`.
+        self.add_in_steps(tasks.into_iter().collect())
+    }
+
+    async fn add_in_steps(&self, tasks: Vec<Task<T>>) -> Result<Vec<Added>, Error> {
         let mut steps: Vec<Vec<NewTask>> = Vec::new();
         let mut bytes = 0;
         for (index, task) in tasks.into_iter().enumerate() {

@@ -5,8 +5,9 @@
 #[path = "../support/child.rs"]
 mod child;
 mod crashes;
-mod format;
 #[cfg(unix)]
+mod crowding;
+mod format;
 mod full_disk;
 mod opening;
 mod refusals;

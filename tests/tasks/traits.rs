@@ -51,3 +51,18 @@ async fn every_call_can_run_in_a_spawned_task(bench: Bench) {
     };
     assert_eq!(tokio::spawn(calls).await.unwrap().unwrap(), 1);
 }
+
+#[tokio::test]
+async fn calls_can_be_spawned_with_a_borrowing_iterator_and_a_payload_that_is_not_sync() {
+    let store = duewheel::tasks::Store::open("memory:").await.unwrap();
+    let queue = store.queue("cells", Default::default()).await.unwrap();
+    let work = tokio::spawn(async move {
+        let ids = ["a".to_owned()];
+        let task = |id: &String| duewheel::tasks::Task::new(id, std::cell::Cell::new(1));
+        queue.add_all(ids.iter().map(task)).await.unwrap();
+        let lease = queue.claim().await.unwrap().unwrap();
+        lease.ack().await.unwrap();
+        queue.counts().await.unwrap().done
+    });
+    assert_eq!(work.await.unwrap(), 1);
+}

@@ -22,7 +22,7 @@ const SCAN_STEP: usize = 16_384;
 /// Ids forgotten for each task added. More than one, so that forgetting keeps up.
 const FORGET_PER_ADD: usize = 2;
 /// Ids forgotten by a claim that finds nothing to do.
-const FORGET_WHEN_IDLE: usize = 32;
+const FORGET_WHEN_IDLE: usize = 64;
 
 /// The circumstances of one command.
 pub(super) struct Turn<'a> {
@@ -145,7 +145,11 @@ impl Ledger {
         if !claims.is_empty() {
             return Some(Reply::Claimed(claims));
         }
-        self.forget(FORGET_WHEN_IDLE, turn);
+        // Coming straight back ends a backlog soon, after which an idle queue writes nothing.
+        let next_ms = match self.forget(FORGET_WHEN_IDLE, turn) {
+            true => next_ms,
+            false => now_ms + 1,
+        };
         self.horizon_ms = self.horizon_ms.max(next_ms);
         Some(Reply::Idle(Duration::from_millis(next_ms) - now))
     }

@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{Error, Kind};
+use crate::post::post;
 use crate::tasks::store::command::{Command, Reply};
 use crate::tasks::store::{Answer, Backend, QueueStore};
 use writer::{Call, Message, Responder, Writer};
@@ -60,7 +61,7 @@ impl Sqlite {
     async fn ask<T>(&self, message: impl FnOnce(Responder<T>) -> Message) -> Result<T, Error> {
         let (responder, answer) = oneshot::channel();
         // A message that cannot be sent drops its responder, which is handled below.
-        let _ = self.inbox.send(message(responder)).await;
+        post(&self.inbox, message(responder)).await;
         answer.await.unwrap_or_else(|_| {
             Err(match self.closing.load(Ordering::Acquire) {
                 true => Error::closed(),
@@ -113,7 +114,7 @@ impl Backend for Sqlite {
         Box::pin(async {
             self.closing.store(true, Ordering::Release);
             let outcome = self.ask(Message::Close).await;
-            // The writer drops its inbox last, so every caller waits until the file is free.
+            // The writer closes its inbox last, so every caller waits until the file is free.
             self.inbox.closed().await;
             outcome.or_else(|error| error.is_closed().then_some(()).ok_or(error))
         })

@@ -68,7 +68,9 @@ impl Writer {
         let responder = self.serve_until_closed(&mut inbox);
         let closed = self.connection.close();
         let closed = closed.map_err(|(_, error)| file::failure(&self.path, error));
-        drop(inbox);
+        // Merely dropping the inbox would strand a message that is being sent right now.
+        inbox.close();
+        while inbox.blocking_recv().is_some() {}
         if let Some(responder) = responder {
             let _ = responder.send(closed);
         }
