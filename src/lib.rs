@@ -6,7 +6,7 @@
 //! | to await due items, or to replace tokio-util's queue | [`DelayQueue`] |
 //! | to cancel by order id | [`DelayMap`] |
 //! | to do that from web handlers | [`SharedDelayMap`] |
-//! | priorities, de-duplication, leases, retries, durability | `tasks::TaskQueue`, with the feature `tasks` or `sqlite` |
+//! | priorities, de-duplication, leases, retries, durability | `tasks::TaskQueue`, with the feature `tasks`, `sqlite` or `redis` |
 //! | timers on a clock of your own | [`wheel::Wheel`] |
 //!
 //! Each type's page has an example, and [`DelayQueue`]'s lists what they promise.
@@ -20,12 +20,16 @@ pub mod delay_queue;
 #[cfg(feature = "tasks")]
 mod error;
 mod id_hash;
+#[cfg(feature = "redis")]
+mod mailbox;
 #[cfg(feature = "tasks")]
 mod payload;
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "redis"))]
 mod post;
 #[cfg(feature = "tasks")]
 pub mod tasks;
+#[cfg(feature = "redis")]
+mod tls;
 pub mod wheel;
 
 pub use delay_map::{Cancel, DelayMap, Due, InsertError, SharedDelayMap};

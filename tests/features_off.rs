@@ -1,6 +1,6 @@
 //! A URL whose feature is off. `scripts/test` runs this with only `tasks` on.
 
-#![cfg(all(feature = "tasks", not(feature = "sqlite")))]
+#![cfg(all(feature = "tasks", not(any(feature = "sqlite", feature = "redis"))))]
 
 use duewheel::tasks::Store;
 

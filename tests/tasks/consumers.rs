@@ -184,7 +184,7 @@ async fn closing_ends_consumers_and_fails_later_calls(bench: Bench) {
 }
 
 /// Only a durable store's reply can wait to be read.
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "redis"))]
 async fn a_consumer_skips_a_lease_that_expired_before_it_was_read(bench: Bench) {
     let length = millis(300);
     let queue = bench.jobs_with(lasting().lease(length)).await;

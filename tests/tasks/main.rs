@@ -5,6 +5,15 @@
 #[macro_use]
 mod stores;
 
+#[cfg(feature = "redis")]
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/redis_server.rs"]
+mod redis_server;
+#[cfg(feature = "redis")]
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/server.rs"]
+mod server;
+
 mod model;
 mod reference;
 

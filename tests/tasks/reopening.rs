@@ -1,6 +1,6 @@
 //! What a durable store keeps when it is closed and opened again.
 
-#![cfg(feature = "sqlite")]
+#![cfg(any(feature = "sqlite", feature = "redis"))]
 
 use duewheel::Cancel;
 use duewheel::tasks::{Added, OnDuplicate, State, Status};

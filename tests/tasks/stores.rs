@@ -3,7 +3,6 @@
 use std::time::{Duration, SystemTime};
 
 use duewheel::tasks::{Options, Store, Task, TaskQueue};
-use tempfile::TempDir;
 
 /// Makes a test for each store from each `async fn case(bench: Bench)`, named `case::store`.
 macro_rules! on_every_store {
@@ -17,6 +16,8 @@ macro_rules! on_every_store {
             }
 
             on_store!($case, sqlite, Sqlite, feature = "sqlite");
+            on_store!($case, redis, Redis, feature = "redis");
+            on_store!($case, redis_cluster, RedisCluster, feature = "redis");
         }
     )+};
 }
@@ -24,11 +25,13 @@ macro_rules! on_every_store {
 /// As `on_every_store!`, for the stores that outlive `close`.
 macro_rules! on_durable_stores {
     ($($case:ident),+ $(,)?) => {$(
-        #[cfg(feature = "sqlite")]
+        #[cfg(any(feature = "sqlite", feature = "redis"))]
         mod $case {
             use $crate::stores::{Bench, Kind};
 
             on_store!($case, sqlite, Sqlite, feature = "sqlite");
+            on_store!($case, redis, Redis, feature = "redis");
+            on_store!($case, redis_cluster, RedisCluster, feature = "redis");
         }
     )+};
 }
@@ -48,6 +51,24 @@ pub enum Kind {
     Memory,
     #[cfg(feature = "sqlite")]
     Sqlite,
+    #[cfg(feature = "redis")]
+    Redis,
+    #[cfg(feature = "redis")]
+    RedisCluster,
+}
+
+/// A cluster takes seconds to form, so cases share one. Each enters by the next node, and so is
+/// often redirected.
+#[cfg(feature = "redis")]
+fn place_in_shared_cluster() -> String {
+    use crate::redis_server::{Redis, cluster};
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    static NODES: LazyLock<[Redis; 3]> = LazyLock::new(|| cluster(""));
+    static CASES: AtomicUsize = AtomicUsize::new(0);
+    let case = CASES.fetch_add(1, Ordering::Relaxed);
+    format!("{}?prefix=case-{case}", NODES[case % 3].url())
 }
 
 /// A new, empty store, and what keeps it alive.
@@ -55,25 +76,32 @@ pub struct Bench {
     pub store: Store,
     kind: Kind,
     url: String,
-    _directory: Option<TempDir>,
+    _backing: Box<dyn Send + Sync>,
 }
 
 impl Bench {
     pub async fn open(kind: Kind) -> Self {
-        let (url, directory) = match kind {
-            Kind::Memory => ("memory:".to_owned(), None),
+        let (url, backing): (_, Box<dyn Send + Sync>) = match kind {
+            Kind::Memory => ("memory:".to_owned(), Box::new(())),
             #[cfg(feature = "sqlite")]
             Kind::Sqlite => {
-                let directory = TempDir::new().unwrap();
+                let directory = tempfile::tempdir().unwrap();
                 let file = directory.path().join("tasks.db");
-                (format!("sqlite:{}", file.display()), Some(directory))
+                (format!("sqlite:{}", file.display()), Box::new(directory))
             }
+            #[cfg(feature = "redis")]
+            Kind::Redis => {
+                let server = crate::redis_server::Redis::start("");
+                (server.url(), Box::new(server))
+            }
+            #[cfg(feature = "redis")]
+            Kind::RedisCluster => (place_in_shared_cluster(), Box::new(())),
         };
         Self {
             store: Store::open(&url).await.unwrap(),
             kind,
             url,
-            _directory: directory,
+            _backing: backing,
         }
     }
 

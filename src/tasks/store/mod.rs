@@ -2,6 +2,8 @@
 
 pub(super) mod command;
 mod local;
+#[cfg(feature = "redis")]
+mod redis;
 
 use std::fmt;
 use std::path::Path;
@@ -55,18 +57,34 @@ impl Store {
     /// | --- | --- | --- |
     /// | `memory:` | `tasks` | tokio's, from the system time at opening, so paused time works |
     /// | `sqlite:shop.db`, `sqlite://shop.db`, `sqlite:///abs/shop.db` | `sqlite` | the system's |
+    /// | `redis://USER:PASSWORD@HOST:PORT/DB`, or any node of a Cluster | `redis` | the server's |
+    /// | `redis+sentinel://USER:PASSWORD@SENTINEL:PORT/SERVICE/DB` | `redis` | the server's |
     ///
     /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
     /// must be. One process owns a SQLite file, and opens it once.
+    ///
+    /// For Redis over TLS write `rediss`. A Redis URL takes these parameters:
+    ///
+    /// | Parameter | Meaning |
+    /// | --- | --- |
+    /// | `node=HOST:PORT` | Another Cluster node or Sentinel to ask; may be repeated |
+    /// | `ca=PATH` | A PEM file of certificates to trust in place of the system's |
+    /// | `prefix=TEXT` | What every key starts with; `duewheel` by default |
+    /// | `replicas=N` | A write succeeds only once this many replicas have it |
+    /// | `timeout_ms=N` | The time limit of a call; 5,000 by default |
+    /// | `sentinel_user`, `sentinel_password` | Credentials for the Sentinels themselves |
     ///
     /// # Errors
     ///
     /// - [`Error::is_invalid_input`]: a malformed URL, a scheme that is unknown or whose feature is
     ///   off, or a missing directory.
-    /// - [`Error::is_unavailable`]: the file is in use or cannot be opened.
-    /// - [`Error::is_incompatible`]: the file is not ours, or is in a newer format.
+    /// - [`Error::is_unavailable`]: the file is in use, or the server cannot be reached.
+    /// - [`Error::is_denied`]: the server refused the credentials.
+    /// - [`Error::is_incompatible`]: the file is not ours or is in a newer format, or the server is
+    ///   older than Redis 7.0.
     pub async fn open(url: &str) -> Result<Self, Error> {
         let invalid = |message: String| Err(Kind::InvalidInput.error(message));
+        #[cfg(not(all(feature = "sqlite", feature = "redis")))]
         let needs = |feature: &str| {
             invalid(format!(
                 "this URL needs duewheel's `{feature}` feature, which is off"
@@ -86,7 +104,12 @@ impl Store {
             ("sqlite", _) => Ok(Self(Arc::new(local::Sqlite::open(rest).await?))),
             #[cfg(not(feature = "sqlite"))]
             ("sqlite", _) => needs("sqlite"),
-            ("redis" | "rediss", _) => needs("redis"),
+            #[cfg(feature = "redis")]
+            ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => {
+                Ok(Self(Arc::new(redis::Redis::open(url).await?)))
+            }
+            #[cfg(not(feature = "redis"))]
+            ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => needs("redis"),
             _ => invalid(format!("unknown URL scheme {scheme:?}: {expected}")),
         }
     }
@@ -96,7 +119,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::is_invalid_input`] for a name or an option that is out of range.
+    /// [`Error::is_invalid_input`] for a name or an option that is out of range. On Redis,
+    /// [`Error::is_incompatible`] if the queue's keys are not ours or are in a newer format.
     pub async fn queue<T>(&self, name: &str, options: Options) -> Result<TaskQueue<T>, Error> {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
             let message = format!("a queue's name must be 1 to {MAX_NAME_BYTES} bytes");

@@ -1,0 +1,171 @@
+//! The task that sends one queue's calls, all those that are waiting in one round trip.
+//!
+//! A call is sent again only if the server said that it did not run it. After a timeout or a
+//! broken connection its outcome is unknown, and its caller is told so.
+
+use std::sync::Arc;
+
+use redis::{Cmd, Pipeline, ServerError, Value};
+use tokio::sync::watch;
+
+use super::batch::{self, Batch};
+use super::keys::Keys;
+use super::link::{Link, failure};
+use super::locate::Locator;
+use super::scripts::Script;
+use super::settings::Address;
+use crate::error::{Error, Kind};
+use crate::mailbox::Desk;
+use crate::tasks::store::command::{Command, Reply};
+
+pub(super) struct Driver {
+    pub desk: Desk<Command, Reply>,
+    pub keys: Arc<Keys>,
+    pub locator: Locator,
+    /// Where calls last succeeded, which is where to listen.
+    pub server: watch::Sender<Option<Address>>,
+    pub link: Option<Link>,
+    /// The scripts that the server is thought to have.
+    pub cached: Vec<&'static Script>,
+}
+
+impl Driver {
+    pub async fn run(mut self) {
+        let mut calls = Vec::new();
+        while self.desk.next_round(&mut calls).await {
+            let refused = self.try_once(batch::group(calls.drain(..))).await;
+            calls.extend(refused.into_iter().flat_map(|batch| batch.calls));
+        }
+    }
+
+    /// Returns the batches that are known not to have run.
+    async fn try_once(&mut self, batches: Vec<Batch>) -> Vec<Batch> {
+        let mut link = match self.connected().await {
+            Ok(link) => link,
+            Err(error) if error.is_unavailable() => {
+                self.desk.report(error);
+                return batches;
+            }
+            Err(error) => return fail(batches, &error),
+        };
+        let awaits_replicas =
+            self.locator.settings.replicas > 0 && batches.iter().any(|batch| batch.script.is_write);
+        let pipeline = self.pipeline(&batches, awaits_replicas);
+        let mut replies = match link.send(&pipeline).await {
+            Ok(replies) => replies,
+            Err(error) => {
+                self.locator.pass_over();
+                self.desk.report(error.clone());
+                return fail(batches, &error);
+            }
+        };
+        let confirmations = awaits_replicas.then(|| replies.pop()).flatten();
+        let shortfall = confirmations.and_then(|count| self.shortfall(&link.address, &count));
+        let address = link.address.clone();
+        self.link = Some(link);
+
+        let mut refused = Vec::new();
+        for (batch, reply) in batches.into_iter().zip(replies) {
+            match (reply, &shortfall) {
+                (Value::ServerError(error), _) if self.recover(&address, &error) => {
+                    refused.push(batch);
+                }
+                (Value::ServerError(error), _) => batch.fail(&failure(&address, error.into())),
+                (_, Some(error)) if batch.script.is_write => batch.fail(error),
+                (reply, _) => {
+                    self.note_success(&address);
+                    batch.finish(&self.desk.queue, reply);
+                }
+            }
+        }
+        refused
+    }
+
+    async fn connected(&mut self) -> Result<Link, Error> {
+        if let Some(link) = self.link.take().filter(|link| !link.is_broken()) {
+            return Ok(link);
+        }
+        self.cached.clear();
+        self.locator.connect().await
+    }
+
+    fn pipeline(&mut self, batches: &[Batch], awaits_replicas: bool) -> Pipeline {
+        let mut pipeline = Pipeline::with_capacity(batches.len() + 1);
+        for batch in batches {
+            let (script, mut command) = (batch.script, Cmd::new());
+            if self
+                .cached
+                .iter()
+                .any(|&cached| std::ptr::eq(cached, script))
+            {
+                command.arg("EVALSHA").arg(&*script.hash);
+            } else {
+                self.cached.push(script);
+                command.arg("EVAL").arg(script.source);
+            }
+            command.arg(self.keys.all.len()).arg(&self.keys.all);
+            command.arg((&self.keys.channel, awaits_replicas && script.is_write));
+            batch.write_arguments(&mut command);
+            pipeline.add_command(command);
+        }
+        if awaits_replicas {
+            let settings = &self.locator.settings;
+            let limit_ms = (settings.timeout / 2).as_millis() as u64;
+            pipeline.cmd("WAIT").arg((settings.replicas, limit_ms));
+        }
+        pipeline
+    }
+
+    fn shortfall(&self, address: &Address, confirmations: &Value) -> Option<Error> {
+        let wanted = self.locator.settings.replicas;
+        match confirmations {
+            Value::Int(count) if *count >= wanted.into() => None,
+            Value::ServerError(error) => {
+                let context = format_args!("Redis at {address} could not wait for replicas");
+                Some(Kind::Unavailable.because(context, error.clone()))
+            }
+            _ => Some(Kind::Unavailable.error(format!(
+                "Redis at {address} has the write, but fewer than {wanted} replicas confirmed it"
+            ))),
+        }
+    }
+
+    /// True if the script did not run and may later. Prepares for that.
+    fn recover(&mut self, address: &Address, error: &ServerError) -> bool {
+        match error.code() {
+            "NOSCRIPT" => self.cached.clear(),
+            "MOVED" => {
+                let target = error.details().and_then(|details| {
+                    let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
+                    Some(address.beside(host, port.parse().ok()?))
+                });
+                self.locator
+                    .prefer(target.unwrap_or_else(|| address.clone()));
+                self.link = None;
+            }
+            code @ ("READONLY" | "MASTERDOWN" | "CLUSTERDOWN" | "ASK" | "TRYAGAIN" | "LOADING"
+            | "BUSY") => {
+                // A script needs all its keys on one node, so it waits for a migration to end.
+                if matches!(code, "READONLY" | "MASTERDOWN" | "CLUSTERDOWN") {
+                    self.locator.pass_over();
+                    self.link = None;
+                }
+                self.desk.report(failure(address, error.clone().into()));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn note_success(&self, address: &Address) {
+        self.desk.report_success();
+        if self.server.borrow().as_ref() != Some(address) {
+            self.server.send_replace(Some(address.clone()));
+        }
+    }
+}
+
+fn fail(batches: Vec<Batch>, error: &Error) -> Vec<Batch> {
+    batches.into_iter().for_each(|batch| batch.fail(error));
+    Vec::new()
+}

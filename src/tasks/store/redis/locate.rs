@@ -1,0 +1,126 @@
+//! Finding the server to write to: as given, through Sentinel, or by a Cluster's redirections.
+
+use std::sync::Arc;
+
+use redis::{FromRedisValue, InfoDict, Value, cmd};
+
+use super::link::Link;
+use super::settings::{Address, Sentinel, Settings};
+use crate::error::{Error, Kind};
+
+#[derive(Clone)]
+pub(super) struct Locator {
+    pub settings: Arc<Settings>,
+    /// Whom to ask, the next one first. One that fails goes to the back.
+    pub candidates: Vec<Address>,
+}
+
+impl Locator {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            candidates: settings.seeds.clone(),
+            settings: Arc::new(settings),
+        }
+    }
+
+    /// Tries each candidate once. In a Cluster any node will do, since it redirects.
+    pub async fn connect(&mut self) -> Result<Link, Error> {
+        let mut left = self.candidates.len();
+        loop {
+            left -= 1;
+            match self.try_first().await {
+                Err(error) if error.is_unavailable() => {
+                    self.pass_over();
+                    if left == 0 {
+                        return Err(error);
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub fn pass_over(&mut self) {
+        self.candidates.rotate_left(1);
+    }
+
+    pub fn prefer(&mut self, address: Address) {
+        self.candidates.retain(|other| *other != address);
+        self.candidates.insert(0, address);
+    }
+
+    async fn try_first(&mut self) -> Result<Link, Error> {
+        let settings = self.settings.clone();
+        let address = match &settings.sentinel {
+            Some(sentinel) => ask_sentinel(&settings, &self.candidates[0], sentinel).await?,
+            None => self.candidates[0].clone(),
+        };
+        let mut link = Link::open(&settings, &address, &settings.login).await?;
+        let hello = link.hello().await?;
+        if hello.is_cluster {
+            self.learn_cluster(&mut link).await?;
+        } else if !hello.is_primary {
+            return Err(
+                Kind::Unavailable.error(format!("Redis at {address} is a read-only replica"))
+            );
+        }
+        Ok(link)
+    }
+
+    /// Keeps every node in mind, so that losing the one in the URL is survived.
+    async fn learn_cluster(&mut self, link: &mut Link) -> Result<(), Error> {
+        let ranges: Vec<Vec<Value>> = link.ask(cmd("CLUSTER").arg("SLOTS")).await?;
+        let nodes = ranges.iter().flat_map(|range| range.iter().skip(2));
+        let nodes = nodes.filter_map(|node| {
+            let [host, port, ..] = node.as_sequence()? else {
+                return None;
+            };
+            let host = String::from_redis_value_ref(host).unwrap_or_default();
+            Some(
+                link.address
+                    .beside(&host, u16::from_redis_value_ref(port).ok()?),
+            )
+        });
+        self.candidates = vec![link.address.clone()];
+        for address in nodes.chain(self.settings.seeds.iter().cloned()) {
+            if !self.candidates.contains(&address) {
+                self.candidates.push(address);
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn ask_sentinel(
+    settings: &Settings,
+    address: &Address,
+    Sentinel { service, login }: &Sentinel,
+) -> Result<Address, Error> {
+    let mut link = Link::open(settings, address, login).await?;
+    let mut question = cmd("SENTINEL");
+    question.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
+    let primary: Option<(String, u16)> = link.ask(&question).await?;
+    let unknown = || format!("the Sentinel at {address} knows no service {service:?}");
+    let (host, port) = primary.ok_or_else(|| Kind::Unavailable.error(unknown()))?;
+    Ok(Address { host, port })
+}
+
+/// These only warn, since some hosts hide their settings.
+pub(super) async fn warn_of_risks(link: &mut Link) {
+    let info = link.ask(cmd("INFO").arg("memory").arg("persistence")).await;
+    let setting = |name| {
+        info.as_ref()
+            .ok()
+            .and_then(|info: &InfoDict| info.get(name))
+    };
+    let server = tracing::field::display(&link.address);
+    let policy: String = setting("maxmemory_policy").unwrap_or_else(|| "unknown".to_owned());
+    if policy != "noeviction" {
+        let message = "Redis may evict tasks: set maxmemory-policy to noeviction";
+        tracing::warn!(server, policy, "{message}");
+    }
+    if setting("aof_enabled").is_none_or(|enabled: String| enabled != "1") {
+        let message = "Redis persistence is off or unknown, so a restart may lose tasks: set appendonly to yes";
+        tracing::warn!(server, "{message}");
+    }
+}

@@ -1,0 +1,8 @@
+-- Row     id, token, reason
+-- Result  1, or 0 if the token is stale
+
+return reply(for_each_row(3, function(id, token, reason)
+  return settle(id, token, 'b', function(record)
+    record[STATE], record[ERROR] = IS_DEAD, reason
+  end)
+end))

@@ -1,0 +1,66 @@
+-- Arguments  state, limit, and the last page's cursor if there is one: a score and a hex member
+-- Result     false while expired leases remain to be ended. Otherwise the next cursor (false after
+--            the last page) and the statuses
+
+local state, limit, after_score, after_member = unpack(ARGV, FIRST_ARG)
+limit = tonumber(limit)
+if not catch_up() then
+  return reply(false)
+end
+local key, ranges = ranges_of(state)
+
+local function hex(bytes)
+  return (string.gsub(bytes, '.', function(byte)
+    return string.format('%02x', string.byte(byte))
+  end))
+end
+
+-- Lua's `<` follows the server's locale, and a sorted set does not.
+local function is_after(left, right)
+  for at = 1, math.min(#left, #right) do
+    if string.byte(left, at) ~= string.byte(right, at) then
+      return string.byte(left, at) > string.byte(right, at)
+    end
+  end
+  return #left > #right
+end
+
+local function rank_of(score)
+  return redis.call('ZCOUNT', key, '-inf', score - 1)
+end
+
+-- The cursor's member may be gone, so its place among equal scores is found by bisection.
+local start = 0
+if after_score then
+  local high
+  start, high = rank_of(tonumber(after_score)), rank_of(after_score + 1)
+  while start < high do
+    local middle = math.floor((start + high) / 2)
+    if is_after(hex(redis.call('ZRANGE', key, middle, middle)[1]), after_member) then
+      high = middle
+    else
+      start = middle + 1
+    end
+  end
+end
+
+local ids, cursor = {}, false
+for _, range in ipairs(ranges) do
+  local first = math.max(start, rank_of(range[1]))
+  local stop = math.min(redis.call('ZCOUNT', key, '-inf', range[2]), first + limit - #ids)
+  local found = first < stop and redis.call('ZRANGE', key, first, stop - 1, 'WITHSCORES') or {}
+  for at = 1, #found, 2 do
+    ids[#ids + 1] = id_of(key, found[at])
+  end
+  if #ids == limit then
+    cursor = string.format('%.0f', found[#found]) .. '.' .. hex(found[#found - 1])
+    break
+  end
+end
+
+load(ids)
+local statuses = {}
+for index, id in ipairs(ids) do
+  statuses[index] = status_of(id)
+end
+return reply({ cursor, statuses })

@@ -1,0 +1,109 @@
+//! Private Redis servers. `DUEWHEEL_REDIS_SERVER` names another program, such as `valkey-server`.
+
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::process::Command;
+
+use redis::{FromRedisValue, RedisResult};
+use tempfile::TempDir;
+
+use crate::server::{Process, free_port, wait_until};
+
+pub struct Redis {
+    pub port: u16,
+    pub process: Option<Process>,
+    pub directory: TempDir,
+    arguments: Vec<String>,
+}
+
+impl Redis {
+    /// `config` is lines of `redis.conf`. By default nothing is saved.
+    pub fn start(config: &str) -> Self {
+        Self::start_with(free_port(), config, &[])
+    }
+
+    pub fn start_with(port: u16, config: &str, arguments: &[&str]) -> Self {
+        let directory = TempDir::new().unwrap();
+        let config = format!("bind 127.0.0.1\nport {port}\nsave \"\"\n{config}\n");
+        fs::write(directory.path().join("redis.conf"), config).unwrap();
+        let mut redis = Self {
+            port,
+            process: None,
+            directory,
+            arguments: arguments.iter().map(|&word| word.to_owned()).collect(),
+        };
+        redis.restart();
+        redis
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// On the same port and files. Returns once it accepts connections.
+    pub fn restart(&mut self) {
+        self.kill();
+        let (directory, port) = (self.directory.path(), self.port);
+        let program = std::env::var_os("DUEWHEEL_REDIS_SERVER");
+        let mut command = Command::new(program.unwrap_or("redis-server".into()));
+        let log = File::create(directory.join("log")).unwrap();
+        command
+            .arg(directory.join("redis.conf"))
+            .args(&self.arguments);
+        command
+            .current_dir(directory)
+            .stderr(log.try_clone().unwrap())
+            .stdout(log);
+        let process = self.process.insert(Process::start(&mut command, directory));
+        wait_until("Redis listens", || {
+            let log = || fs::read_to_string(directory.join("log")).unwrap();
+            assert!(!process.has_ended(), "Redis ended:\n{}", log());
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Runs a command whose words are separated by spaces.
+    pub fn try_ask<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
+        let mut connection = redis::Client::open(self.url())?.get_connection()?;
+        let words: Vec<_> = command.split(' ').collect();
+        redis::Cmd::new().arg(words).query(&mut connection)
+    }
+
+    #[track_caller]
+    pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
+        self.try_ask(command).expect(command)
+    }
+}
+
+/// Three primaries, each with a third of the slots.
+pub fn cluster(config: &str) -> [Redis; 3] {
+    let buses = [(); 3].map(|()| free_port());
+    let start = |bus| {
+        Redis::start(&format!(
+            "cluster-enabled yes\ncluster-port {bus}\n{config}"
+        ))
+    };
+    let nodes = buses.map(start);
+    let slots = ["0 5460", "5461 10922", "10923 16383"];
+    for (epoch, (node, slots)) in (1..).zip(nodes.iter().zip(slots)) {
+        node.ask::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
+        node.ask::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+    }
+    for node in &nodes[1..] {
+        node.ask::<()>(&format!(
+            "CLUSTER MEET 127.0.0.1 {} {}",
+            nodes[0].port, buses[0]
+        ));
+    }
+    let is_ready = |node: &Redis| {
+        node.ask::<String>("CLUSTER INFO")
+            .contains("cluster_state:ok")
+    };
+    wait_until("the cluster forms", || nodes.iter().all(is_ready));
+    nodes
+}
