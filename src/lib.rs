@@ -47,4 +47,7 @@ mod manual {
     #[cfg(feature = "tasks")]
     #[doc = include_str!("../docs/tasks.md")]
     struct Tasks;
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
 }
