@@ -132,16 +132,30 @@ fn client(
 }
 
 pub(super) fn failure(address: &Address, error: RedisError) -> Error {
+    let detail = error.detail().unwrap_or_default();
+    let says = |words| detail.contains(words);
     let (kind, what) = match (error.code(), error.kind()) {
         (Some("DUEWHEEL"), _) => {
-            let cause = error.detail().unwrap_or_default();
-            return Kind::Incompatible.error(format!("Redis at {address}: {cause}"));
+            return Kind::Incompatible.error(format!("Redis at {address}: {detail}"));
+        }
+        // The server's words are left out, since they repeat the arguments, password and all.
+        _ if says("unknown command") && says("HELLO") => {
+            return Kind::Incompatible.error(format!(
+                "Redis at {address} has no HELLO command, and duewheel needs version {OLDEST_VERSION}.0"
+            ));
         }
         (Some("OOM"), _) => (Kind::Full, "is out of memory"),
         (Some("NOAUTH" | "WRONGPASS"), _) | (_, ErrorKind::AuthenticationFailed) => {
             (Kind::Denied, "refused the user or password")
         }
         (Some("NOPERM"), _) => (Kind::Denied, "refused the user a permission"),
+        // Within a script, a refusal has no code of its own. The first wording is Redis 7.0's.
+        _ if says("The user executing the script") || says("ACL failure in script") => {
+            (Kind::Denied, "refused the user a permission")
+        }
+        _ if says("DB index is out of range") || says("SELECT is not allowed") => {
+            (Kind::InvalidInput, "has no such database")
+        }
         (_, ErrorKind::RESP3NotSupported) => (Kind::Incompatible, "is older than version 7.0"),
         (_, ErrorKind::InvalidClientConfig) => (Kind::InvalidInput, "cannot be used as given"),
         (Some(_), _) => (Kind::Unavailable, "refused the call"),

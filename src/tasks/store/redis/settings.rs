@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use redis::{ProtocolVersion, RedisConnectionInfo};
-use url::{Host, Url};
+use url::{Host, ParseError, Url};
 
 use crate::error::{Error, Kind};
 use crate::tls::read_ca;
@@ -45,12 +45,13 @@ fn invalid(message: impl fmt::Display) -> Error {
 
 impl Settings {
     pub async fn parse(text: &str) -> Result<Self, Error> {
-        let url = Url::parse(text).map_err(invalid)?;
+        let url = Url::parse(text).map_err(unparsed)?;
         if url.fragment().is_some() {
             return Err(invalid("write a `#` as %23"));
         }
         let has_sentinel = url.scheme().ends_with("+sentinel");
         let default_port = if has_sentinel { 26379 } else { 6379 };
+        let first = Address::of(&url, default_port)?;
         let mut path = url.path().split('/').filter(|part| !part.is_empty());
         let mut sentinel = match has_sentinel.then(|| path.next()) {
             Some(None) => return Err(invalid("name the service, as in HOST/mymaster")),
@@ -74,7 +75,7 @@ impl Settings {
             return Err(invalid("write USER:PASSWORD@ or :PASSWORD@"));
         }
         let mut settings = Self {
-            seeds: vec![Address::of(&url, default_port)?],
+            seeds: vec![first],
             login,
             sentinel: None,
             tls: url.scheme().starts_with("rediss"),
@@ -83,13 +84,13 @@ impl Settings {
             replicas: 0,
             timeout: Duration::from_secs(5),
         };
-        for (name, value) in url.query_pairs() {
+        for (name, value) in parameters(&url)? {
             let number = || (value.parse::<u32>()).map_err(|e| invalid(format!("{name}: {e}")));
             match (&*name, &mut sentinel) {
                 ("node", _) => settings.seeds.push(Address::parse(&value, default_port)?),
                 ("ca", _) if settings.tls => settings.ca = Some(read_ca(&value).await?),
                 ("ca", _) => return Err(invalid("`ca` needs rediss://")),
-                ("prefix", _) => settings.prefix = value.to_string(),
+                ("prefix", _) => settings.prefix = value,
                 ("replicas", _) => settings.replicas = number()?,
                 ("timeout_ms", _) if number()? < 10 => {
                     return Err(invalid("timeout_ms must be at least 10"));
@@ -107,11 +108,43 @@ impl Settings {
                 }
             }
         }
+        if let Some(Sentinel { login, .. }) = &sentinel
+            && login.username().is_some()
+            && login.password().is_none()
+        {
+            return Err(invalid("sentinel_user needs sentinel_password"));
+        }
         Ok(Self {
             sentinel,
             ..settings
         })
     }
+}
+
+/// A password with a delimiter in it, or a list of hosts, shows as a bad host or port.
+fn unparsed(error: ParseError) -> Error {
+    invalid(format_args!(
+        "{error} (percent-encode any / ? or # in a password; give further hosts as node=HOST:PORT)"
+    ))
+}
+
+/// Not `query_pairs`, which reads the `+` in a password or a path as a space.
+fn parameters(url: &Url) -> Result<Vec<(String, String)>, Error> {
+    let mut found: Vec<(String, String)> = Vec::new();
+    let pairs = url.query().unwrap_or_default().split('&');
+    for pair in pairs.filter(|pair| !pair.is_empty()) {
+        let Some((name, value)) = pair.split_once('=').filter(|_| !pair.contains('?')) else {
+            return Err(invalid(
+                "write ?NAME=VALUE&NAME=VALUE, and any other `?` as %3F",
+            ));
+        };
+        let name = decode(name)?;
+        if name != "node" && found.iter().any(|(earlier, _)| *earlier == name) {
+            return Err(invalid("a parameter other than `node` is given twice"));
+        }
+        found.push((name, decode(value)?));
+    }
+    Ok(found)
 }
 
 /// RESP3 lets the client library tell us of a closed connection before we write to it.
@@ -126,7 +159,10 @@ fn decode(part: &str) -> Result<String, Error> {
 
 impl Address {
     fn of(url: &Url, default_port: u16) -> Result<Self, Error> {
-        let host = match url.host().ok_or_else(|| invalid("it has no host"))? {
+        let host = match url
+            .host()
+            .ok_or_else(|| invalid("it has no host: write redis://HOST"))?
+        {
             Host::Ipv6(address) => address.to_string(),
             host => host.to_string(),
         };
@@ -135,7 +171,9 @@ impl Address {
     }
 
     fn parse(text: &str, default_port: u16) -> Result<Self, Error> {
-        let url = Url::parse(&format!("redis://{text}")).map_err(invalid)?;
+        let url = Url::parse(&format!("redis://{text}")).ok();
+        let url = url.filter(|_| !text.is_empty() && !text.contains(['/', '@', '?', '#']));
+        let url = url.ok_or_else(|| invalid("write each node as node=HOST:PORT"))?;
         Self::of(&url, default_port)
     }
 
