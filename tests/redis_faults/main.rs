@@ -1,0 +1,31 @@
+//! One Redis server, and what goes wrong with it, with the network and with a URL.
+
+#![cfg(feature = "redis")]
+
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/child.rs"]
+mod child;
+#[path = "../support/proxy.rs"]
+mod proxy;
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/redis_server.rs"]
+mod redis_server;
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/server.rs"]
+mod server;
+#[allow(dead_code, unused_macros, reason = "the next module needs it")]
+#[path = "../tasks/stores.rs"]
+mod stores;
+#[allow(dead_code, reason = "shared with the conformance suite")]
+#[path = "../tasks/support.rs"]
+mod tasks;
+
+mod format;
+mod keys;
+mod log;
+mod lost_replies;
+mod opening;
+mod outages;
+mod support;
+mod urls;
+mod waking;

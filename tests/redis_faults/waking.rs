@@ -1,0 +1,124 @@
+//! How a waiting consumer learns that a task is due, and by whose clock.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use redis::InfoDict;
+use tokio::time::sleep;
+
+use crate::child::{Role, say};
+use crate::support::*;
+
+#[tokio::test]
+async fn an_earlier_task_from_another_store_is_announced() {
+    let server = Redis::start("");
+    let (producer, queue) = (jobs(&server.url()).await, jobs(&server.url()).await);
+    add(&producer, task("later").after(secs(50))).await;
+    let started = Instant::now();
+    let mut deliveries = Deliveries::start(&server, &queue).await;
+
+    let added = Instant::now();
+    add(&producer, task("sooner").after(millis(300))).await;
+    assert_eq!(deliveries.next().await.unwrap().id(), "sooner");
+    assert!(added.elapsed() >= millis(300));
+    assert!(started.elapsed() < SLOW_CHECK, "no hint woke it");
+}
+
+#[tokio::test]
+async fn a_killed_subscription_is_renewed_and_deliveries_go_on() {
+    let server = Redis::start("");
+    let (producer, queue) = (jobs(&server.url()).await, jobs(&server.url()).await);
+    let mut deliveries = Deliveries::start(&server, &queue).await;
+    for round in 0..3 {
+        let killed = Instant::now();
+        assert_eq!(server.ask::<u32>("CLIENT KILL TYPE pubsub"), 1);
+        for moment in ["unsubscribed", "subscribed"] {
+            let id = format!("{moment} {round}");
+            add(&producer, task(&id)).await;
+            assert_eq!(deliveries.next().await.unwrap().id(), id);
+            server.settle_with_subscribers(1).await;
+        }
+        assert!(killed.elapsed() < SLOW_CHECK, "no hint woke it");
+    }
+}
+
+#[tokio::test]
+async fn the_slow_check_finds_a_task_whose_hint_was_lost() {
+    let server = Redis::start("user mute on >secret ~* resetchannels +@all");
+    let producer = jobs(&format!("redis://mute:secret@127.0.0.1:{}", server.port)).await;
+    let queue = jobs(&server.url()).await;
+    add(&queue, task("later").after(FAR)).await;
+    let mut deliveries = Deliveries::start(&server, &queue).await;
+
+    add(&producer, task("unannounced")).await;
+    assert_eq!(deliveries.next().await.unwrap().id(), "unannounced");
+    assert_eq!(server.calls(&["spublish"]), 0);
+}
+
+#[tokio::test]
+async fn an_idle_consumer_sends_few_commands_and_keeps_its_connections() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    add(&queue, task("later").after(FAR)).await;
+    let _deliveries = Deliveries::start(&server, &queue).await;
+
+    let started = Instant::now();
+    server.ask::<()>("CONFIG RESETSTAT");
+    sleep(SLOW_CHECK + millis(500)).await;
+    let stats: InfoDict = server.ask("INFO stats");
+    let sent = server.calls(&["eval", "evalsha", "ssubscribe", "ping", "hello"]);
+    // A claim and a check of the subscription in each period that has begun.
+    let allowed = 2 * (started.elapsed().as_secs() / SLOW_CHECK.as_secs() + 1);
+    assert!(sent <= allowed, "{sent} commands");
+    let ours = 1;
+    assert_eq!(stats.get("total_connections_received"), Some(ours));
+}
+
+#[tokio::test]
+async fn a_delay_is_measured_on_the_servers_clock() {
+    let producer = Role::declare("producer", async |url| {
+        if env::var_os("FAKETIME").is_none() {
+            let error = Command::new("faketime")
+                .args(["-m", "--exclude-monotonic", "-f", "+2m"])
+                .arg(env::current_exe().unwrap())
+                .args(env::args_os().skip(1))
+                .exec();
+            panic!("could not start faketime ({error}); scripts/test installs it");
+        }
+        add(&jobs(&url).await, task("a").after(secs(3))).await;
+        say(UNIX_EPOCH.elapsed().unwrap().as_secs().to_string());
+    })
+    .await;
+    let server = Redis::start("");
+    let mut deliveries = Deliveries::start(&server, &jobs(&server.url()).await).await;
+
+    let before = SystemTime::now();
+    let said: Vec<_> = producer.spawn(&server.url()).collect();
+    let after = SystemTime::now();
+    let its_clock = UNIX_EPOCH + secs(said[0].parse().unwrap());
+    assert!(its_clock > before + secs(119), "its clock is not fast");
+
+    let due = deliveries.next().await.unwrap().due();
+    assert!((before + secs(3)..=after + millis(3_001)).contains(&due));
+    assert!(SystemTime::now() >= due);
+}
+
+/// The conformance suite shows that they are all delivered again.
+#[tokio::test]
+async fn ten_thousand_leases_expire_in_bounded_steps() {
+    let server = Redis::start("");
+    let queue = jobs_with(&server.url(), lasting().lease(secs(2))).await;
+    queue.add_all(numbered(10_000)).await.unwrap();
+    drop(claim_many(&queue, 10_000).await);
+    sleep(millis(2_002)).await;
+    // Fewer only on a machine so slow that some expired while the rest were claimed.
+    let expired: u64 = server.ask("ZCARD duewheel:{jobs}:leased");
+    assert!(expired >= 500, "{expired}");
+
+    let before = server.script_runs();
+    assert_eq!(counts(&queue).await, [0, 10_000, 0, 0, 0]);
+    let steps = server.script_runs() - before;
+    assert!(steps >= expired.div_ceil(256), "{expired} in {steps} steps");
+}
