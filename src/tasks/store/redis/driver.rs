@@ -30,9 +30,24 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub async fn run(mut self) {
+    pub async fn run(self) {
+        let (sender, primary) = watch::channel(None);
+        let locator = self.locator.clone();
+        tokio::select! {
+            () = self.serve(primary) => {}
+            never = locator.follow_sentinels(sender) => match never {},
+        }
+    }
+
+    async fn serve(mut self, mut primary: watch::Receiver<Option<Address>>) {
         let mut calls = Vec::new();
         while self.desk.next_round(&mut calls).await {
+            // Each answer counts once, so a Sentinel that lags costs only a few reconnections.
+            if primary.has_changed().unwrap_or(false) {
+                let named = primary.borrow_and_update();
+                self.link
+                    .take_if(|link| named.as_ref() != Some(&link.address));
+            }
             let refused = self.try_once(batch::group(calls.drain(..))).await;
             calls.extend(refused.into_iter().flat_map(|batch| batch.calls));
         }

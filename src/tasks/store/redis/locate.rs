@@ -1,12 +1,19 @@
 //! Finding the server to write to: as given, through Sentinel, or by a Cluster's redirections.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use redis::{FromRedisValue, InfoDict, Value, cmd};
+use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::link::Link;
 use super::settings::{Address, Sentinel, Settings};
 use crate::error::{Error, Kind};
+
+/// Short beside the second or more that Sentinel takes to announce a new primary.
+const ASK_SENTINEL_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(super) struct Locator {
@@ -49,10 +56,32 @@ impl Locator {
         self.candidates.insert(0, address);
     }
 
+    /// Keeps saying whom a Sentinel names as the primary, if the URL has any. A deposed primary
+    /// takes writes for about 10 s more, and then discards them.
+    pub async fn follow_sentinels(self, primary: watch::Sender<Option<Address>>) -> Infallible {
+        let Some(Sentinel { service, login }) = &self.settings.sentinel else {
+            return std::future::pending().await;
+        };
+        let mut sentinels = self.candidates;
+        loop {
+            if let Ok(mut link) = Link::open(&self.settings, &sentinels[0], login).await {
+                while let Ok(address) = ask_sentinel(&mut link, service).await {
+                    primary.send_replace(Some(address));
+                    sleep(ASK_SENTINEL_EVERY).await;
+                }
+            }
+            sentinels.rotate_left(1);
+            sleep(ASK_SENTINEL_EVERY).await;
+        }
+    }
+
     async fn try_first(&mut self) -> Result<Link, Error> {
         let settings = self.settings.clone();
         let address = match &settings.sentinel {
-            Some(sentinel) => ask_sentinel(&settings, &self.candidates[0], sentinel).await?,
+            Some(Sentinel { service, login }) => {
+                let mut link = Link::open(&settings, &self.candidates[0], login).await?;
+                ask_sentinel(&mut link, service).await?
+            }
             None => self.candidates[0].clone(),
         };
         let mut link = Link::open(&settings, &address, &settings.login).await?;
@@ -91,15 +120,11 @@ impl Locator {
     }
 }
 
-async fn ask_sentinel(
-    settings: &Settings,
-    address: &Address,
-    Sentinel { service, login }: &Sentinel,
-) -> Result<Address, Error> {
-    let mut link = Link::open(settings, address, login).await?;
+async fn ask_sentinel(link: &mut Link, service: &str) -> Result<Address, Error> {
     let mut question = cmd("SENTINEL");
     question.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
     let primary: Option<(String, u16)> = link.ask(&question).await?;
+    let address = &link.address;
     let unknown = || format!("the Sentinel at {address} knows no service {service:?}");
     let (host, port) = primary.ok_or_else(|| Kind::Unavailable.error(unknown()))?;
     Ok(Address { host, port })
