@@ -1,0 +1,54 @@
+//! A queue's slot moves from one Cluster node to another.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::load::Load;
+use crate::redis_server::{Redis, cluster};
+use crate::support::{QUEUE, Sleeper};
+
+/// In the order that `redis-cli --cluster reshard` uses, but one key at a time.
+async fn migrate(slot: u16, [source, target, bystander]: &[Redis; 3]) {
+    let [source_id, target_id] = [source, target].map(|node| node.ask::<String>("CLUSTER MYID"));
+    target.ask::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {source_id}"));
+    source.ask::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}"));
+    let next_key = || source.ask::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1"));
+    let mut steps = 0;
+    while let Some(key) = next_key().pop() {
+        source.ask::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 60000", target.port));
+        steps += 1;
+        // Lets calls arrive while the keys are split.
+        sleep(Duration::from_millis(100)).await;
+    }
+    assert!(steps > 1, "the queue was not on the source");
+    for node in [target, source, bystander] {
+        node.ask::<()>(&format!("CLUSTER SETSLOT {slot} NODE {target_id}"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slot_migration_and_then_losing_the_seed_lose_nothing() {
+    // Otherwise the whole Cluster stops once it misses the seed's other slots.
+    let mut nodes = cluster("cluster-require-full-coverage no");
+    let slot: u16 = nodes[0].ask(&format!("CLUSTER KEYSLOT {QUEUE}"));
+    let owns_slot = |node: &Redis| node.try_ask::<bool>(&format!("EXISTS {QUEUE}")).is_ok();
+    nodes.sort_by_key(|node| !owns_slot(node));
+    let url = nodes[0].url();
+    // Under another prefix it is another queue, in the same slot.
+    let mut sleeper = Sleeper::start(&format!("{url}?prefix=quiet"), QUEUE).await;
+    let mut load = Load::start(&url).await;
+
+    migrate(slot, &nodes).await;
+    load.await_progress();
+    sleeper.assert_woken_on_time().await;
+
+    let [seed, owner, _] = &mut nodes;
+    seed.kill();
+    // Clients must now connect anew, without the only address in their URL.
+    owner.ask::<()>("CLIENT KILL TYPE normal");
+    owner.ask::<()>("CLIENT KILL TYPE pubsub");
+    load.await_progress();
+    sleeper.assert_woken_on_time().await;
+    load.assert_nothing_lost().await;
+}

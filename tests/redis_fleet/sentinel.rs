@@ -1,0 +1,194 @@
+//! A primary and its replicas, found through Sentinel.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use duewheel::tasks::{Added, Store};
+use tokio::time::sleep;
+
+use crate::load::Load;
+use crate::redis_server::Redis;
+use crate::server::{PATIENCE, free_port, wait_until};
+use crate::support::{HOUR, QUEUE, Sleeper, answered, open, task};
+
+const SERVICE: &str = "shop";
+/// By default a replica waits 5 s for its first copy.
+const SYNC_AT_ONCE: &str = "repl-diskless-sync-delay 0";
+
+fn start_replica(primary: &Redis) -> Redis {
+    let port = primary.port;
+    let replica = Redis::start(&format!("{SYNC_AT_ONCE}\nreplicaof 127.0.0.1 {port}"));
+    let online = format!("port={},state=online", replica.port);
+    wait_until("the replica has its copy", || {
+        primary.ask::<String>("INFO replication").contains(&online)
+            && (replica.ask::<String>("INFO replication")).contains("master_link_status:up")
+    });
+    replica
+}
+
+fn start_sentinel(primary: &Redis, quorum: usize, config: &str) -> Redis {
+    let config = format!(
+        "sentinel monitor {SERVICE} 127.0.0.1 {} {quorum}
+         sentinel down-after-milliseconds {SERVICE} 1000
+         sentinel failover-timeout {SERVICE} 4000
+         {config}",
+        primary.port
+    );
+    Redis::start_with(free_port(), &config, &["--sentinel"])
+}
+
+fn url_of(sentinel: &Redis, parameters: &str) -> String {
+    let port = sentinel.port;
+    format!("redis+sentinel://127.0.0.1:{port}/{SERVICE}?{parameters}")
+}
+
+struct Fleet {
+    primary: Redis,
+    replicas: Vec<Redis>,
+    sentinels: [Redis; 3],
+}
+
+impl Fleet {
+    /// Returns once it is able to fail over.
+    fn start(replicas: usize) -> Self {
+        let primary = Redis::start(SYNC_AT_ONCE);
+        let replicas: Vec<_> = (0..replicas).map(|_| start_replica(&primary)).collect();
+        let sentinels = [(); 3].map(|()| start_sentinel(&primary, 2, ""));
+        let knows_everyone = |sentinel: &Redis| {
+            let ask = |what| -> Vec<HashMap<String, String>> {
+                sentinel.ask(&format!("SENTINEL {what} {SERVICE}"))
+            };
+            let is_up = |replica: &&HashMap<_, _>| replica["master-link-status"] == "ok";
+            ask("SENTINELS").len() == 2
+                && ask("REPLICAS").iter().filter(is_up).count() == replicas.len()
+        };
+        wait_until("the Sentinels meet", || {
+            sentinels.iter().all(knows_everyone)
+        });
+        Self {
+            primary,
+            replicas,
+            sentinels,
+        }
+    }
+
+    fn url(&self, parameters: &str) -> String {
+        let [first, second, third] = &self.sentinels;
+        let others = format!(
+            "node=127.0.0.1:{}&node=127.0.0.1:{}",
+            second.port, third.port
+        );
+        url_of(first, &format!("{others}&{parameters}"))
+    }
+
+    fn ask_for_failover(&self) {
+        self.sentinels[0].ask::<()>(&format!("SENTINEL FAILOVER {SERVICE}"));
+    }
+
+    fn await_promotion(&self) {
+        let names_a_replica = |sentinel: &Redis| {
+            let question = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {SERVICE}");
+            let (_, port): (String, u16) = sentinel.ask(&question);
+            self.replicas.iter().any(|replica| replica.port == port)
+        };
+        wait_until("a replica is promoted", || {
+            self.sentinels.iter().all(names_a_replica)
+        });
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn killing_the_primary_loses_nothing_that_a_replica_confirmed() {
+    // The new primary needs a replica too.
+    let mut fleet = Fleet::start(2);
+    let url = fleet.url("replicas=1");
+    let mut sleeper = Sleeper::start(&url, "quiet").await;
+    let mut load = Load::start(&url).await;
+    fleet.primary.kill();
+    fleet.await_promotion();
+    load.await_progress();
+    sleeper.assert_woken_on_time().await;
+    load.assert_nothing_lost().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_manual_failover_loses_nothing_that_the_only_replica_confirmed() {
+    // A second replica would go on confirming the old primary's writes for a moment.
+    let fleet = Fleet::start(1);
+    let url = fleet.url("replicas=1");
+    let mut sleeper = Sleeper::start(&url, "quiet").await;
+    let mut load = Load::start(&url).await;
+    fleet.ask_for_failover();
+    fleet.await_promotion();
+    load.await_progress();
+    sleeper.assert_woken_on_time().await;
+    load.assert_nothing_lost().await;
+}
+
+#[tokio::test]
+async fn a_client_leaves_a_deposed_primary_that_still_takes_writes() {
+    let fleet = Fleet::start(1);
+    // Sentinel would demote it after about 10 s, and so drive its clients away.
+    (fleet.primary).ask::<()>("ACL SETUSER default -replicaof -slaveof");
+    let queue = open(&fleet.url(""), QUEUE, HOUR).await;
+    fleet.ask_for_failover();
+    fleet.await_promotion();
+    let promoted = open(&fleet.replicas[0].url(), QUEUE, HOUR).await;
+    let started = Instant::now();
+    while promoted.status("a").await.unwrap().is_none() {
+        assert!(started.elapsed() < PATIENCE, "it never left");
+        answered(queue.add(task("a")).await);
+        sleep(Duration::from_millis(20)).await;
+    }
+    let replication: String = fleet.primary.ask("INFO replication");
+    assert!(replication.contains("role:master"), "{replication}");
+}
+
+#[tokio::test]
+async fn a_dead_sentinel_is_passed_over() {
+    let primary = Redis::start("");
+    let [mut dead, alive] = [(); 2].map(|()| start_sentinel(&primary, 1, ""));
+    dead.kill();
+    let error = Store::open(&url_of(&dead, "")).await.unwrap_err();
+    assert!(error.is_unavailable(), "{error}");
+
+    let url = url_of(&dead, &format!("node=127.0.0.1:{}", alive.port));
+    let queue = open(&url, QUEUE, HOUR).await;
+    queue.add(task("a")).await.unwrap();
+    let direct = open(&primary.url(), QUEUE, HOUR).await;
+    assert_eq!(direct.claim().await.unwrap().unwrap().id(), "a");
+}
+
+#[tokio::test]
+async fn a_sentinel_has_a_password_of_its_own() {
+    let primary = Redis::start("requirepass for-data");
+    let config = format!("requirepass for-sentinel\nsentinel auth-pass {SERVICE} for-data");
+    let sentinel = start_sentinel(&primary, 1, &config);
+    let url = |parameters| url_of(&sentinel, parameters).replace("://", "://:for-data@");
+    for wrong in ["", "sentinel_password=for-data"] {
+        let error = Store::open(&url(wrong)).await.unwrap_err();
+        let message = format!("{error} {error:?}");
+        assert!(error.is_denied(), "{message}");
+        assert!(message.contains(&sentinel.port.to_string()), "{message}");
+        assert!(!message.contains("for-data"), "{message}");
+    }
+    let queue = open(&url("sentinel_password=for-sentinel"), QUEUE, HOUR).await;
+    assert_eq!(queue.add(task("a")).await.unwrap(), Added::New);
+}
+
+#[tokio::test]
+async fn a_write_is_unavailable_until_there_is_a_replica_to_confirm_it() {
+    let primary = Redis::start(SYNC_AT_ONCE);
+    let sentinel = start_sentinel(&primary, 1, "");
+    let url = url_of(&sentinel, "replicas=1&timeout_ms=2000");
+    let queue = open(&url, QUEUE, HOUR).await;
+    // The second would be a `Duplicate`, of a task that no replica has.
+    for _ in 0..2 {
+        let error = queue.add(task("a")).await.unwrap_err();
+        assert!(error.is_unavailable(), "{error}");
+        assert!(error.to_string().contains("replicas"), "{error}");
+    }
+    let _replica = start_replica(&primary);
+    let queue = open(&url_of(&sentinel, "replicas=1"), QUEUE, HOUR).await;
+    assert_eq!(queue.add(task("a")).await.unwrap(), Added::Duplicate);
+}
