@@ -6,9 +6,17 @@ mod lateness;
 mod markdown;
 mod page;
 mod process;
+mod redis;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../tests/support/redis_server.rs"]
+mod redis_server;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../tests/support/server.rs"]
+mod server;
 mod sqlite;
 mod stats;
 mod work;
+mod worker;
 
 use anyhow::Result;
 use clap::Parser;
@@ -18,6 +26,8 @@ use crate::page::Report;
 /// Measures duewheel's stores beside the usual designs.
 #[derive(Parser)]
 enum Action {
+    /// Compares `redis://` with BullMQ, and writes the table in docs/redis.md.
+    Redis(Report),
     /// Compares `sqlite:` with an indexed table, and writes the table in docs/tasks.md.
     Sqlite(Report),
     /// Takes one sample of `sqlite:` in this process, and prints its figures.
@@ -28,6 +38,7 @@ enum Action {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Action::parse() {
+        Action::Redis(report) => redis::report(&report).await,
         Action::Sqlite(report) => sqlite::report(&report).await,
         Action::SqliteSample(sample) => sample.run().await,
     }

@@ -4,6 +4,8 @@ use anyhow::Result;
 
 use crate::markdown;
 
+pub type Rows = Vec<Vec<String>>;
+
 #[derive(clap::Args)]
 pub struct Report {
     /// Tries the workloads at small sizes, prints the table and writes nothing.
@@ -14,7 +16,7 @@ pub struct Report {
 impl Report {
     /// Prints a table whose first row is its header, and puts it between `<!-- name -->` and
     /// `<!-- /name -->` in the page.
-    pub fn table(&self, page: &str, name: &str, rows: Vec<Vec<String>>) -> Result<()> {
+    pub fn table(&self, page: &str, name: &str, rows: Rows) -> Result<()> {
         let table = markdown::render(rows);
         println!("\n{table}\n");
         if self.quick {
@@ -29,3 +31,19 @@ macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
 pub(crate) use row;
+
+/// A row of two figures and their ratio.
+pub fn compared(label: &str, ours: f64, theirs: f64, show: fn(f64) -> String) -> Vec<String> {
+    let ratio = ours / theirs;
+    let decimals = if ratio < 1.0 { 2 } else { 1 };
+    row![
+        label,
+        show(ours),
+        show(theirs),
+        format!("{ratio:.decimals$}x")
+    ]
+}
+
+pub fn per_second(rate: f64) -> String {
+    format!("{:.1}k/s", rate / 1e3)
+}

@@ -7,6 +7,8 @@ pub fn percentile(samples: &[f64], percent: usize) -> f64 {
     sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
 }
 
-pub fn median(samples: &[f64]) -> f64 {
-    percentile(samples, 50)
+/// The median of one of the figures that each round gave.
+pub fn median_of<const N: usize>(rounds: &[[f64; N]], index: usize) -> f64 {
+    let samples: Vec<_> = rounds.iter().map(|round| round[index]).collect();
+    percentile(&samples, 50)
 }

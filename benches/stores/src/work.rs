@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use duewheel::Cancel;
 use duewheel::tasks::{Added, Task, TaskQueue};
 use fastrand::Rng;
 
@@ -30,8 +31,12 @@ impl Day {
         self.0 * DAY_MS + Rng::with_seed(!number).u64(..DAY_MS)
     }
 
+    pub fn due(self, number: u64) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(self.due_ms(number))
+    }
+
     pub fn task(self, number: u64) -> Task<String> {
-        task(number).at(UNIX_EPOCH + Duration::from_millis(self.due_ms(number)))
+        task(number).at(self.due(number))
     }
 }
 
@@ -74,6 +79,14 @@ pub async fn add(queue: &Queue, task: Task<String>) -> Result<()> {
     let added = queue.add(task).await?;
     ensure!(added == Added::New, "an add gave {added:?}");
     Ok(())
+}
+
+pub async fn cancel(queue: &Queue, number: u64) -> Result<()> {
+    let id = id(number);
+    match queue.cancel(&id).await? {
+        Cancel::Cancelled(payload) => number_of(&id, &payload).map(drop),
+        _ => bail!("task {id} was not cancelled"),
+    }
 }
 
 pub async fn preload(queue: &Queue, numbers: Range<u64>, day: Day) -> Result<()> {

@@ -13,16 +13,14 @@ use fastrand::Rng;
 use futures_util::StreamExt;
 
 use crate::lateness;
-use crate::page::{Report, row};
+use crate::page::{Report, Rows, compared, per_second, row};
 use crate::process::{in_fresh_process, written_bytes};
-use crate::stats::{median, percentile};
+use crate::stats::{median_of, percentile};
 use crate::work::{self, Day, ID_BYTES, PAYLOAD_BYTES, Queue};
 use baseline::Table;
 use rates::{RATES, Round};
 pub use sample::Sample;
 use sample::TURNOVERS;
-
-type Rows = Vec<Vec<String>>;
 
 struct Sizes {
     resident: u64,
@@ -89,8 +87,7 @@ pub async fn report(report: &Report) -> Result<()> {
     ensure!(left == [sizes.resident; 2], "{left:?} tasks were left");
     for (index, label) in RATES.into_iter().enumerate() {
         let [ours, theirs] = [&ours, &theirs].map(|rounds| median_of(rounds, index));
-        let show = |rate: f64| format!("{:.1}k/s", rate / 1e3);
-        rows.push(row![label, show(ours), show(theirs), ratio(ours, theirs)]);
+        rows.push(compared(label, ours, theirs, per_second));
     }
 
     eprintln!("Lateness, idling and turnover");
@@ -130,12 +127,7 @@ fn reopening(file: &Path, sizes: &Sizes) -> Result<Rows> {
     let overhead = memory / sizes.resident as f64 - (ID_BYTES + PAYLOAD_BYTES) as f64;
     let show = |seconds: f64| format!("{seconds:.2} s");
     Ok(vec![
-        row![
-            "Time to reopen, beside a bare scan",
-            show(reopen),
-            show(scan),
-            ratio(reopen, scan)
-        ],
+        compared("Time to reopen, beside a bare scan", reopen, scan, show),
         row![
             "Memory per task, beyond id and payload",
             format!("{overhead:.0} B")
@@ -161,12 +153,4 @@ fn turnover(file: &Path, sizes: &Sizes) -> Result<Rows> {
 fn sample<const N: usize>(name: &str, file: &Path, tasks: u64) -> Result<[f64; N]> {
     let file = file.to_str().context("the path is not UTF-8")?;
     in_fresh_process(&["sqlite-sample", name, file, &tasks.to_string()])
-}
-
-fn median_of<const N: usize>(rounds: &[[f64; N]], index: usize) -> f64 {
-    median(&rounds.iter().map(|round| round[index]).collect::<Vec<_>>())
-}
-
-fn ratio(ours: f64, theirs: f64) -> String {
-    format!("{:.1}x", ours / theirs)
 }

@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
-use duewheel::Cancel;
+use anyhow::Result;
 
 use crate::flight::in_flight;
 use crate::work::{self, Day, Queue};
@@ -66,13 +65,7 @@ impl Contender for Queue {
     }
 
     async fn cancel(&self, numbers: &[u64]) -> Result<()> {
-        let cancel = async |index| {
-            let id = work::id(numbers[index as usize]);
-            match Queue::cancel(self, &id).await? {
-                Cancel::Cancelled(payload) => work::number_of(&id, &payload),
-                _ => bail!("task {id} was not cancelled"),
-            }
-        };
+        let cancel = async |index| work::cancel(self, numbers[index as usize]).await;
         in_flight(0..numbers.len() as u64, cancel).await.map(drop)
     }
 
