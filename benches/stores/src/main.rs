@@ -35,11 +35,13 @@ enum Action {
     SqliteSample(sqlite::Sample),
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    // Only Redis gets the I/O driver, whose wake-ups would count as bytes that SQLite wrote.
+    runtime.enable_time();
     match Action::parse() {
-        Action::Redis(report) => redis::report(&report).await,
-        Action::Sqlite(report) => sqlite::report(&report).await,
-        Action::SqliteSample(sample) => sample.run().await,
+        Action::Redis(report) => (runtime.enable_io().build()?).block_on(redis::report(&report)),
+        Action::Sqlite(report) => runtime.build()?.block_on(sqlite::report(&report)),
+        Action::SqliteSample(sample) => runtime.build()?.block_on(sample.run()),
     }
 }
