@@ -112,6 +112,11 @@ async fn a_user_who_lacks_a_permission_is_denied() {
         };
         assert_fails(added.await, Error::is_denied, "permission");
     }
+    // No refused add was half written.
+    server.ask::<()>("ACL SETUSER shop +@all");
+    let store = Store::open(&url).await.unwrap();
+    let queue: Queue = store.queue("jobs", lasting()).await.unwrap();
+    assert_eq!(queue.status("a").await.unwrap(), None);
 }
 
 #[tokio::test]

@@ -36,7 +36,7 @@ pub(super) struct Batch {
     bytes: usize,
 }
 
-/// Joins neighbours that need the same script. Calls keep their order.
+/// Joins neighbours that need the same script.
 pub(super) fn group(calls: impl Iterator<Item = Call>) -> Vec<Batch> {
     let mut batches: Vec<Batch> = Vec::new();
     for call in calls {

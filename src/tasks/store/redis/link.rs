@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ErrorKind, FromRedisValue,
     IntoConnectionInfo, Pipeline, PushInfo, PushKind, RedisConnectionInfo, RedisError,
@@ -113,7 +114,8 @@ fn client(
     login: &RedisConnectionInfo,
 ) -> Result<Client, RedisError> {
     let info = (host.clone(), *port).into_connection_info()?;
-    let info = info.set_redis_settings(login.clone());
+    let tcp = TcpSettings::default().set_nodelay(true);
+    let info = info.set_redis_settings(login.clone()).set_tcp_settings(tcp);
     if !settings.tls {
         return Client::open(info);
     }

@@ -175,9 +175,20 @@ local function append(lists, key, first, second)
   lists[key] = list
 end
 
-local function send(command, lists)
-  for key, list in pairs(lists) do
-    redis.call(command, key, unpack(list))
+-- `writes` has the arguments for each command and key. Stopping halfway would lose tasks, so
+-- every permission is checked first.
+local function send(writes)
+  for command, lists in pairs(writes) do
+    for key, list in pairs(lists) do
+      if not redis.acl_check_cmd(command, key, list[1], list[2] or list[1]) then
+        error(redis.error_reply('NOPERM the user may not run ' .. command .. ' on ' .. key))
+      end
+    end
+  end
+  for command, lists in pairs(writes) do
+    for key, list in pairs(lists) do
+      redis.call(command, key, unpack(list))
+    end
   end
 end
 
@@ -209,10 +220,7 @@ local function commit()
   if must_write_meta then
     redis.call('HSET', META, 'format', FORMAT, 'number', number)
   end
-  send('HSET', set)
-  send('HDEL', unset)
-  send('ZADD', listed)
-  send('ZREM', unlisted)
+  send({ HSET = set, HDEL = unset, ZADD = listed, ZREM = unlisted })
   if is_near then
     -- Only a hint, so a user who may not publish can still work.
     redis.pcall('SPUBLISH', ARGV[1], '')
