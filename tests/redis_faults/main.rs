@@ -22,6 +22,7 @@ mod tasks;
 
 mod format;
 mod keys;
+mod large_payloads;
 mod log;
 mod lost_replies;
 mod opening;

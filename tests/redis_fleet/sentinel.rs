@@ -192,3 +192,18 @@ async fn a_write_is_unavailable_until_there_is_a_replica_to_confirm_it() {
     let queue = open(&url_of(&sentinel, "replicas=1"), QUEUE, HOUR).await;
     assert_eq!(queue.add(task("a")).await.unwrap(), Added::Duplicate);
 }
+
+#[tokio::test]
+async fn claims_cost_no_attempts_while_replicas_are_missing() {
+    let primary = Redis::start(SYNC_AT_ONCE);
+    let direct = open(&primary.url(), QUEUE, HOUR).await;
+    direct.add(task("a")).await.unwrap();
+    let url = |limit| format!("{}?replicas=1&timeout_ms={limit}", primary.url());
+    let queue = open(&url(2_000), QUEUE, HOUR).await;
+    for _ in 0..2 {
+        assert!(queue.claim().await.unwrap_err().is_unavailable());
+    }
+    let _replica = start_replica(&primary);
+    let queue = open(&url(60_000), QUEUE, HOUR).await;
+    assert_eq!(queue.claim().await.unwrap().unwrap().attempt(), 1);
+}

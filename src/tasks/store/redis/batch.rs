@@ -138,6 +138,10 @@ impl Batch {
         }
     }
 
+    pub fn is_claim(&self) -> bool {
+        matches!(self.calls[0].command, Command::Claim(..))
+    }
+
     pub fn fail(self, error: &Error) {
         for call in self.calls {
             call.answer(Err(error.clone()));
@@ -147,14 +151,11 @@ impl Batch {
     /// Answers every call from the script's reply.
     pub fn finish(self, queue: &str, reply: Value) {
         match self.read(queue, reply) {
-            Ok(Some(replies)) => {
-                for (call, reply) in self.calls.into_iter().zip(replies) {
-                    call.answer(Ok(reply));
-                }
-            }
-            Ok(None) => {
+            Ok(replies) => {
+                let mut replies = replies.into_iter();
                 for call in self.calls {
-                    let _ = call.responder.send(Ok(Reply::Behind(call.command)));
+                    let reply = replies.next().unwrap_or(Reply::Behind(call.command));
+                    let _ = call.responder.send(Ok(reply));
                 }
             }
             // The parser's message would quote the reply, payloads and all.
@@ -162,8 +163,8 @@ impl Batch {
         }
     }
 
-    /// `None` if the script only caught up with the clock.
-    fn read(&self, queue: &str, reply: Value) -> Parsed<Option<Vec<Reply>>> {
+    /// The replies of the first calls. The script did not get as far as the rest.
+    fn read(&self, queue: &str, reply: Value) -> Parsed<Vec<Reply>> {
         let [results, events] = parse(reply)?;
         for [event, id] in parse::<Vec<[String; 2]>>(events)? {
             match event.as_str() {
@@ -172,18 +173,19 @@ impl Batch {
             }
         }
         let Value::Array(results) = results else {
-            return Ok(None);
+            return Ok(Vec::new());
         };
+        let answered = results.len();
         let mut results = results.into_iter();
         let mut next = || {
             results
                 .next()
                 .ok_or_else(|| ParsingError::from("too short"))
         };
-        if let Command::Claim(..) = self.calls[0].command {
-            return self.share_claims(next()?, next()?).map(Some);
+        if self.is_claim() {
+            return self.share_claims(next()?, next()?, parse(next()?)?);
         }
-        let replies = self.calls.iter().map(|call| {
+        let replies = self.calls.iter().take(answered).map(|call| {
             Ok(match &call.command {
                 Command::Add(tasks, _) => {
                     let outcomes = tasks.iter().map(|_| read_added(&next()?));
@@ -213,10 +215,10 @@ impl Batch {
                 }
             })
         });
-        replies.collect::<Parsed<_>>().map(Some)
+        replies.collect()
     }
 
-    fn share_claims(&self, wait: Value, claims: Value) -> Parsed<Vec<Reply>> {
+    fn share_claims(&self, wait: Value, claims: Value, is_cut_short: bool) -> Parsed<Vec<Reply>> {
         let wait = parse::<Option<u64>>(wait)?.map_or(LONGEST_WAIT, Duration::from_micros);
         let granted = Instant::now();
         let mut claims = parse::<Vec<Value>>(claims)?.into_iter();
@@ -235,7 +237,8 @@ impl Batch {
                 false => Reply::Claimed(share),
             })
         });
-        replies.collect()
+        let is_untrue = |reply: &Parsed<_>| is_cut_short && matches!(reply, Ok(Reply::Idle(_)));
+        replies.take_while(|reply| !is_untrue(reply)).collect()
     }
 }
 

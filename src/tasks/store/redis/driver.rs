@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use redis::{Cmd, Pipeline, ServerError, Value};
+use redis::{Cmd, Pipeline, ServerError, Value, cmd};
 use tokio::sync::watch;
 
 use super::batch::{self, Batch};
@@ -27,6 +27,8 @@ pub(super) struct Driver {
     pub link: Option<Link>,
     /// The scripts that the server is thought to have.
     pub cached: Vec<&'static Script>,
+    /// Whether the replicas that the URL asks for confirmed the last write.
+    pub has_replicas: bool,
 }
 
 impl Driver {
@@ -54,7 +56,7 @@ impl Driver {
     }
 
     /// Returns the batches that are known not to have run.
-    async fn try_once(&mut self, batches: Vec<Batch>) -> Vec<Batch> {
+    async fn try_once(&mut self, mut batches: Vec<Batch>) -> Vec<Batch> {
         let mut link = match self.connected().await {
             Ok(link) => link,
             Err(error) if error.is_unavailable() => {
@@ -63,6 +65,19 @@ impl Driver {
             }
             Err(error) => return fail(batches, &error),
         };
+        if batches.iter().any(Batch::is_claim)
+            && let Err(error) = self.check_replicas(&mut link).await
+        {
+            fail(
+                batches.extract_if(.., |batch| batch.is_claim()).collect(),
+                &error,
+            );
+            if batches.is_empty() {
+                // Perhaps the primary has changed.
+                self.locator.pass_over();
+                return batches;
+            }
+        }
         let awaits_replicas =
             self.locator.settings.replicas > 0 && batches.iter().any(|batch| batch.script.is_write);
         let pipeline = self.pipeline(&batches, awaits_replicas);
@@ -76,6 +91,9 @@ impl Driver {
         };
         let confirmations = awaits_replicas.then(|| replies.pop()).flatten();
         let shortfall = confirmations.and_then(|count| self.shortfall(&link.address, &count));
+        if awaits_replicas {
+            self.has_replicas = shortfall.is_none();
+        }
         let address = link.address.clone();
         self.link = Some(link);
 
@@ -94,6 +112,27 @@ impl Driver {
             }
         }
         refused
+    }
+
+    /// A claim that the replicas do not confirm costs an attempt, so a long outage of theirs would
+    /// use up every task's attempts. While they are in doubt, they are counted first.
+    async fn check_replicas(&mut self, link: &mut Link) -> Result<(), Error> {
+        let (wanted, limit) = (
+            self.locator.settings.replicas,
+            self.locator.settings.timeout / 4,
+        );
+        if wanted == 0 || self.has_replicas {
+            return Ok(());
+        }
+        let count: u32 = link
+            .ask(cmd("WAIT").arg((wanted, limit.as_millis() as u64)))
+            .await?;
+        if count < wanted {
+            let address = &link.address;
+            let message = format!("Redis at {address} has fewer than {wanted} replicas in step");
+            return Err(Kind::Unavailable.error(message));
+        }
+        Ok(())
     }
 
     async fn connected(&mut self) -> Result<Link, Error> {

@@ -110,8 +110,10 @@ impl Locator {
                     .beside(&host, u16::from_redis_value_ref(port).ok()?),
             )
         });
-        self.candidates = vec![link.address.clone()];
-        for address in nodes.chain(self.settings.seeds.iter().cloned()) {
+        let known: Vec<_> = nodes.chain(self.settings.seeds.iter().cloned()).collect();
+        // The order is kept, so that nodes that failed are not tried before the others.
+        (self.candidates).retain(|address| *address == link.address || known.contains(address));
+        for address in known {
             if !self.candidates.contains(&address) {
                 self.candidates.push(address);
             }

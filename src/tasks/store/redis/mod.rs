@@ -73,6 +73,7 @@ impl Redis {
             server: watch::Sender::new(None),
             link: None,
             cached: Vec::new(),
+            has_replicas: false,
         };
         let listener = Listener {
             queue: name.to_owned(),

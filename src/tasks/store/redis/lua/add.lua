@@ -45,7 +45,8 @@ local function add(id, payload, kind, micros, priority, high, low, rule, remembe
   return 'new'
 end
 
-local results = for_each_row(9, add)
+-- One call may have many rows, so none is left out. The client limits their size.
+local results = for_each_row(9, add, math.huge)
 -- Forgetting two ids for each one added keeps up with any rate.
 load_lapsed(DONE, math.min(2 * #results, STEP))
 return reply(results)

@@ -1,7 +1,7 @@
 -- Arguments  how many, the lease in ms, max attempts, retention in ms
 -- Result     false while expired leases remain to be ended. Otherwise the microseconds until more
---            may be due (false if never), and for each claim: id, token, payload, two halves of
---            the version, priority, attempt, due
+--            may be due (false if never); for each claim: id, token, payload, two halves of the
+--            version, priority, attempt, due; and 1 if large payloads cut it short
 
 local limit, lease, max_attempts, remember = unpack(ARGV, FIRST_ARG)
 limit = tonumber(limit)
@@ -25,9 +25,10 @@ for band, first_due in bands() do
   wake = math.min(wake, first_due)
 end
 
-load(ids)
+local count = load(ids)
 local claims, lease_end = {}, due_time('after', lease * 1000)
-for index, id in ipairs(ids) do
+for index = 1, count do
+  local id = ids[index]
   local record, token = held[id], next_number()
   record[STATE], record[UNTIL] = IS_LEASED, lease_end
   record[ATTEMPTS], record[FELL_DUE] = math.min(record[ATTEMPTS] + 1, 2 ^ 32 - 1), true
@@ -45,4 +46,4 @@ if #ids < limit then
 end
 -- A full server refuses adds, so claims forget too.
 load_lapsed(DONE, math.min(32 + #ids, STEP))
-return reply({ wake < math.huge and wake * 1000 - now_us, claims })
+return reply({ wake < math.huge and wake * 1000 - now_us, claims, count < #ids and 1 or 0 })

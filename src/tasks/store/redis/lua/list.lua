@@ -44,23 +44,24 @@ if after_score then
   end
 end
 
-local ids, cursor = {}, false
+local ids, members, scores = {}, {}, {}
 for _, range in ipairs(ranges) do
   local first = math.max(start, rank_of(range[1]))
   local stop = math.min(redis.call('ZCOUNT', key, '-inf', range[2]), first + limit - #ids)
   local found = first < stop and redis.call('ZRANGE', key, first, stop - 1, 'WITHSCORES') or {}
   for at = 1, #found, 2 do
-    ids[#ids + 1] = id_of(key, found[at])
+    local index = #ids + 1
+    ids[index], members[index], scores[index] = id_of(key, found[at]), found[at], found[at + 1]
   end
   if #ids == limit then
-    cursor = string.format('%.0f', found[#found]) .. '.' .. hex(found[#found - 1])
     break
   end
 end
 
-load(ids)
-local statuses = {}
-for index, id in ipairs(ids) do
-  statuses[index] = status_of(id)
+local count, statuses = load(ids), {}
+for index = 1, count do
+  statuses[index] = status_of(ids[index])
 end
+local has_more = count == limit or count < #ids
+local cursor = has_more and string.format('%.0f', scores[count]) .. '.' .. hex(members[count])
 return reply({ cursor, statuses })

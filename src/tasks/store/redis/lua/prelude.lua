@@ -12,6 +12,8 @@ local FORMAT = 1
 local BAND = 2 ^ 45
 -- Records that one script may expire or forget.
 local STEP = 256
+-- A script stops taking on records once it has read this much. It reads a few at a time.
+local STEP_BYTES, CHUNK = 2 ^ 21, 16
 -- Consumers look every 5 s unprompted, so only a nearer time is worth a message.
 local NEAR_MS = 6000
 
@@ -115,7 +117,7 @@ end
 
 -- Loading and saving. `held[id]` is the record, or false if the id is free.
 
-local held, loaded = {}, {}
+local held, loaded, bytes_read = {}, {}, 0
 -- Pairs of a word and an id, for the caller to log.
 local events = {}
 
@@ -147,25 +149,33 @@ local function id_of(key, member)
   return key == PENDING and string.sub(member, 8) or member
 end
 
-local function load(ids)
-  if #ids == 0 then
-    return
-  end
-  for index, packed in ipairs(redis.call('HMGET', TASKS, unpack(ids))) do
-    local id = ids[index]
+local function load_chunk(ids, first, last)
+  for index, packed in ipairs(redis.call('HMGET', TASKS, unpack(ids, first, last))) do
+    local id = ids[first + index - 1]
     if held[id] == nil then
       local record = packed and cmsgpack.unpack(packed)
+      bytes_read = bytes_read + (packed and #packed or 0)
       loaded[#loaded + 1] = record and { id, packed, listing(id, record) } or { id, false }
       held[id] = record and lapse(id, record)
     end
   end
 end
 
+-- Returns how many of the ids it loaded: the first few at least, and all unless they are large.
+local function load(ids, budget)
+  local count, most = 0, bytes_read + (budget or STEP_BYTES)
+  while count < #ids and bytes_read < most do
+    local last = math.min(count + CHUNK, #ids)
+    load_chunk(ids, count + 1, last)
+    count = last
+  end
+  return count
+end
+
 -- Loads up to `limit` records whose lease or retention has run out. True if there may be more.
 local function load_lapsed(key, limit)
   local ids = redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
-  load(ids)
-  return #ids == limit
+  return load(ids) < #ids or #ids == limit
 end
 
 local function append(lists, key, first, second)
@@ -235,15 +245,15 @@ local function reply(results)
 end
 
 -- For a script whose arguments are rows of `width` values, each starting with an id. `rule` is
--- given a row and returns its result.
-local function for_each_row(width, rule)
+-- given a row and returns its result. Rows beyond the budget get none, and are sent again.
+local function for_each_row(width, rule, budget)
   local ids, results = {}, {}
   for at = FIRST_ARG, #ARGV, width do
     ids[#ids + 1] = ARGV[at]
   end
-  load(ids)
-  for at = FIRST_ARG, #ARGV, width do
-    results[#results + 1] = rule(unpack(ARGV, at, at + width - 1))
+  for row = 1, load(ids, budget) do
+    local at = FIRST_ARG + (row - 1) * width
+    results[row] = rule(unpack(ARGV, at, at + width - 1))
   end
   return results
 end
