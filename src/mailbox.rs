@@ -120,8 +120,14 @@ impl<C, R> Desk<C, R> {
     /// Makes `calls` the next round. Those left in it from the last round are tried again, after
     /// a pause, until their callers give up.
     ///
+    /// `share` says how many to take of those that are waiting. Cancel-safe if `calls` is empty.
+    ///
     /// False once every mailbox is gone, or the queue is closing and no call is left.
-    pub async fn next_round(&mut self, calls: &mut Vec<Call<C, R>>) -> bool {
+    pub async fn next_round(
+        &mut self,
+        calls: &mut Vec<Call<C, R>>,
+        share: impl Fn(usize) -> usize,
+    ) -> bool {
         self.refusals = match calls.is_empty() {
             true => 0,
             false => self.refusals.saturating_add(1),
@@ -139,9 +145,16 @@ impl<C, R> Desk<C, R> {
             tokio::select! {
                 biased;
                 _ = self.closing.wait_for(|closing| *closing), if is_open => self.calls.close(),
-                count = self.calls.recv_many(calls, ROUND) => if count == 0 {
-                    return false;
+                first = self.calls.recv() => match first {
+                    Some(call) => calls.push(call),
+                    None => return false,
                 },
+            }
+            let size = share(calls.len() + self.calls.len()).min(ROUND);
+            while calls.len() < size
+                && let Ok(call) = self.calls.try_recv()
+            {
+                calls.push(call);
             }
         }
     }

@@ -1,14 +1,19 @@
-//! The task that sends one queue's calls, all those that are waiting in one round trip.
+//! The task that sends one queue's calls, many in one round trip. Two rounds may be in flight on
+//! its connection, so that the server works on one while the client prepares the other.
 //!
 //! A call is sent again only if the server said that it did not run it. After a timeout or a
 //! broken connection its outcome is unknown, and its caller is told so.
 
 use std::sync::Arc;
 
+use futures_core::future::BoxFuture;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
 use redis::{Cmd, Pipeline, ServerError, Value, cmd};
 use tokio::sync::watch;
+use tokio::task::yield_now;
 
-use super::batch::{self, Batch};
+use super::batch::{self, Batch, Call};
 use super::keys::Keys;
 use super::link::{Link, failure};
 use super::locate::Locator;
@@ -17,6 +22,9 @@ use super::settings::Address;
 use crate::error::{Error, Kind};
 use crate::mailbox::Desk;
 use crate::tasks::store::command::{Command, Reply};
+
+/// A script's fixed cost is that of a few calls, so smaller rounds are not worth splitting.
+const SMALLEST_SHARE: usize = 16;
 
 pub(super) struct Driver {
     pub desk: Desk<Command, Reply>,
@@ -31,6 +39,14 @@ pub(super) struct Driver {
     pub has_replicas: bool,
 }
 
+/// A round that was sent, and what came back.
+struct Round {
+    batches: Vec<Batch>,
+    address: Address,
+    awaits_replicas: bool,
+    replies: Result<Vec<Value>, Error>,
+}
+
 impl Driver {
     pub async fn run(self) {
         let (sender, primary) = watch::channel(None);
@@ -42,66 +58,118 @@ impl Driver {
     }
 
     async fn serve(mut self, mut primary: watch::Receiver<Option<Address>>) {
-        let mut calls = Vec::new();
-        while self.desk.next_round(&mut calls).await {
-            // Each answer counts once, so a Sentinel that lags costs only a few reconnections.
-            if primary.has_changed().unwrap_or(false) {
-                let named = primary.borrow_and_update();
-                self.link
-                    .take_if(|link| named.as_ref() != Some(&link.address));
+        let mut flights = FuturesOrdered::new();
+        // `refused` are known not to have run. They go again once nothing is in flight.
+        let (mut calls, mut refused, mut last_size) = (Vec::new(), Vec::new(), 0);
+        loop {
+            let is_idle = flights.is_empty();
+            if is_idle {
+                calls.append(&mut refused);
+                last_size = 0;
             }
-            let refused = self.try_once(batch::group(calls.drain(..))).await;
-            calls.extend(refused.into_iter().flat_map(|batch| batch.calls));
+            // WAIT holds up the connection, so nothing is gained by sending behind it.
+            let can_overlap = self.link.is_some() && self.locator.settings.replicas == 0;
+            let has_room = is_idle || can_overlap && flights.len() == 1 && refused.is_empty();
+            let share = |waiting: usize| match can_overlap {
+                true => (last_size + waiting).div_ceil(2).max(SMALLEST_SHARE),
+                false => waiting,
+            };
+            let next_round = async {
+                if !is_idle {
+                    // The first must be on its way, or the server would answer both together.
+                    yield_now().await;
+                }
+                self.desk.next_round(&mut calls, share).await
+            };
+            tokio::select! {
+                biased;
+                Some(round) = flights.next() => refused.extend(self.finish(round)),
+                true = next_round, if has_room => {
+                    self.follow(&mut primary);
+                    last_size = calls.len();
+                    match self.start(batch::group(calls.drain(..))).await {
+                        Ok(flight) => flights.push_back(flight),
+                        Err(unsent) => refused.extend(unsent),
+                    }
+                }
+                else => return,
+            }
         }
     }
 
-    /// Returns the batches that are known not to have run.
-    async fn try_once(&mut self, mut batches: Vec<Batch>) -> Vec<Batch> {
+    /// Each answer counts once, so a Sentinel that lags costs only a few reconnections.
+    fn follow(&mut self, primary: &mut watch::Receiver<Option<Address>>) {
+        if primary.has_changed().unwrap_or(false) {
+            let named = primary.borrow_and_update();
+            (self.link).take_if(|link| named.as_ref() != Some(&link.address));
+        }
+    }
+
+    /// On failure, returns the calls that are worth another try.
+    async fn start(
+        &mut self,
+        mut batches: Vec<Batch>,
+    ) -> Result<BoxFuture<'static, Round>, Vec<Call>> {
         let mut link = match self.connected().await {
             Ok(link) => link,
             Err(error) if error.is_unavailable() => {
                 self.desk.report(error);
-                return batches;
+                return Err(batches.into_iter().flat_map(|batch| batch.calls).collect());
             }
-            Err(error) => return fail(batches, &error),
+            Err(error) => return Err(fail(batches, &error)),
         };
         if batches.iter().any(Batch::is_claim)
             && let Err(error) = self.check_replicas(&mut link).await
         {
-            fail(
-                batches.extract_if(.., |batch| batch.is_claim()).collect(),
-                &error,
-            );
+            let claims = batches.extract_if(.., |batch| batch.is_claim());
+            claims.for_each(|batch| batch.fail(&error));
             if batches.is_empty() {
                 // Perhaps the primary has changed.
                 self.locator.pass_over();
-                return batches;
+                return Err(Vec::new());
             }
         }
         let awaits_replicas =
             self.locator.settings.replicas > 0 && batches.iter().any(|batch| batch.script.is_write);
         let pipeline = self.pipeline(&batches, awaits_replicas);
-        let mut replies = match link.send(&pipeline).await {
+        self.link = Some(link.clone());
+        Ok(Box::pin(async move {
+            Round {
+                replies: link.send(&pipeline).await,
+                address: link.address,
+                batches,
+                awaits_replicas,
+            }
+        }))
+    }
+
+    /// Answers the round's calls, and returns those that are known not to have run.
+    fn finish(&mut self, round: Round) -> Vec<Call> {
+        let Round {
+            batches,
+            address,
+            awaits_replicas,
+            replies,
+        } = round;
+        let mut replies = match replies {
             Ok(replies) => replies,
             Err(error) => {
-                self.locator.pass_over();
+                self.disconnect();
                 self.desk.report(error.clone());
                 return fail(batches, &error);
             }
         };
         let confirmations = awaits_replicas.then(|| replies.pop()).flatten();
-        let shortfall = confirmations.and_then(|count| self.shortfall(&link.address, &count));
+        let shortfall = confirmations.and_then(|count| self.shortfall(&address, &count));
         if awaits_replicas {
             self.has_replicas = shortfall.is_none();
         }
-        let address = link.address.clone();
-        self.link = Some(link);
 
         let mut refused = Vec::new();
         for (batch, reply) in batches.into_iter().zip(replies) {
             match (reply, &shortfall) {
                 (Value::ServerError(error), _) if self.recover(&address, &error) => {
-                    refused.push(batch);
+                    refused.extend(batch.calls);
                 }
                 (Value::ServerError(error), _) => batch.fail(&failure(&address, error.into())),
                 (_, Some(error)) if batch.script.is_write => batch.fail(error),
@@ -133,6 +201,12 @@ impl Driver {
             return Err(Kind::Unavailable.error(message));
         }
         Ok(())
+    }
+
+    fn disconnect(&mut self) {
+        if self.link.take().is_some() {
+            self.locator.pass_over();
+        }
     }
 
     async fn connected(&mut self) -> Result<Link, Error> {
@@ -201,8 +275,7 @@ impl Driver {
             | "BUSY") => {
                 // A script needs all its keys on one node, so it waits for a migration to end.
                 if matches!(code, "READONLY" | "MASTERDOWN" | "CLUSTERDOWN") {
-                    self.locator.pass_over();
-                    self.link = None;
+                    self.disconnect();
                 }
                 self.desk.report(failure(address, error.clone().into()));
             }
@@ -219,7 +292,7 @@ impl Driver {
     }
 }
 
-fn fail(batches: Vec<Batch>, error: &Error) -> Vec<Batch> {
+fn fail(batches: Vec<Batch>, error: &Error) -> Vec<Call> {
     batches.into_iter().for_each(|batch| batch.fail(error));
     Vec::new()
 }

@@ -21,6 +21,7 @@ use crate::error::{Error, Kind};
 
 const OLDEST_VERSION: u32 = 7;
 
+#[derive(Clone)]
 pub(super) struct Link {
     pub address: Address,
     connection: MultiplexedConnection,
