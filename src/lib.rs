@@ -7,28 +7,31 @@
 //! | to cancel by order id | [`DelayMap`] |
 //! | to do that from web handlers | [`SharedDelayMap`] |
 //! | priorities, de-duplication, leases, retries, durability | `tasks::TaskQueue`, with the feature `tasks`, `sqlite` or `redis` |
+//! | your RabbitMQ broker to do the waiting | `rabbitmq::RabbitQueue`, with the feature `rabbitmq` |
 //! | timers on a clock of your own | [`wheel::Wheel`] |
 //!
 //! Each type's page has an example, and [`DelayQueue`]'s lists what they promise.
 
 #![forbid(unsafe_code)]
 
-#[cfg(feature = "tasks")]
+#[cfg(any(feature = "tasks", feature = "rabbitmq"))]
 mod backoff;
 pub mod delay_map;
 pub mod delay_queue;
-#[cfg(feature = "tasks")]
+#[cfg(any(feature = "tasks", feature = "rabbitmq"))]
 mod error;
 mod id_hash;
-#[cfg(feature = "redis")]
+#[cfg(any(feature = "redis", feature = "rabbitmq"))]
 mod mailbox;
-#[cfg(feature = "tasks")]
+#[cfg(any(feature = "tasks", feature = "rabbitmq"))]
 mod payload;
-#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "rabbitmq"))]
 mod post;
+#[cfg(feature = "rabbitmq")]
+pub mod rabbitmq;
 #[cfg(feature = "tasks")]
 pub mod tasks;
-#[cfg(feature = "redis")]
+#[cfg(any(feature = "redis", feature = "rabbitmq"))]
 mod tls;
 pub mod wheel;
 
@@ -50,4 +53,7 @@ mod manual {
     #[cfg(feature = "redis")]
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;
+    #[cfg(feature = "rabbitmq")]
+    #[doc = include_str!("../docs/rabbitmq.md")]
+    struct RabbitMq;
 }

@@ -41,6 +41,11 @@ impl Closing {
         let _ = timeout(limit, self.0.closed()).await;
     }
 
+    #[cfg(feature = "rabbitmq")]
+    pub async fn wait(&self) {
+        let _ = self.watch().wait_for(|closing| *closing).await;
+    }
+
     pub fn watch(&self) -> watch::Receiver<bool> {
         self.0.subscribe()
     }

@@ -5,7 +5,16 @@ use serde::Serialize;
 use crate::error::{Error, Kind};
 
 pub(crate) const DEFAULT_MAX_BYTES: usize = 1 << 20;
+/// Half of the longest string that Redis accepts, and a quarter of SQLite's.
+const LARGEST_LIMIT: usize = 256 << 20;
 const MAX_REASON_BYTES: usize = 4096;
+
+pub(crate) fn check_limit(max_bytes: usize) -> Result<(), Error> {
+    if !(1..=LARGEST_LIMIT).contains(&max_bytes) {
+        return Err(Kind::InvalidInput.error("max_payload must be from 1 byte to 256 MiB"));
+    }
+    Ok(())
+}
 
 pub(crate) fn encode<T: Serialize>(payload: &T, max_bytes: usize) -> Result<String, Error> {
     let json = serde_json::to_string(payload)

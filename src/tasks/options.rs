@@ -6,9 +6,6 @@ use super::store::command::{FURTHEST, NEVER, Terms, ceil_millis};
 use crate::error::{Error, Kind};
 use crate::payload;
 
-/// Half of the longest string that Redis accepts, and a quarter of SQLite's.
-const LARGEST_PAYLOAD: usize = 256 << 20;
-
 /// The settings of one [`TaskQueue`](super::TaskQueue) handle. They are not stored: a lease
 /// follows the options of the handle that claimed it.
 ///
@@ -68,9 +65,7 @@ impl Options {
         if self.max_attempts == 0 {
             return refuse("max_attempts must be at least 1");
         }
-        if !(1..=LARGEST_PAYLOAD).contains(&self.max_payload) {
-            return refuse("max_payload must be from 1 byte to 256 MiB");
-        }
+        payload::check_limit(self.max_payload)?;
         Ok(Terms {
             lease_ms: ceil_millis(self.lease.min(FURTHEST)),
             max_attempts: self.max_attempts,

@@ -1,0 +1,75 @@
+//! The settings of one queue handle.
+
+use std::time::Duration;
+
+use crate::error::{Error, Kind};
+use crate::payload;
+
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
+/// The settings of one [`RabbitQueue`](super::RabbitQueue) handle. They are not stored on the
+/// broker, so handles with one name may differ.
+///
+/// [`open_with`](super::RabbitQueue::open_with) refuses a value that is out of range.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    pub(super) prefetch: u16,
+    pub(super) max_attempts: u32,
+    pub(super) max_payload: usize,
+    pub(super) timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            prefetch: 64,
+            max_attempts: 10,
+            max_payload: payload::DEFAULT_MAX_BYTES,
+            timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Options {
+    /// How many messages a consumer may hold unsettled, yielded or not: at least 1. The default is
+    /// 64. A crash or a lost connection costs each of them an attempt.
+    pub fn prefetch(mut self, messages: u16) -> Self {
+        self.prefetch = messages;
+        self
+    }
+
+    /// How often a message is delivered before it is dead: at least 1. The default is 10.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.max_attempts = attempts;
+        self
+    }
+
+    /// The most bytes of JSON that `publish` accepts, up to 256 MiB. The default is 1 MiB. The
+    /// broker has a limit of its own, `max_message_size`.
+    pub fn max_payload(mut self, bytes: usize) -> Self {
+        self.max_payload = bytes;
+        self
+    }
+
+    /// The time limit of a call, and of each step of `open`: from 10 ms to an hour. The default
+    /// is 10 seconds.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = limit;
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let refuse = |message: &str| Err(Kind::InvalidInput.error(message));
+        if self.prefetch == 0 {
+            return refuse("prefetch must be at least 1");
+        }
+        if self.max_attempts == 0 {
+            return refuse("max_attempts must be at least 1");
+        }
+        if !(Duration::from_millis(10)..=LONGEST_TIMEOUT).contains(&self.timeout) {
+            return refuse("timeout must be from 10 ms to an hour");
+        }
+        payload::check_limit(self.max_payload)
+    }
+}

@@ -1,0 +1,187 @@
+//! The handle: opening, publishing and closing.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::broker::Broker;
+use super::line::Line;
+use super::message::{Fate, Message};
+use super::publisher::{self, Publisher};
+use super::topology::Topology;
+use super::{Consumer, MAX_DELAY, Options, greeting};
+use crate::error::{Error, Kind};
+use crate::mailbox::{self, Closing, Mailbox};
+use crate::payload;
+
+/// Messages of type `T` that a RabbitMQ broker holds until they are due. They are stored as JSON.
+///
+/// Clones share one connection for publishing, which is made again for as long as it takes.
+/// The [module's page](super) has an example.
+pub struct RabbitQueue<T> {
+    shared: Arc<Shared>,
+    payload: PhantomData<fn(T) -> T>,
+}
+
+/// What a queue's handles, consumers and deliveries have in common.
+pub(super) struct Shared {
+    pub broker: Arc<Broker>,
+    pub topology: Arc<Topology>,
+    pub options: Options,
+    pub publisher: Mailbox<Message, ()>,
+    pub closing: Closing,
+}
+
+impl<T> RabbitQueue<T> {
+    /// As [`open_with`](Self::open_with), with the default [`Options`].
+    pub async fn open(url: &str, name: &str) -> Result<Self, Error> {
+        Self::open_with(url, name, Options::default()).await
+    }
+
+    /// Connects, and declares the exchanges and queues of `name` unless they exist. The first time
+    /// takes a few seconds.
+    ///
+    /// The URL is `amqp://USER:PASSWORD@HOST:PORT/VHOST`, in which only the host is needed. For
+    /// TLS write `amqps`, and add `?cacertfile=PATH` to trust a private CA. A name is any text of
+    /// 1 to 128 bytes with no control character.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::is_invalid_input`]: a bad URL, name or option.
+    /// - [`Error::is_unavailable`]: the broker cannot be reached.
+    /// - [`Error::is_denied`]: it refused the credentials, the vhost or a permission.
+    /// - [`Error::is_incompatible`]: it is older than 3.10, or one of the names is taken by an
+    ///   exchange or queue with other settings.
+    pub async fn open_with(url: &str, name: &str, options: Options) -> Result<Self, Error> {
+        options.check()?;
+        let topology = Arc::new(Topology::of(name)?);
+        let broker = Arc::new(Broker::parse(url, options.timeout).await?);
+        greeting::check_version(&broker).await?;
+        let line = publisher::connect(&broker, &topology).await?;
+        let closing = Closing::default();
+        let (mailbox, desk) = mailbox::open(name, &closing, options.timeout);
+        let publisher = Publisher {
+            desk,
+            broker: broker.clone(),
+            topology: topology.clone(),
+            line: Some(line),
+            is_spoilt: false,
+        };
+        tokio::spawn(publisher.run());
+        let shared = Shared {
+            broker,
+            topology,
+            options,
+            publisher: mailbox,
+            closing,
+        };
+        Ok(Self {
+            shared: Arc::new(shared),
+            payload: PhantomData,
+        })
+    }
+
+    /// The name that it was opened with.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.shared.topology.name
+    }
+
+    /// Has `payload` delivered after `delay`, rounded up to whole milliseconds. `Ok` means that
+    /// the broker has confirmed a persistent message in a queue. Concurrent calls share that wait.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::is_invalid_input`]: the delay is over [`MAX_DELAY`], or the payload is too large
+    ///   or cannot be JSON.
+    /// - [`Error::is_unavailable`]: no confirmation came in time. The message may be stored all
+    ///   the same. [`Error::is_full`] holds too if the broker is low on memory or disk.
+    ///
+    /// # Cancel safety
+    ///
+    /// A dropped call publishes the message once or not at all.
+    pub fn publish<'a>(
+        &'a self,
+        payload: &T,
+        delay: Duration,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<'a, T>
+    where
+        T: Serialize,
+    {
+        // Encoded first, so that the future is `Send` whatever the payload.
+        let json = payload::encode(payload, self.shared.options.max_payload);
+        async move {
+            check_delay(delay)?;
+            let message = Message {
+                body: json?.into_bytes().into(),
+                fate: Fate::after(delay, 0),
+            };
+            self.shared.publisher.ask(message).await?;
+            tracing::debug!(queue = self.name(), ?delay, "message published");
+            Ok(())
+        }
+    }
+
+    /// A stream of the messages that are due. Consumers of one name, in any process, share them.
+    pub fn consumer(&self) -> Consumer<T>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        Consumer::new(self.shared.clone())
+    }
+
+    /// Finishes the publishes in flight, ends its consumers and disconnects. Later calls on any
+    /// clone fail with [`Error::is_closed`]; closing again is `Ok`.
+    ///
+    /// Deliveries that are not settled by then go back to the broker. Dropping every handle,
+    /// consumer and delivery disconnects too, but without waiting.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.shared.closing.close(self.shared.options.timeout).await;
+        Ok(())
+    }
+}
+
+pub(super) fn check_delay(delay: Duration) -> Result<(), Error> {
+    if delay > MAX_DELAY {
+        let message = format!("a delay of {delay:?} is over the limit of 8 years (MAX_DELAY)");
+        return Err(Kind::InvalidInput.error(message));
+    }
+    Ok(())
+}
+
+/// Deletes every exchange and queue of `name`, **with the messages in them**, dead ones included.
+/// It is `Ok` if there are none. Close the queue everywhere first: an open one declares them again.
+///
+/// # Errors
+///
+/// As [`RabbitQueue::open_with`].
+pub async fn remove_topology(url: &str, name: &str) -> Result<(), Error> {
+    let topology = Topology::of(name)?;
+    let broker = Broker::parse(url, Options::default().timeout).await?;
+    let line = Line::open(&broker, format!("remover of {name}")).await?;
+    topology.remove(&broker, &line.channel).await?;
+    line.close().await;
+    Ok(())
+}
+
+impl<T> Clone for RabbitQueue<T> {
+    fn clone(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            payload: PhantomData,
+        }
+    }
+}
+
+impl<T> fmt::Debug for RabbitQueue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RabbitQueue")
+            .field("name", &self.name())
+            .field("options", &self.shared.options)
+            .finish_non_exhaustive()
+    }
+}
