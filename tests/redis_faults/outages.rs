@@ -162,3 +162,27 @@ async fn a_full_server_refuses_adds_and_can_be_drained() {
     assert_eq!(queue.counts().await.unwrap().done, stored);
     assert_eq!(queue.add(large("new")).await.unwrap(), Added::New);
 }
+
+#[tokio::test]
+async fn a_busy_server_is_asked_again_with_pauses() {
+    let server = Redis::start("busy-reply-threshold 10");
+    let queue = jobs(&format!("{}?timeout_ms=1500", server.url())).await;
+    let mut hog = std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+    std::io::Write::write_all(&mut hog, b"EVAL \"while true do end\" 0\r\n").unwrap();
+    until(async || server.try_ask::<()>("DBSIZE").is_err()).await;
+    let refusals = || {
+        let stats: String = server.ask("INFO commandstats");
+        let evals = stats
+            .lines()
+            .filter(|line| line.starts_with("cmdstat_eval"));
+        let counts = evals.filter_map(|line| line.split_once("rejected_calls=")?.1.split_once(','));
+        counts
+            .map(|(count, _)| count.parse::<u32>().unwrap())
+            .sum::<u32>()
+    };
+
+    assert!(queue.add(task("a")).await.unwrap_err().is_unavailable());
+    server.ask::<()>("SCRIPT KILL");
+    until(async || server.try_ask::<()>("DBSIZE").is_ok()).await;
+    assert!((1..20).contains(&refusals()), "{}", refusals());
+}

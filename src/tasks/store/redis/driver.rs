@@ -61,14 +61,17 @@ impl Driver {
         let mut flights = FuturesOrdered::new();
         // `refused` are known not to have run. They go again once nothing is in flight.
         let (mut calls, mut refused, mut last_size) = (Vec::new(), Vec::new(), 0);
+        let mut is_retry = false;
         loop {
             let is_idle = flights.is_empty();
             if is_idle {
+                is_retry = !refused.is_empty();
                 calls.append(&mut refused);
                 last_size = 0;
             }
-            // WAIT holds up the connection, so nothing is gained by sending behind it.
-            let can_overlap = self.link.is_some() && self.locator.settings.replicas == 0;
+            // WAIT holds up the connection, and a new round would reset a retry's backoff.
+            let can_overlap =
+                self.link.is_some() && self.locator.settings.replicas == 0 && !is_retry;
             let has_room = is_idle || can_overlap && flights.len() == 1 && refused.is_empty();
             let share = |waiting: usize| match can_overlap {
                 true => (last_size + waiting).div_ceil(2).max(SMALLEST_SHARE),
@@ -86,6 +89,11 @@ impl Driver {
                 Some(round) = flights.next() => refused.extend(self.finish(round)),
                 true = next_round, if has_room => {
                     self.follow(&mut primary);
+                    if !is_idle && self.link.as_ref().is_none_or(Link::is_broken) {
+                        // The round in flight must end first, or its failure would drop the new link.
+                        refused.append(&mut calls);
+                        continue;
+                    }
                     last_size = calls.len();
                     match self.start(batch::group(calls.drain(..))).await {
                         Ok(flight) => flights.push_back(flight),
