@@ -14,13 +14,12 @@ use crate::tls;
 
 /// A silent connection is given up after twice this. The broker's default is 60.
 const HEARTBEAT_SECONDS: u16 = 10;
-const PARAMETERS: [&str; 6] = [
+const PARAMETERS: [&str; 5] = [
     "cacertfile",
     "heartbeat",
     "connection_timeout",
     "frame_max",
     "channel_max",
-    "auth_mechanism",
 ];
 
 /// Not `Debug`, since it holds a password.
@@ -46,7 +45,13 @@ impl Broker {
                 "write a `/` in a password as %2F, and an `@` as %40",
             ));
         }
+        if url.fragment().is_some() {
+            return Err(invalid("it has a fragment; write a `#` as %23"));
+        }
         let mut uri: AMQPUri = text.parse().map_err(invalid)?;
+        if uri.vhost.len() > usize::from(u8::MAX) {
+            return Err(invalid("a vhost has at most 255 bytes"));
+        }
         // By the letter, a trailing slash names the vhost "", which nobody means.
         if uri.vhost.is_empty() {
             uri.vhost = "/".to_owned();

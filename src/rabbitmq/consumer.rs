@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use futures_core::{FusedStream, Stream};
@@ -20,8 +20,20 @@ use crate::payload;
 
 type Item<T> = Result<Delivery<T>, Error>;
 
+/// Where an item waits for the next poll. The feeder can take back one that is never collected,
+/// which it could not from a channel.
+struct Slot<T>(Mutex<Option<Item<T>>>);
+
+impl<T> Slot<T> {
+    fn replace(&self, item: Option<Item<T>>) -> Option<Item<T>> {
+        let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut held, item)
+    }
+}
+
 /// Yields a [`Delivery`] for each message as it falls due. It waits while there is none, and ends
-/// only when the queue is closed.
+/// only when the queue is closed, the runtime that first polled it ends, or `T`'s `Deserialize`
+/// panics.
 ///
 /// It makes a connection of its own when it is first polled, and from then on holds up to
 /// [`prefetch`](super::Options::prefetch) messages, so drop one that you no longer poll. It reports
@@ -36,8 +48,10 @@ type Item<T> = Result<Delivery<T>, Error>;
 pub struct Consumer<T> {
     shared: Arc<Shared>,
     /// `None` until the first poll.
-    requests: Option<mpsc::Sender<oneshot::Sender<Item<T>>>>,
-    answer: Option<oneshot::Receiver<Item<T>>>,
+    requests: Option<mpsc::Sender<oneshot::Sender<()>>>,
+    /// Says that the slot is filled.
+    answer: Option<oneshot::Receiver<()>>,
+    slot: Arc<Slot<T>>,
     has_ended: bool,
 }
 
@@ -47,6 +61,7 @@ impl<T> Consumer<T> {
             shared,
             requests: None,
             answer: None,
+            slot: Arc::new(Slot(Mutex::new(None))),
             has_ended: false,
         }
     }
@@ -69,7 +84,7 @@ impl<T: DeserializeOwned + Send + 'static> Stream for Consumer<T> {
                 subscription: None,
                 failures: 0,
             };
-            tokio::spawn(feeder.run(inbox));
+            tokio::spawn(feeder.run(inbox, this.slot.clone()));
             requests
         });
         let answer = this.answer.get_or_insert_with(|| {
@@ -78,7 +93,8 @@ impl<T: DeserializeOwned + Send + 'static> Stream for Consumer<T> {
             let _ = requests.try_send(request);
             answer
         });
-        let item = ready!(Pin::new(answer).poll(cx)).ok();
+        let filled = ready!(Pin::new(answer).poll(cx)).ok();
+        let item = filled.and_then(|()| this.slot.replace(None));
         (this.answer, this.has_ended) = (None, item.is_none());
         Poll::Ready(item)
     }
@@ -110,25 +126,25 @@ struct Feeder {
 impl Feeder {
     async fn run<T: DeserializeOwned>(
         mut self,
-        mut inbox: mpsc::Receiver<oneshot::Sender<Item<T>>>,
+        mut inbox: mpsc::Receiver<oneshot::Sender<()>>,
+        slot: Arc<Slot<T>>,
     ) {
         let closing = self.shared.closing.clone();
         let serving = async {
-            loop {
-                let mut request = inbox.recv().await?;
-                let item = tokio::select! {
-                    () = request.closed() => return None,
-                    item = self.next() => item,
+            while let Some(mut request) = inbox.recv().await {
+                tokio::select! {
+                    () = request.closed() => return,
+                    item = self.next() => slot.replace(Some(item)),
                 };
-                if let Err(unwanted) = request.send(item) {
-                    return unwanted.ok().map(Delivery::into_receipt);
-                }
+                let _ = request.send(());
             }
         };
-        let unseen = tokio::select! {
-            () = closing.wait() => None,
-            unseen = serving => unseen,
-        };
+        tokio::select! {
+            () = closing.wait() => {}
+            () = serving => {}
+        }
+        let unseen = slot.replace(None).and_then(Result::ok);
+        let unseen = unseen.map(Delivery::into_receipt);
         if let Some(subscription) = self.subscription.take() {
             subscription.end(unseen).await;
         }
@@ -145,7 +161,9 @@ impl Feeder {
                 Err(error) => error.to_string(),
             };
             // If this fails, the message comes back and is buried then.
-            let _ = receipt.bury(reason).await;
+            if let Err(error) = receipt.bury(reason).await {
+                tracing::warn!(queue = self.shared.topology.name, %error, "could not bury");
+            }
         }
     }
 

@@ -25,7 +25,9 @@ use crate::payload;
 /// # Errors
 ///
 /// Once its connection is lost, or it was settled in another way, every call changes nothing and
-/// fails with [`Error::is_lease_lost`]. Repeating the call that settled it is `Ok`.
+/// fails with [`Error::is_lease_lost`]. Repeating the call that settled it is `Ok`. After `close`
+/// the error is [`Error::is_closed`]. `retry_after` and `bury` publish a copy, so they can also fail
+/// as [`publish`](super::RabbitQueue::publish) does, which leaves the delivery unsettled.
 ///
 /// # Cancel safety
 ///

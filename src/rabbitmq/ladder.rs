@@ -2,8 +2,9 @@
 //! is not zero, highest first. Every message in one queue waits equally long, so none holds up
 //! another.
 //!
-//! 500 ms is 13310 in base 4: it waits 256, 3 × 64, 3 × 16 and 4 ms. Its routing key has the
-//! lowest digit first, `0.1.3.3.1`, so that a level finds its digit however long the key is.
+//! 499 ms and 1 of padding is 13310 in base 4: it waits 256, 3 × 64, 3 × 16 and 4 ms. Its routing
+//! key has the lowest digit first, `0.1.3.3.1`, so that a level finds its digit however long the
+//! key is.
 
 use std::time::Duration;
 

@@ -33,7 +33,8 @@ impl Default for Options {
 
 impl Options {
     /// How many messages a consumer may hold unsettled, yielded or not: at least 1. The default is
-    /// 64. A crash or a lost connection costs each of them an attempt.
+    /// 64. A crash or a lost connection costs each of them an attempt. As many again can come from
+    /// the spare queue, which is empty unless the ready queue was deleted.
     pub fn prefetch(mut self, messages: u16) -> Self {
         self.prefetch = messages;
         self

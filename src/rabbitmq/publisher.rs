@@ -15,6 +15,9 @@ use crate::mailbox::Desk;
 
 type Call = crate::mailbox::Call<Message, ()>;
 
+/// Messages that are sent together share one time limit, which many large ones would all miss.
+const BATCH_BYTES: usize = 4 << 20;
+
 pub(super) struct Publisher {
     pub desk: Desk<Message, ()>,
     pub broker: Arc<Broker>,
@@ -35,7 +38,11 @@ impl Publisher {
     pub async fn run(mut self) {
         let mut calls = Vec::new();
         while self.desk.next_round(&mut calls, |waiting| waiting).await {
-            calls = self.try_once(calls).await;
+            let mut unsent = std::mem::take(&mut calls);
+            while !unsent.is_empty() {
+                let batch = unsent.drain(..batch_len(&unsent)).collect();
+                calls.extend(self.try_once(batch).await);
+            }
         }
         if let Some(line) = self.line.take() {
             line.close().await;
@@ -94,6 +101,15 @@ impl Publisher {
             _ => connect(&self.broker, &self.topology).await,
         }
     }
+}
+
+fn batch_len(calls: &[Call]) -> usize {
+    let mut bytes = 0;
+    let fitting = calls.iter().take_while(|call| {
+        bytes += call.command.body.len();
+        bytes <= BATCH_BYTES
+    });
+    fitting.count().max(1)
 }
 
 /// The broker closes the channel over a message that is too large. The largest was one such, and

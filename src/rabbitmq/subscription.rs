@@ -1,13 +1,14 @@
 //! A consumer's connection, and the messages that the broker has sent ahead on it.
 //!
-//! It publishes nothing until it ends, so a broker that blocks publishers can still be drained.
+//! It publishes nothing, so a broker that blocks publishers can still be drained.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
+use tokio::task::coop::unconstrained;
 use tokio::time::timeout;
 
 use super::delivery::Receipt;
@@ -64,7 +65,8 @@ impl Subscription {
         let broker = &self.shared.broker;
         match next {
             Some(Ok(raw)) if raw.acker.usable() => Ok(self.receipt(raw)),
-            Some(Err(error)) => Err(broker.failure(error)),
+            // Not `failure`, which would take a `consumer_timeout` for conflicting settings.
+            Some(Err(error)) => Err(Kind::Unavailable.because(broker, error)),
             _ => Err(Kind::Unavailable.error(format!("{broker} ended the subscription"))),
         }
     }
@@ -98,12 +100,16 @@ impl Subscription {
                 .channel
                 .basic_cancel(consumer.tag(), Default::default());
             broker.ask(cancelling).await?;
-            while let Some(Ok(raw)) = consumer.next().await {
+            // All have arrived by now. A stream that had already ended would not say so again.
+            while let Some(Some(Ok(raw))) = unconstrained(consumer.next()).now_or_never() {
                 raws.push(raw);
             }
         }
         let receipts = raws.into_iter().map(|raw| self.receipt(raw));
         let receipts: Vec<_> = unseen.into_iter().chain(receipts).collect();
+        if receipts.is_empty() {
+            return Ok(());
+        }
         let copies: Vec<_> = (receipts.iter())
             .map(|receipt| Message {
                 body: receipt.body.clone(),
@@ -111,13 +117,16 @@ impl Subscription {
             })
             .collect();
         let copies: Vec<_> = copies.iter().collect();
-        let outcomes = self.line.send(broker, topology, &copies).await?;
+        // Not on our own line: a broker that blocked it would hear no more acknowledgements.
+        let line = Line::open(broker, format!("returner of {}", topology.name)).await?;
+        let outcomes = line.send(broker, topology, &copies).await?;
         let stored = receipts
             .iter()
             .zip(outcomes)
             .filter(|pair| pair.1 == Outcome::Stored);
         let acks = stored.map(|(receipt, _)| receipt.acker.ack(Default::default()));
         join_all(acks.collect::<Vec<_>>()).await;
+        line.close().await;
         Ok(())
     }
 }

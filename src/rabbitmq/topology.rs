@@ -85,8 +85,6 @@ impl Topology {
                     ("x-message-ttl", AMQPValue::LongLongInt(wait_ms as i64)),
                     ("x-dead-letter-exchange", text(&below)),
                     ("x-dead-letter-strategy", text("at-least-once")),
-                    // Without this, the broker silently falls back to at-most-once.
-                    ("x-overflow", text("reject-publish")),
                 ];
                 let pattern = ladder::pattern(level, digit);
                 declare
@@ -151,6 +149,9 @@ impl Declare<'_> {
         let common = [
             ("x-queue-type", text("quorum")),
             ("x-delivery-limit", AMQPValue::LongLongInt(DELIVERY_LIMIT)),
+            // Otherwise a policy that limits the length drops messages, and dead-lettering
+            // silently falls back to at-most-once.
+            ("x-overflow", text("reject-publish")),
         ];
         let arguments = table(common.into_iter().chain(arguments));
         let durable = QueueDeclareOptions::durable();

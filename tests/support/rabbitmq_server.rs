@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -28,7 +28,14 @@ pub struct Rabbit {
 impl Rabbit {
     /// `config` is lines of `rabbitmq.conf`. It takes several seconds.
     pub fn start(config: &str) -> Self {
+        Self::start_with(|_| config.to_owned())
+    }
+
+    /// `prepare` may write files such as `advanced.config` in the node's directory, and returns
+    /// the lines of `rabbitmq.conf`.
+    pub fn start_with(prepare: impl FnOnce(&Path) -> String) -> Self {
         let directory = TempDir::new().unwrap();
+        let config = prepare(directory.path());
         let [port, epmd_port, distribution_port] = [(); 3].map(|()| free_port());
         let config = format!("listeners.tcp.1 = 127.0.0.1:{port}\n{config}\n");
         for (file, text) in [
