@@ -6,6 +6,10 @@ mod lateness;
 mod markdown;
 mod page;
 mod process;
+mod rabbitmq;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../tests/support/rabbitmq_server.rs"]
+mod rabbitmq_server;
 mod redis;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/support/redis_server.rs"]
@@ -26,6 +30,8 @@ use crate::page::Report;
 /// Measures duewheel's stores beside the usual designs.
 #[derive(Parser)]
 enum Action {
+    /// Compares `RabbitQueue` with a TTL on each message, and writes the table in docs/rabbitmq.md.
+    Rabbitmq(Report),
     /// Compares `redis://` with BullMQ, and writes the table in docs/redis.md.
     Redis(Report),
     /// Compares `sqlite:` with an indexed table, and writes the table in docs/tasks.md.
@@ -37,9 +43,12 @@ enum Action {
 
 fn main() -> Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    // Only Redis gets the I/O driver, whose wake-ups would count as bytes that SQLite wrote.
+    // Only the servers get the I/O driver, whose wake-ups would count as bytes that SQLite wrote.
     runtime.enable_time();
     match Action::parse() {
+        Action::Rabbitmq(report) => {
+            (runtime.enable_io().build()?).block_on(rabbitmq::report(&report))
+        }
         Action::Redis(report) => (runtime.enable_io().build()?).block_on(redis::report(&report)),
         Action::Sqlite(report) => runtime.build()?.block_on(sqlite::report(&report)),
         Action::SqliteSample(sample) => runtime.build()?.block_on(sample.run()),

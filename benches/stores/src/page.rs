@@ -47,3 +47,7 @@ pub fn compared(label: &str, ours: f64, theirs: f64, show: fn(f64) -> String) ->
 pub fn per_second(rate: f64) -> String {
     format!("{:.1}k/s", rate / 1e3)
 }
+
+pub fn milliseconds(length: f64) -> String {
+    format!("{length:.1} ms")
+}

@@ -11,7 +11,7 @@ use anyhow::Result;
 use duewheel::tasks::{Options, Store};
 
 use crate::lateness;
-use crate::page::{Report, Rows, compared, per_second, row};
+use crate::page::{Report, Rows, compared, milliseconds, per_second, row};
 use crate::redis_server::Redis;
 use crate::stats::{median_of, percentile};
 use crate::work::{self, Day, Queue};
@@ -194,8 +194,4 @@ impl Bench {
 
 fn medians(rounds: &[[f64; 3]]) -> [f64; 3] {
     std::array::from_fn(|index| median_of(rounds, index))
-}
-
-fn milliseconds(length: f64) -> String {
-    format!("{length:.1} ms")
 }
