@@ -16,7 +16,8 @@ use clap::Parser;
 use duewheel::{Cancel, SharedDelayMap};
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
-use tokio::{net::TcpListener, signal, sync::oneshot, time::timeout};
+use tokio::sync::{mpsc, oneshot};
+use tokio::{net::TcpListener, time::timeout};
 use tracing::{info, warn};
 
 const DEFAULT_TIMEOUT_MS: u64 = 30 * 60 * 1000;
@@ -149,21 +150,6 @@ async fn cancel_unpaid(mut shop: Shop) {
     }
 }
 
-/// Catches signals from the moment of the call, not from the first poll.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let (mut interrupt, mut terminate) = (
-        signal::unix::signal(signal::unix::SignalKind::interrupt())?,
-        signal::unix::signal(signal::unix::SignalKind::terminate())?,
-    );
-    #[cfg(windows)]
-    let (mut interrupt, mut terminate) =
-        (signal::windows::ctrl_c()?, signal::windows::ctrl_close()?);
-    Ok(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-    })
-}
-
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let Args { listen } = Args::parse();
@@ -171,7 +157,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .with_writer(stderr)
         .with_ansi(stderr().is_terminal())
         .init();
-    let stop = stop_signal()?;
+    let (signal, mut signals) = mpsc::channel(1);
+    ctrlc::set_handler(move || _ = signal.try_send(()))?; // SIGTERM too.
     let listener = TcpListener::bind(&listen)
         .await
         .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
@@ -202,7 +189,7 @@ Order A1 is extended and paid; B2 runs out of time:
     let server = axum::serve(listener, app).with_graceful_shutdown(stopped.map(drop));
     let server = tokio::spawn(server.into_future());
 
-    stop.await;
+    signals.recv().await;
     drop(serving);
     info!("shutting down");
     if timeout(SHUTDOWN_GRACE, server).await.is_err() {

@@ -3,6 +3,8 @@
 
 #[path = "support/example.rs"]
 mod example;
+#[path = "support/service.rs"]
+mod service;
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -12,113 +14,34 @@ use std::sync::LazyLock;
 
 use example::{Example, PATIENCE};
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-use ureq::{Agent, Body, http::Response};
+use serde_json::json;
+use service::{CANCELLED, HOUR_MS, Service};
 
 static ORDERS: LazyLock<PathBuf> = LazyLock::new(|| example::build("orders"));
 
-const HOUR_MS: u64 = 3_600_000;
-const CANCELLED: &str = "cancelled an unpaid order";
-
-struct Shop {
-    process: Example,
-    address: String,
-    client: Agent,
+fn open() -> Service {
+    Service::start(&ORDERS, &[])
 }
 
-impl Shop {
-    fn open() -> Self {
-        let (process, address) = Example::serve(&ORDERS, &[]);
-        let config = Agent::config_builder()
-            .http_status_as_error(false)
-            .proxy(None)
-            .timeout_global(Some(PATIENCE));
-        Self {
-            process,
-            address,
-            client: config.build().into(),
-        }
-    }
-
-    fn url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.address)
-    }
-
-    fn get(&self, path: &str) -> (u16, String) {
-        status_and_text(self.client.get(self.url(path)).call().unwrap())
-    }
-
-    fn post(&self, path: &str, body: &str) -> (u16, String) {
-        let request = self.client.post(self.url(path));
-        status_and_text(request.content_type("application/json").send(body).unwrap())
-    }
-
-    fn create(&self, id: &str, timeout_ms: u64) -> u16 {
-        let body = json!({"id": id, "timeout_ms": timeout_ms});
-        self.post("/orders", &body.to_string()).0
-    }
-
-    fn pay(&self, id: &str) -> u16 {
-        self.post(&format!("/orders/{id}/pay"), "").0
-    }
-
-    fn extend(&self, id: &str, by_ms: u64) -> u16 {
-        let body = json!({"by_ms": by_ms});
-        self.post(&format!("/orders/{id}/extend"), &body.to_string())
-            .0
-    }
-
-    fn order(&self, id: &str) -> Value {
-        let (status, text) = self.get(&format!("/orders/{id}"));
-        assert_eq!(status, 200, "{text}");
-        serde_json::from_str(&text).unwrap()
-    }
-
-    #[track_caller]
-    fn assert_pending_for(&self, id: &str, full_ms: u64) {
-        let order = self.order(id);
-        assert_eq!(order["status"], "pending");
-        let remaining_ms = order["remaining_ms"].as_u64().unwrap();
-        assert!(
-            (full_ms - 60_000..=full_ms).contains(&remaining_ms),
-            "{order}"
-        );
-    }
-
-    /// Sends a request's head, and returns once the handler is waiting for `body`.
-    fn start_creating(&self, body: &str) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        let head = format!(
-            "POST /orders HTTP/1.1\r\nhost: shop\r\nexpect: 100-continue\r\n\
+/// Sends a request's head, and returns once the handler is waiting for `body`.
+fn start_creating(shop: &Service, body: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(&shop.address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let head = format!(
+        "POST /orders HTTP/1.1\r\nhost: shop\r\nexpect: 100-continue\r\n\
              content-type: application/json\r\ncontent-length: {}\r\n\r\n",
-            body.len()
-        );
-        stream.write_all(head.as_bytes()).unwrap();
-        let mut interim = [0; 25];
-        stream.read_exact(&mut interim).unwrap();
-        assert_eq!(&interim, b"HTTP/1.1 100 Continue\r\n\r\n");
-        stream
-    }
-
-    /// Returns the rest of the log.
-    #[track_caller]
-    fn assert_clean_exit(&mut self) -> String {
-        let (status, log) = self.process.finish();
-        assert!(status.success(), "{status}: {log}");
-        assert!(log.contains("stopped"), "{log}");
-        log
-    }
-}
-
-fn status_and_text(mut response: Response<Body>) -> (u16, String) {
-    let text = response.body_mut().read_to_string().unwrap();
-    (response.status().as_u16(), text)
+        body.len()
+    );
+    stream.write_all(head.as_bytes()).unwrap();
+    let mut interim = [0; 25];
+    stream.read_exact(&mut interim).unwrap();
+    assert_eq!(&interim, b"HTTP/1.1 100 Continue\r\n\r\n");
+    stream
 }
 
 #[test]
 fn an_unpaid_order_is_cancelled_and_cannot_be_revived() {
-    let mut shop = Shop::open();
+    let mut shop = open();
     assert_eq!(shop.create("A1", 50), 201);
     assert!(shop.process.log.wait_for(CANCELLED).contains("A1"));
     assert_eq!(shop.pay("A1"), 410);
@@ -132,7 +55,7 @@ fn an_unpaid_order_is_cancelled_and_cannot_be_revived() {
 
 #[test]
 fn a_paid_order_stays_paid_and_paying_again_succeeds() {
-    let shop = Shop::open();
+    let shop = open();
     assert_eq!(shop.create("A1", HOUR_MS), 201);
     assert_eq!([shop.pay("A1"), shop.pay("A1")], [200, 200]);
     assert_eq!(shop.extend("A1", 1), 409);
@@ -145,7 +68,7 @@ fn a_paid_order_stays_paid_and_paying_again_succeeds() {
 
 #[test]
 fn the_timeout_defaults_to_thirty_minutes_and_a_repeat_leaves_it_alone() {
-    let shop = Shop::open();
+    let shop = open();
     assert_eq!(shop.post("/orders", r#"{"id": "A1"}"#).0, 201);
     assert_eq!(shop.create("A1", 0), 409);
     shop.assert_pending_for("A1", HOUR_MS / 2);
@@ -153,7 +76,7 @@ fn the_timeout_defaults_to_thirty_minutes_and_a_repeat_leaves_it_alone() {
 
 #[test]
 fn extending_adds_to_the_deadline() {
-    let shop = Shop::open();
+    let shop = open();
     assert_eq!(shop.create("A1", HOUR_MS), 201);
     assert_eq!(shop.extend("A1", 2 * HOUR_MS), 200);
     shop.assert_pending_for("A1", 3 * HOUR_MS);
@@ -161,7 +84,7 @@ fn extending_adds_to_the_deadline() {
 
 #[test]
 fn an_unknown_order_is_not_found() {
-    let shop = Shop::open();
+    let shop = open();
     assert_eq!(shop.get("/orders/A1").0, 404);
     assert_eq!(shop.pay("A1"), 404);
     assert_eq!(shop.extend("A1", 1), 404);
@@ -170,14 +93,14 @@ fn an_unknown_order_is_not_found() {
 #[test]
 fn an_overdue_order_reads_as_cancelled_before_the_consumers_turn() {
     // The handler builds this reply under the lock that the consumer needs.
-    let (status, text) = Shop::open().post("/orders", r#"{"id": "A1", "timeout_ms": 0}"#);
+    let (status, text) = open().post("/orders", r#"{"id": "A1", "timeout_ms": 0}"#);
     assert_eq!(status, 201);
     assert!(text.contains(r#""status":"cancelled""#), "{text}");
 }
 
 #[test]
 fn an_order_that_races_its_deadline_is_either_paid_or_cancelled() {
-    let mut shop = Shop::open();
+    let mut shop = open();
     let mut refused = BTreeSet::new();
     for number in 0..300 {
         let id = number.to_string();
@@ -205,7 +128,7 @@ fn an_order_that_races_its_deadline_is_either_paid_or_cancelled() {
 
 #[test]
 fn huge_timeouts_are_accepted_and_delay_no_other_order() {
-    let mut shop = Shop::open();
+    let mut shop = open();
     assert_eq!(shop.create("far", u64::MAX), 201);
     assert_eq!(shop.extend("far", u64::MAX), 200);
     assert_eq!(shop.create("near", 10), 201);
@@ -216,7 +139,7 @@ fn huge_timeouts_are_accepted_and_delay_no_other_order() {
 
 #[test]
 fn any_accepted_id_is_reachable_when_percent_encoded() {
-    let shop = Shop::open();
+    let shop = open();
     let longest = "x".repeat(128);
     for (id, encoded) in [
         ("2024/17", "2024%2F17"),
@@ -233,14 +156,14 @@ fn any_accepted_id_is_reachable_when_percent_encoded() {
 
 #[test]
 fn an_id_cannot_forge_a_log_line() {
-    let mut shop = Shop::open();
+    let mut shop = open();
     assert_eq!(shop.create("A1\nforged", 0), 201);
     assert!(shop.process.log.wait_for(CANCELLED).contains(r"A1\nforged"));
 }
 
 #[test]
 fn a_bad_order_is_refused_with_its_cause() {
-    let shop = Shop::open();
+    let shop = open();
     let too_long = json!({"id": "x".repeat(129)}).to_string();
     for (body, expected, cause) in [
         ("", 400, "EOF"),
@@ -281,7 +204,7 @@ fn a_bad_order_is_refused_with_its_cause() {
 
 #[test]
 fn a_bad_extension_is_refused_with_its_cause() {
-    let shop = Shop::open();
+    let shop = open();
     assert_eq!(shop.create("A1", HOUR_MS), 201);
     for body in [
         "{}",
@@ -296,18 +219,9 @@ fn a_bad_extension_is_refused_with_its_cause() {
 
 #[test]
 fn the_printed_requests_succeed_in_order() {
-    let mut shop = Shop::open();
-    for expected in [201, 200, 200, 201, 200] {
-        let command = shop.process.stdout.wait_for("curl ");
-        let (_, rest) = command.split_once(&shop.url("")).unwrap();
-        let path = rest.split(' ').next().unwrap();
-        let (status, text) = match rest.split_once("-d ") {
-            Some((_, body)) => shop.post(path, body.trim_matches('\'')),
-            None if rest.contains("-X POST") => shop.post(path, ""),
-            None => shop.get(path),
-        };
-        assert_eq!(status, expected, "{command}: {text}");
-    }
+    let mut shop = open();
+    let statuses = [(); 5].map(|()| shop.follow_printed_request());
+    assert_eq!(statuses, [201, 200, 200, 201, 200]);
 }
 
 #[test]
@@ -324,7 +238,7 @@ fn a_port_in_use_is_named_in_the_error() {
 #[test]
 fn either_signal_stops_it_cleanly_as_soon_as_the_address_is_printed() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let mut shop = Shop::open();
+        let mut shop = open();
         shop.process.signal(signal);
         shop.assert_clean_exit();
     }
@@ -332,7 +246,7 @@ fn either_signal_stops_it_cleanly_as_soon_as_the_address_is_printed() {
 
 #[test]
 fn shutdown_waits_for_neither_idle_connections_nor_pending_orders() {
-    let mut shop = Shop::open();
+    let mut shop = open();
     let _silent = TcpStream::connect(&shop.address).unwrap();
     assert_eq!(shop.create("A1", HOUR_MS), 201); // The client keeps this connection alive.
     shop.process.signal(Signal::SIGTERM);
@@ -345,10 +259,10 @@ fn shutdown_waits_for_neither_idle_connections_nor_pending_orders() {
 
 #[test]
 fn shutdown_answers_a_request_in_flight_and_gives_up_on_a_stalled_one() {
-    let mut shop = Shop::open();
+    let mut shop = open();
     let body = r#"{"id": "A1"}"#;
-    let _stalled = shop.start_creating(body);
-    let mut in_flight = shop.start_creating(body);
+    let _stalled = start_creating(&shop, body);
+    let mut in_flight = start_creating(&shop, body);
     shop.process.signal(Signal::SIGTERM);
     shop.process.log.wait_for("shutting down");
 

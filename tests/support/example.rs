@@ -19,10 +19,17 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Returns the example's executable, built first so that one test target can run alone.
 pub fn build(name: &str) -> PathBuf {
     // With the features of `scripts/test`, so that cargo has nothing left to compile there.
-    let cargo = escargot::CargoBuild::new()
+    let mut cargo = escargot::CargoBuild::new()
         .example(name)
         .all_features()
         .current_release();
+    // These describe the test's package. ring's build script watches them, and would run again.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo = cargo.env_remove(name);
+        }
+    }
     cargo.run().expect("the example builds").path().to_owned()
 }
 

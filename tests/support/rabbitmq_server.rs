@@ -76,11 +76,7 @@ impl Rabbit {
         let mut command = self.program("rabbitmq-server");
         command.stderr(log.try_clone().unwrap()).stdout(log);
         let process = self.process.insert(Process::start(&mut command, directory));
-        wait_until("RabbitMQ listens", || {
-            let log = || fs::read_to_string(directory.join("output")).unwrap();
-            assert!(!process.has_ended(), "RabbitMQ ended:\n{}", log());
-            TcpStream::connect(("127.0.0.1", port)).is_ok()
-        });
+        process.wait_for_port(port, &directory.join("output"));
     }
 
     pub fn url(&self) -> String {

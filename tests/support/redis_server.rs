@@ -1,7 +1,6 @@
 //! Private Redis servers. `DUEWHEEL_REDIS_SERVER` names another program, such as `valkey-server`.
 
 use std::fs::{self, File};
-use std::net::TcpStream;
 use std::process::Command;
 
 use redis::{FromRedisValue, RedisResult};
@@ -56,11 +55,7 @@ impl Redis {
             .stderr(log.try_clone().unwrap())
             .stdout(log);
         let process = self.process.insert(Process::start(&mut command, directory));
-        wait_until("Redis listens", || {
-            let log = || fs::read_to_string(directory.join("log")).unwrap();
-            assert!(!process.has_ended(), "Redis ended:\n{}", log());
-            TcpStream::connect(("127.0.0.1", port)).is_ok()
-        });
+        process.wait_for_port(port, &directory.join("log"));
     }
 
     pub fn url(&self) -> String {

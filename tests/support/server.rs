@@ -1,6 +1,7 @@
 //! A server that a test starts on a loopback port, and that never outlives the test's process.
 
-use std::net::TcpListener;
+use std::fs;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -62,7 +63,20 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        let _ = killpg(Pid::from_raw(self.leader.id().cast_signed()), signal);
+        let _ = killpg(self.group(), signal);
+    }
+
+    pub fn group(&self) -> Pid {
+        Pid::from_raw(self.leader.id().cast_signed())
+    }
+
+    /// Shows `log` if it ends instead.
+    pub fn wait_for_port(&mut self, port: u16, log: &Path) {
+        wait_until("the server listens", || {
+            let log = || fs::read_to_string(log).unwrap();
+            assert!(!self.has_ended(), "the server ended:\n{}", log());
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
     }
 
     pub fn has_ended(&mut self) -> bool {
