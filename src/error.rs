@@ -6,6 +6,8 @@ use std::sync::Arc;
 type Source = Arc<dyn std::error::Error + Send + Sync>;
 
 /// Why a call failed. The message names the cause and never shows a password.
+///
+/// The message includes that of its `source`, whose type may change in any release.
 #[derive(Debug, Clone)]
 pub struct Error(Arc<Details>);
 

@@ -13,6 +13,8 @@
 //! Each type's page has an example, and [`DelayQueue`]'s lists what they promise.
 
 #![forbid(unsafe_code)]
+// Labels each item with the feature that it needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(any(feature = "tasks", feature = "rabbitmq"))]
 mod backoff;
@@ -50,6 +52,9 @@ mod manual {
     #[cfg(feature = "tasks")]
     #[doc = include_str!("../docs/tasks.md")]
     struct Tasks;
+    #[cfg(feature = "tasks")]
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
     #[cfg(feature = "redis")]
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;

@@ -35,7 +35,6 @@ pub(crate) fn decode<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, E
 
 /// A long reason is cut rather than refused, since refusing would leave the work unsettled.
 pub(crate) fn shorten(mut reason: String) -> String {
-    let fits = (0..=MAX_REASON_BYTES).rfind(|&end| reason.is_char_boundary(end));
-    reason.truncate(fits.unwrap_or(0));
+    reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
     reason
 }

@@ -58,7 +58,6 @@ impl<K, V, S> Stream for DelayMap<K, V, S> {
 }
 
 /// The future of [`DelayMap::next_due`].
-#[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct NextDue<'a, K, V, S = RandomState> {
     map: &'a mut DelayMap<K, V, S>,
@@ -70,6 +69,12 @@ impl<K, V, S> Future for NextDue<'_, K, V, S> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Due<K, V>> {
         let Table { queue, links } = &mut self.map.table;
         queue.poll_due(cx).map(|expired| links.deliver(expired))
+    }
+}
+
+impl<K, V, S> fmt::Debug for NextDue<'_, K, V, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("NextDue").field(&self.map).finish()
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 pub enum Cancel<V> {
     /// It was in time, and here is the value.
     Cancelled(V),
-    /// The deadline has passed. The item stays, to be delivered.
+    /// The deadline has passed, and nothing was changed. The item is delivered, or has been.
     TooLate,
     /// There is no such id, perhaps because it has been delivered.
     NotFound,

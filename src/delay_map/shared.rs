@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use futures_core::Stream;
+use futures_core::{FusedStream, Stream};
 use tokio::task::coop;
 use tokio::time::Instant;
 
@@ -56,6 +56,8 @@ pub struct SharedDelayMap<K, V, S = RandomState> {
     shared: Arc<Shared<K, V, S>>,
     /// Allocated when this handle is first polled as a stream.
     waiter: Option<Pin<Box<Waiter>>>,
+    /// This handle's stream has yielded `None`.
+    has_ended: bool,
 }
 
 struct Shared<K, V, S> {
@@ -156,6 +158,7 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
         Self {
             shared: Arc::new(shared),
             waiter: None,
+            has_ended: false,
         }
     }
 
@@ -377,9 +380,19 @@ impl<K, V, S> Stream for SharedDelayMap<K, V, S> {
     type Item = Due<K, V>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Due<K, V>>> {
-        let Self { shared, waiter } = self.get_mut();
-        let waiter = waiter.get_or_insert_with(|| Box::pin(Waiter::default()));
-        shared.poll(waiter.as_mut(), cx)
+        let this = self.get_mut();
+        let waiter = this
+            .waiter
+            .get_or_insert_with(|| Box::pin(Waiter::default()));
+        let next = this.shared.poll(waiter.as_mut(), cx);
+        this.has_ended = matches!(next, Poll::Ready(None));
+        next
+    }
+}
+
+impl<K, V, S> FusedStream for SharedDelayMap<K, V, S> {
+    fn is_terminated(&self) -> bool {
+        self.has_ended
     }
 }
 
@@ -388,6 +401,7 @@ impl<K, V, S> Clone for SharedDelayMap<K, V, S> {
         Self {
             shared: self.shared.clone(),
             waiter: None,
+            has_ended: false,
         }
     }
 }

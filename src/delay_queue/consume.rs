@@ -1,5 +1,6 @@
 //! Taking due items out: the stream, `next_due`, `pop_due` and `drain`.
 
+use std::fmt;
 use std::iter::FusedIterator;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
@@ -156,7 +157,6 @@ impl<T> Stream for DelayQueue<T> {
 }
 
 /// The future of [`DelayQueue::next_due`].
-#[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct NextDue<'a, T> {
     queue: &'a mut DelayQueue<T>,
@@ -171,8 +171,13 @@ impl<T> Future for NextDue<'_, T> {
     }
 }
 
+impl<T> fmt::Debug for NextDue<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("NextDue").field(&self.queue).finish()
+    }
+}
+
 /// The iterator of [`DelayQueue::drain`].
-#[derive(Debug)]
 pub struct Drain<'a, T> {
     queue: &'a mut DelayQueue<T>,
 }
@@ -197,6 +202,12 @@ impl<T> Iterator for Drain<'_, T> {
 impl<T> ExactSizeIterator for Drain<'_, T> {}
 
 impl<T> FusedIterator for Drain<'_, T> {}
+
+impl<T> fmt::Debug for Drain<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Drain").field(&self.queue).finish()
+    }
+}
 
 impl<T> Drop for Drain<'_, T> {
     fn drop(&mut self) {

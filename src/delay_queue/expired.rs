@@ -6,6 +6,7 @@ use super::clock::Clock;
 use crate::wheel::{self, Key};
 
 /// An item that has left a [`DelayQueue`](super::DelayQueue), by falling due or being removed.
+#[derive(Clone)]
 pub struct Expired<T> {
     pub(super) entry: wheel::Expired<T>,
     // Few callers ask for the deadline, so it becomes an `Instant` only on demand.

@@ -137,8 +137,9 @@ impl<T> RabbitQueue<T> {
     /// Finishes the publishes in flight, ends its consumers and disconnects. Later calls on any
     /// clone fail with [`Error::is_closed`]; closing again is `Ok`.
     ///
-    /// Deliveries that are not settled by then go back to the broker. Dropping every handle,
-    /// consumer and delivery disconnects too, but without waiting.
+    /// It waits for at most the time limit of a call. Deliveries that are not settled by then go
+    /// back to the broker. Dropping every handle, consumer and delivery disconnects too, but without
+    /// waiting.
     pub async fn close(&self) -> Result<(), Error> {
         self.shared.closing.close(self.shared.options.timeout).await;
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use futures_core::future::BoxFuture;
@@ -29,14 +29,14 @@ type Next<T> = Option<(Result<Lease<T>, Error>, Claimer)>;
 /// lease expires before the next poll it is skipped, and the task is delivered again.
 #[must_use = "streams do nothing unless polled"]
 pub struct Consumer<T> {
-    /// `None` once the stream has ended.
-    next: Option<BoxFuture<'static, Next<T>>>,
+    /// `None` once the stream has ended. The mutex is never locked: it makes the consumer `Sync`.
+    next: Option<Mutex<BoxFuture<'static, Next<T>>>>,
 }
 
 impl<T: DeserializeOwned + Send + 'static> Consumer<T> {
     pub(super) fn new(handle: Arc<Handle>) -> Self {
         Self {
-            next: Some(Box::pin(next(Claimer::new(handle)))),
+            next: Some(Mutex::new(Box::pin(next(Claimer::new(handle))))),
         }
     }
 }
@@ -58,8 +58,9 @@ impl<T: DeserializeOwned + Send + 'static> Stream for Consumer<T> {
         let Some(future) = &mut self.next else {
             return Poll::Ready(None);
         };
+        let future = future.get_mut().unwrap_or_else(PoisonError::into_inner);
         let (item, claimer) = ready!(future.as_mut().poll(cx)).unzip();
-        self.next = claimer.map(|claimer| Box::pin(next(claimer)) as _);
+        self.next = claimer.map(|claimer| Mutex::new(Box::pin(next(claimer)) as _));
         Poll::Ready(item)
     }
 }

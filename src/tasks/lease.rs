@@ -23,7 +23,8 @@ use crate::error::{Error, Kind};
 /// # Errors
 ///
 /// From its expiry, or once it has ended in another way, every call changes nothing and fails
-/// with [`Error::is_lease_lost`]. Repeating the call that ended it is `Ok`.
+/// with [`Error::is_lease_lost`]. Repeating the call that ended it is `Ok`. A call can also fail
+/// as [the queue's](super::TaskQueue#errors) do, and may then be repeated.
 ///
 /// # Cancel safety
 ///
@@ -53,6 +54,12 @@ impl<T> Lease<T> {
     /// The task's payload.
     pub fn payload(&self) -> &T {
         &self.payload
+    }
+
+    /// Gives up the lease for its payload. In a [`Worker`](super::Worker)'s handler the task is
+    /// still renewed and settled. Elsewhere, end the lease first.
+    pub fn into_payload(self) -> T {
+        self.payload
     }
 
     /// The task's version.

@@ -28,7 +28,7 @@
 //! - Delivery is at-least-once: see [`Lease`].
 //! - No answer comes before the state behind it is committed. A call that fails with
 //!   [`Error::is_unavailable`] may or may not have taken effect.
-//! - A call whose future is dropped happens wholly or not at all.
+//! - A call whose future is dropped happens wholly or not at all, except for `add_all`.
 //!
 //! Every future here needs a tokio runtime with time enabled, and may panic without one.
 
@@ -43,6 +43,8 @@ mod store;
 mod task;
 mod worker;
 
+#[doc(no_inline)]
+pub use crate::Cancel;
 pub use crate::error::Error;
 pub use consumer::Consumer;
 pub use lease::Lease;

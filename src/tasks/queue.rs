@@ -23,7 +23,8 @@ use crate::{Cancel, payload};
 /// # Errors
 ///
 /// Any call can fail with [`Error::is_unavailable`] or [`Error::is_closed`], and with
-/// [`Error::is_invalid_input`] for an id, payload or time outside the limits.
+/// [`Error::is_invalid_input`] for an id, payload or time outside the limits. Redis can also give
+/// [`Error::is_denied`] and [`Error::is_incompatible`] after opening.
 ///
 /// # Cancel safety
 ///

@@ -102,7 +102,8 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     }
 
     /// Runs until `shutdown` completes or the store is closed, then waits for the handlers that
-    /// are running. Each runs in a tokio task of its own. An outage is logged and waited out.
+    /// are running. Each runs in a tokio task of its own. Any error of the store, be it an
+    /// outage or a refused password, is logged and waited out.
     ///
     /// Close the store after this returns, or the last results cannot be stored.
     ///

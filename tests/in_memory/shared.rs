@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use duewheel::{Cancel, SharedDelayMap};
 use futures::StreamExt;
+use futures::stream::FusedStream;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, advance, sleep};
 
@@ -137,7 +138,9 @@ async fn a_closed_map_refuses_inserts_and_keeps_its_entries_for_drain() {
         assert!(error.to_string().contains("closed"), "{error}");
         assert_eq!(error.into_inner(), (id, 70));
     }
+    assert!(!map.is_terminated(), "`select!` must still see the end");
     assert!(on_time(now, map.next()).await.is_none());
+    assert!(map.is_terminated());
     assert!(on_time(now, map.recv()).await.is_none());
     assert_eq!(map.get(&0), Some(0));
     assert!(matches!(map.cancel(&2), Cancel::Cancelled(2)));

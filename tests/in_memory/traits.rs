@@ -5,8 +5,8 @@ use std::error::Error;
 use std::fmt::Debug;
 use std::marker::PhantomPinned;
 
-use duewheel::delay_queue::{Expired, Key};
-use duewheel::{Cancel, DelayMap, DelayQueue, Due, InsertError, SharedDelayMap};
+use duewheel::delay_queue::{self, Expired, Key};
+use duewheel::{Cancel, DelayMap, DelayQueue, Due, InsertError, SharedDelayMap, delay_map};
 
 #[test]
 fn containers_and_their_results_cross_threads() {
@@ -36,6 +36,16 @@ fn values_need_only_be_send_to_be_shared_and_awaited_in_a_task() {
     spawnable(shared.recv());
     spawnable(DelayQueue::<OnlySend>::new().next_due());
     spawnable(DelayMap::<u8, OnlySend>::new().next_due());
+}
+
+#[test]
+fn debug_asks_nothing_of_the_values() {
+    struct Opaque;
+    fn debug<T: Debug>() {}
+    debug::<delay_queue::NextDue<Opaque>>();
+    debug::<delay_queue::Drain<Opaque>>();
+    debug::<delay_map::NextDue<Opaque, Opaque>>();
+    debug::<delay_map::Drain<Opaque, Opaque>>();
 }
 
 #[test]

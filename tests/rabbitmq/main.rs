@@ -24,3 +24,4 @@ mod refusals;
 mod settling;
 mod support;
 mod topology;
+mod traits;

@@ -5,6 +5,8 @@
 #[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/child.rs"]
 mod child;
+#[path = "../support/format.rs"]
+mod fixture;
 #[path = "../support/proxy.rs"]
 mod proxy;
 #[allow(dead_code, reason = "shared with other tests")]

@@ -1,20 +1,11 @@
-//! A file that format 1 wrote still means the same. `tests/fixtures/README.md` lists its tasks.
+//! A file that format 1 wrote still means the same.
 
 use std::fs;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use duewheel::Cancel;
-use duewheel::tasks::State::{Dead, Done, Due, Leased, Waiting};
-use duewheel::tasks::{Added, Options, Store};
+use duewheel::tasks::Store;
 
-use crate::support::{Queue, Site, contents, contents_of, open, task};
-
-const YEAR_2020: u64 = 1_577_836_800;
-const YEAR_2120: u64 = 4_733_510_400;
-
-fn time(seconds: u64) -> SystemTime {
-    UNIX_EPOCH + Duration::from_secs(seconds)
-}
+use crate::fixture::{act_on_every_state, read_every_state};
+use crate::support::{Queue, Site, contents, contents_of, open};
 
 async fn open_fixture() -> (Site, Store, Queue) {
     let site = Site::new();
@@ -25,69 +16,14 @@ async fn open_fixture() -> (Site, Store, Queue) {
 
 #[tokio::test]
 async fn every_state_is_read() {
-    let (_site, store, queue) = open_fixture().await;
-    let all = contents(&queue).await;
-    let expected = [
-        // Id, state, version, priority, attempts, due.
-        ("dead", Dead, 0, 0, 1, YEAR_2020),
-        ("done", Done, 0, 0, 1, YEAR_2020),
-        ("done-for-ever", Done, 0, 0, 1, YEAR_2020),
-        ("due", Due, 0, 0, 0, YEAR_2020),
-        ("due-second", Due, 0, 0, 0, YEAR_2020),
-        ("expired", Due, 0, 0, 1, YEAR_2020),
-        ("expired-last", Dead, 0, 0, 1, YEAR_2020),
-        ("leased", Leased, 0, 0, 1, YEAR_2020),
-        ("max-version", Due, u64::MAX, 255, 0, YEAR_2020),
-        ("postponed", Waiting, 0, 0, 0, YEAR_2120),
-        ("waiting", Waiting, 3, 7, 0, YEAR_2120),
-        ("waiting-again", Waiting, 2, 0, 0, YEAR_2120),
-        ("with-successor", Leased, 1, 0, 1, YEAR_2020),
-    ];
-    assert!(all.keys().eq(expected.map(|row| row.0)), "{all:?}");
-    for (id, state, version, priority, attempts, due) in expected {
-        let it = &all[id];
-        assert_eq!(
-            (it.state, it.version, it.priority, it.attempts, it.due),
-            (state, version, priority, attempts, time(due)),
-            "{id}"
-        );
-        assert_eq!(it.payload, (state != Done).then(|| format!("{id:?}")));
-    }
-    assert_eq!(all["dead"].last_error.as_deref(), Some("card declined"));
-    assert_eq!(all["leased"].leased_until, Some(time(YEAR_2120)));
-    let next = all["with-successor"].successor.as_ref().unwrap();
-    assert_eq!((next.version, next.due), (2, time(YEAR_2120)));
-
-    let other: Queue = store.queue("émails", Options::default()).await.unwrap();
-    let lease = other.claim().await.unwrap().unwrap();
-    assert_eq!((lease.id(), &**lease.payload()), ("waiting", "olá"));
-    assert_eq!(contents(&other).await.len(), 1);
+    let (_site, store, _) = open_fixture().await;
+    read_every_state(&store).await;
 }
 
 #[tokio::test]
 async fn every_state_is_acted_on() {
     let (site, store, queue) = open_fixture().await;
-    let add = async |id, version| queue.add(task(id).version(version)).await.unwrap();
-    let cancel = async |id| queue.cancel(id).await.unwrap();
-    for id in ["done", "done-for-ever", "dead"] {
-        assert_eq!(add(id, 0).await, Added::AlreadyDone, "{id}");
-    }
-    assert_eq!(add("leased", 0).await, Added::AlreadyRunning);
-    assert_eq!(add("max-version", u64::MAX - 1).await, Added::Duplicate);
-    assert_eq!(cancel("postponed").await, Cancel::TooLate);
-    for id in ["waiting", "waiting-again", "with-successor"] {
-        assert_eq!(cancel(id).await, Cancel::Cancelled(id.to_owned()));
-    }
-    assert_eq!(add("waiting-again", 1).await, Added::AlreadyDone);
-    assert!(queue.revive("dead").await.unwrap());
-    queue.add(task("new").at(time(YEAR_2020))).await.unwrap();
-
-    for id in ["max-version", "expired", "due", "due-second", "new", "dead"] {
-        let lease = queue.claim().await.unwrap().unwrap();
-        assert_eq!((lease.id(), &**lease.payload()), (id, id));
-        lease.ack().await.unwrap();
-    }
-    assert!(queue.claim().await.unwrap().is_none());
+    act_on_every_state(&store).await;
     let before = contents(&queue).await;
     store.close().await.unwrap();
     assert_eq!(contents_of(&site.url()).await, before);

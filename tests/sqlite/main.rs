@@ -7,6 +7,8 @@ mod child;
 mod crashes;
 #[cfg(unix)]
 mod crowding;
+#[path = "../support/format.rs"]
+mod fixture;
 mod format;
 mod full_disk;
 mod opening;

@@ -3,8 +3,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use duewheel::tasks::{Options, State, Status, Store, Task, TaskQueue};
+use duewheel::tasks::{Options, Status, Store, Task, TaskQueue};
 use tempfile::TempDir;
+
+pub use crate::fixture::contents;
 
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
 
@@ -69,17 +71,6 @@ pub async fn open(url: &str) -> (Store, Queue) {
 /// Its payload is its id.
 pub fn task(id: &str) -> Task<String> {
     Task::new(id, id.to_owned())
-}
-
-/// Every task, by id.
-pub async fn contents(queue: &Queue) -> BTreeMap<String, Status> {
-    use State::{Dead, Done, Due, Leased, Waiting};
-    let mut all = BTreeMap::new();
-    for state in [Waiting, Due, Leased, Done, Dead] {
-        let page = queue.list(state, None, usize::MAX).await.unwrap();
-        all.extend(page.tasks.into_iter().map(|task| (task.id.clone(), task)));
-    }
-    all
 }
 
 pub async fn contents_of(url: &str) -> BTreeMap<String, Status> {

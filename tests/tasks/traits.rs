@@ -11,7 +11,7 @@ use crate::stores::Bench;
 use crate::support::*;
 
 const fn shared<T: Clone + Debug + Send + Sync + 'static>() {}
-const fn movable<T: Debug + Send + 'static>() {}
+const fn movable<T: Debug + Send + Sync + 'static>() {}
 const fn stream<T: Stream<Item = Result<Lease<u32>, Error>> + Unpin>() {}
 const fn unpin<T: Unpin>() {}
 const fn error<T: std::error::Error>() {}

@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use duewheel::tasks::{Added, Error, Lease, State, Worker};
+use duewheel::tasks::{Added, Error, Lease, State, Task, Worker};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -13,6 +13,7 @@ use crate::support::*;
 on_every_store!(
     a_worker_claims_only_for_its_free_slots,
     a_worker_runs_each_task_once,
+    a_handler_that_takes_the_payload_still_has_its_task_settled,
     a_worker_renews_the_lease_of_a_running_handler,
     a_failing_task_is_retried_and_dies_with_its_last_error,
     a_panic_fails_only_its_own_task,
@@ -71,6 +72,17 @@ async fn a_worker_claims_only_for_its_free_slots(bench: Bench) {
         busy.remove(0).1.send(Ok(())).unwrap();
         busy.push(crew.next().await);
     }
+}
+
+async fn a_handler_that_takes_the_payload_still_has_its_task_settled(bench: Bench) {
+    let queue = bench.store.queue("jobs", lasting()).await.unwrap();
+    queue.add(Task::new("a", 7)).await.unwrap();
+    let mut crew = Crew::start(queue.worker());
+    let (lease, finish) = crew.next().await;
+    assert_eq!(lease.into_payload(), 7);
+    finish.send(Ok(())).unwrap();
+    crew.stop().await;
+    assert_eq!(queue.counts().await.unwrap().done, 1);
 }
 
 async fn a_worker_runs_each_task_once(bench: Bench) {

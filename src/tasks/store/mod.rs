@@ -79,9 +79,9 @@ impl Store {
     /// - [`Error::is_invalid_input`]: a malformed URL, a scheme that is unknown or whose feature is
     ///   off, or a missing directory.
     /// - [`Error::is_unavailable`]: the file is in use, or the server cannot be reached.
-    /// - [`Error::is_denied`]: the server refused the credentials.
-    /// - [`Error::is_incompatible`]: the file is not ours or is in a newer format, or the server is
-    ///   older than Redis 7.0.
+    /// - [`Error::is_denied`]: the server refused the credentials, or the file is not writable.
+    /// - [`Error::is_incompatible`]: the file is not ours, is damaged or is in a newer format, or the
+    ///   server is older than Redis 7.0.
     pub async fn open(url: &str) -> Result<Self, Error> {
         let invalid = |message: String| Err(Kind::InvalidInput.error(message));
         #[cfg(not(all(feature = "sqlite", feature = "redis")))]

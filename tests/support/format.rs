@@ -1,0 +1,93 @@
+//! What every store's format-1 fixture must mean. `tests/fixtures/README.md` lists its tasks.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use duewheel::tasks::State::{Dead, Done, Due, Leased, Waiting};
+use duewheel::tasks::{Added, Cancel, Options, Status, Store, Task, TaskQueue};
+
+const YEAR_2020: u64 = 1_577_836_800;
+const YEAR_2120: u64 = 4_733_510_400;
+
+fn time(seconds: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+async fn open(store: &Store, name: &str) -> TaskQueue<String> {
+    store.queue(name, Options::default()).await.unwrap()
+}
+
+/// Every task, by id.
+pub async fn contents(queue: &TaskQueue<String>) -> BTreeMap<String, Status> {
+    let mut all = BTreeMap::new();
+    for state in [Waiting, Due, Leased, Done, Dead] {
+        let tasks = queue.list(state, None, usize::MAX).await.unwrap().tasks;
+        all.extend(tasks.into_iter().map(|task| (task.id.clone(), task)));
+    }
+    all
+}
+
+pub async fn read_every_state(store: &Store) {
+    let all = contents(&open(store, "orders").await).await;
+    let expected = [
+        // Id, state, version, priority, attempts, due.
+        ("dead", Dead, 0, 0, 1, YEAR_2020),
+        ("done", Done, 0, 0, 1, YEAR_2020),
+        ("done-for-ever", Done, 0, 0, 1, YEAR_2020),
+        ("due", Due, 0, 0, 0, YEAR_2020),
+        ("due-second", Due, 0, 0, 0, YEAR_2020),
+        ("expired", Due, 0, 0, 1, YEAR_2020),
+        ("expired-last", Dead, 0, 0, 1, YEAR_2020),
+        ("leased", Leased, 0, 0, 1, YEAR_2020),
+        ("max-version", Due, u64::MAX, 255, 0, YEAR_2020),
+        ("postponed", Waiting, 0, 0, 0, YEAR_2120),
+        ("waiting", Waiting, 3, 7, 0, YEAR_2120),
+        ("waiting-again", Waiting, 2, 0, 0, YEAR_2120),
+        ("with-successor", Leased, 1, 0, 1, YEAR_2020),
+    ];
+    assert!(all.keys().eq(expected.map(|row| row.0)), "{all:?}");
+    for (id, state, version, priority, attempts, due) in expected {
+        let it = &all[id];
+        assert_eq!(
+            (it.state, it.version, it.priority, it.attempts, it.due),
+            (state, version, priority, attempts, time(due)),
+            "{id}"
+        );
+        assert_eq!(it.payload, (state != Done).then(|| format!("{id:?}")));
+    }
+    assert_eq!(all["dead"].last_error.as_deref(), Some("card declined"));
+    assert_eq!(all["leased"].leased_until, Some(time(YEAR_2120)));
+    let next = all["with-successor"].successor.as_ref().unwrap();
+    assert_eq!((next.version, next.due), (2, time(YEAR_2120)));
+
+    let other = open(store, "émails").await;
+    let lease = other.claim().await.unwrap().unwrap();
+    assert_eq!((lease.id(), &**lease.payload()), ("waiting", "olá"));
+    assert_eq!(contents(&other).await.len(), 1);
+}
+
+pub async fn act_on_every_state(store: &Store) {
+    let queue = open(store, "orders").await;
+    let task = |id: &str| Task::new(id, id.to_owned());
+    let add = async |id, version| queue.add(task(id).version(version)).await.unwrap();
+    let cancel = async |id| queue.cancel(id).await.unwrap();
+    for id in ["done", "done-for-ever", "dead"] {
+        assert_eq!(add(id, 0).await, Added::AlreadyDone, "{id}");
+    }
+    assert_eq!(add("leased", 0).await, Added::AlreadyRunning);
+    assert_eq!(add("max-version", u64::MAX - 1).await, Added::Duplicate);
+    assert_eq!(cancel("postponed").await, Cancel::TooLate);
+    for id in ["waiting", "waiting-again", "with-successor"] {
+        assert_eq!(cancel(id).await, Cancel::Cancelled(id.to_owned()));
+    }
+    assert_eq!(add("waiting-again", 1).await, Added::AlreadyDone);
+    assert!(queue.revive("dead").await.unwrap());
+    queue.add(task("new").at(time(YEAR_2020))).await.unwrap();
+
+    for id in ["max-version", "expired", "due", "due-second", "new", "dead"] {
+        let lease = queue.claim().await.unwrap().unwrap();
+        assert_eq!((lease.id(), &**lease.payload()), (id, id));
+        lease.ack().await.unwrap();
+    }
+    assert!(queue.claim().await.unwrap().is_none());
+}
