@@ -45,7 +45,10 @@ impl Link {
         let (sender, pushes) = watch::channel(false);
         let on_push = move |push: PushInfo| {
             let ends = matches!(push.kind, PushKind::Disconnection | PushKind::SUnsubscribe);
-            sender.send_modify(|ended| *ended |= ends);
+            // The answer to a repeated subscription is no news, and would cost a claim.
+            if push.kind != PushKind::SSubscribe {
+                sender.send_modify(|ended| *ended |= ends);
+            }
             Ok::<(), Infallible>(())
         };
         let config = AsyncConnectionConfig::new()
