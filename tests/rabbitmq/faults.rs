@@ -35,7 +35,7 @@ async fn next_after_outage(due: &mut Consumer<u32>) -> Delivery<u32> {
 
 #[tokio::test]
 async fn sigkill_loses_no_confirmed_message_and_the_client_recovers_by_itself() {
-    let mut rabbit = Rabbit::start("");
+    let mut rabbit = Rabbit::start_with_quick_retries();
     let site = Site::at(&rabbit, "orders").await;
     let queue = site.open().await;
     let mut due = queue.consumer();

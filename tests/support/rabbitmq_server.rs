@@ -31,6 +31,15 @@ impl Rabbit {
         Self::start_with(|_| config.to_owned())
     }
 
+    /// As docs/rabbitmq.md advises. By default, what falls due during a restart can wait 3 minutes.
+    pub fn start_with_quick_retries() -> Self {
+        Self::start_with(|directory| {
+            let config = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 5000}]}].";
+            fs::write(directory.join("advanced.config"), config).unwrap();
+            String::new()
+        })
+    }
+
     /// `prepare` may write files such as `advanced.config` in the node's directory, and returns
     /// the lines of `rabbitmq.conf`.
     pub fn start_with(prepare: impl FnOnce(&Path) -> String) -> Self {
