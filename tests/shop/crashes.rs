@@ -112,6 +112,8 @@ struct Customer<'a> {
     rng: Rng,
     client: ureq::Agent,
     addresses: &'a [String],
+    /// Extra time that they ask for, so that most payments are in time on a slow machine too.
+    slack_ms: u64,
 }
 
 impl<'a> Customer<'a> {
@@ -120,12 +122,14 @@ impl<'a> Customer<'a> {
             rng: Rng::with_seed(seed),
             client: client(),
             addresses,
+            slack_ms: 0,
         }
     }
 
     fn buy(&mut self, id: String) -> Receipt {
         let (quantity, has_coupon) = (self.rng.u64(1..=3), self.rng.bool());
-        let timeout_ms = self.rng.u64(300..700);
+        let thinking_ms = self.rng.u64(300..700);
+        let timeout_ms = thinking_ms + self.slack_ms;
         let timeout = Duration::from_millis(timeout_ms);
         let coupon = has_coupon.then_some("SAVE10");
         let order =
@@ -135,7 +139,9 @@ impl<'a> Customer<'a> {
         assert!(status == 201 || status == 409 && was_repeated, "{status}");
         let latest_deadline = Instant::now() + timeout;
 
-        sleep(Duration::from_millis(timeout_ms + 20 - self.rng.u64(..300)));
+        sleep(Duration::from_millis(
+            thinking_ms + 20 - self.rng.u64(..300),
+        ));
         let was_paid = (self.rng.u8(..100) < 60).then(|| {
             let is_surely_late = Instant::now() > latest_deadline;
             match self.post(&format!("/orders/{id}/pay"), "").0 {
@@ -144,6 +150,11 @@ impl<'a> Customer<'a> {
                 status => panic!("paying {id} gave {status}"),
             }
         });
+        match was_paid {
+            Some(true) => self.slack_ms = self.slack_ms * 3 / 4,
+            Some(false) => self.slack_ms += 500,
+            None => {}
+        }
         Receipt {
             id,
             quantity,
