@@ -1,5 +1,6 @@
 //! Measures duewheel's stores beside the usual designs. Each table's page describes its method.
 
+mod choosing;
 mod flight;
 mod lateness;
 #[path = "../../markdown.rs"]
@@ -30,6 +31,11 @@ use crate::page::Report;
 /// Measures duewheel's stores beside the usual designs.
 #[derive(Parser)]
 enum Action {
+    /// Compares the ways to time out an order, and writes the table in docs/choosing.md.
+    Choosing(Report),
+    /// Plays the service for `choosing`, in a fresh process.
+    #[command(hide = true)]
+    ChoosingService(choosing::Service),
     /// Compares `RabbitQueue` with a TTL on each message, and writes the table in docs/rabbitmq.md.
     Rabbitmq(Report),
     /// Compares `redis://` with BullMQ, and writes the table in docs/redis.md.
@@ -46,6 +52,8 @@ fn main() -> Result<()> {
     // Only the servers get the I/O driver, whose wake-ups would count as bytes that SQLite wrote.
     runtime.enable_time();
     match Action::parse() {
+        Action::Choosing(report) => choosing::report(&report),
+        Action::ChoosingService(service) => runtime.enable_io().build()?.block_on(service.run()),
         Action::Rabbitmq(report) => {
             (runtime.enable_io().build()?).block_on(rabbitmq::report(&report))
         }

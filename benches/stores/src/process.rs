@@ -2,9 +2,12 @@
 
 use std::env;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use procfs::process::Process;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+use procfs::process::{Process, all_processes};
 
 pub fn resident_bytes() -> Result<f64> {
     Ok((Process::myself()?.statm()?.resident * procfs::page_size()) as f64)
@@ -13,6 +16,21 @@ pub fn resident_bytes() -> Result<f64> {
 /// What all threads have passed to write calls, whether or not it has reached a disk.
 pub fn written_bytes() -> Result<u64> {
     Ok(Process::myself()?.io()?.wchar)
+}
+
+/// The CPU time that this process and those of `group` use during `wait`.
+pub async fn cpu_time(group: i32, wait: impl Future) -> Result<Duration> {
+    let stats = all_processes()?.filter_map(|process| process.ok()?.stat().ok());
+    let members = stats.filter(|stat| stat.pgrp == group);
+    let pids = members.map(|stat| Pid::from_raw(stat.pid));
+    let clocks = pids.chain([Pid::this()]).map(clock_getcpuclockid);
+    let clocks: Vec<_> = clocks.collect::<Result<_, _>>()?;
+    let used = || -> nix::Result<Duration> {
+        (clocks.iter().map(|clock| clock.now().map(Duration::from))).sum()
+    };
+    let before = used()?;
+    wait.await;
+    Ok(used()? - before)
 }
 
 /// Runs this program again, with an allocator that holds nothing yet, and reads what it prints.
