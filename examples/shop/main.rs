@@ -113,8 +113,11 @@ Open that in a browser, or place an order that runs out of time:
     };
     match timeout(SHUTDOWN_GRACE, finishing).await {
         Ok(closed) => closed?,
-        // No worse than a crash, which loses nothing.
-        Err(_) => warn!("gave up on stalled work"),
+        // No worse than a crash, which loses nothing. Returning would wait for a blocked query.
+        Err(_) => {
+            warn!("gave up on stalled work");
+            std::process::exit(0)
+        }
     }
     info!("stopped");
     Ok(())

@@ -91,17 +91,17 @@ impl Orders {
         quantity: u32,
         coupon: Option<String>,
     ) -> Result<Order> {
-        self.transact(move |table| {
+        self.write(move |table| {
             let deadline_us = table.now_us + micros(timeout)?;
             if table.find(&id)?.is_some() {
                 return Err(Error::Repeated);
             }
-            let left = table.stock()?;
-            if left.stock < quantity {
-                return Err(Error::Lacking("stock"));
-            }
-            if left.coupons == 0 && coupon.is_some() {
-                return Err(Error::Lacking("coupons"));
+            if table.lack(quantity, coupon.is_some())?.is_some() {
+                // The worker may be behind, or cut off from its queue.
+                table.settle_overdue()?;
+                if let Some(what) = table.lack(quantity, coupon.is_some())? {
+                    return Err(Error::Lacking(what));
+                }
             }
             table.sql.execute(
                 "UPDATE shop SET stock = stock - ?, coupons = coupons - ?",
@@ -118,7 +118,7 @@ impl Orders {
 
     /// Paying again succeeds, since the first reply may have been lost.
     pub async fn pay(&self, id: String) -> Result<Order> {
-        self.transact(move |table| {
+        self.write(move |table| {
             table.sql.execute(
                 "UPDATE orders SET status = 'paid'
                  WHERE id = ? AND status = 'pending' AND deadline_us > ?",
@@ -135,7 +135,7 @@ impl Orders {
 
     /// The queue need not be told: when the old deadline comes, the worker finds the new one.
     pub async fn extend(&self, id: String, by: Duration) -> Result<Order> {
-        self.transact(move |table| {
+        self.write(move |table| {
             let order = table.settled(&id)?;
             match &*order.status {
                 "paid" => return Err(Error::Paid),
@@ -153,37 +153,52 @@ impl Orders {
 
     /// Cancels the order if it is pending and overdue, and returns it either way.
     pub async fn expire_if_due(&self, id: String) -> Result<Order> {
-        self.transact(move |table| table.settled(&id)).await
+        self.write(move |table| table.settled(&id)).await
     }
 
     pub async fn stock(&self) -> Result<Stock> {
-        self.transact(|table| table.stock()).await
+        self.read(|table| table.stock()).await
     }
 
     /// The newest orders, and the stock at the same moment.
     pub async fn latest(&self) -> Result<(Stock, Vec<Order>)> {
         let newest = "ORDER BY rowid DESC LIMIT 50";
-        self.transact(move |table| Ok((table.stock()?, table.select(newest, [])?)))
+        self.read(move |table| Ok((table.stock()?, table.select(newest, [])?)))
             .await
     }
 
     /// A page of the pending orders, by id.
     pub async fn pending_after(&self, id: String) -> Result<Vec<Order>> {
         let page = "WHERE status = 'pending' AND id > ? ORDER BY id LIMIT 500";
-        self.transact(move |table| table.select(page, [id])).await
+        self.read(move |table| table.select(page, [id])).await
     }
 
-    /// A refusal commits too, since it may have found the order overdue and cancelled it.
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Table) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(TransactionBehavior::Deferred, work).await
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Table) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(TransactionBehavior::Immediate, work).await
+    }
+
+    /// A refusal commits too, since it may have found an order overdue and cancelled it.
     async fn transact<T: Send + 'static>(
         &self,
+        behavior: TransactionBehavior,
         work: impl FnOnce(&Table) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut connection = self.connection.clone().lock_owned().await;
         let changes = self.changes.clone();
         let transacting = spawn_blocking(move || {
             let changes_before = connection.total_changes();
-            let sql = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            // Read under the write lock, so that every instance agrees on what came first.
+            let sql = connection.transaction_with_behavior(behavior)?;
+            // A writer reads this under the lock, so that every instance agrees on what came first.
             let now_us = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
             let outcome = work(&Table { sql: &sql, now_us });
             if matches!(outcome, Err(Error::Database(_))) {
@@ -239,7 +254,7 @@ struct Table<'a> {
 }
 
 impl Table<'_> {
-    /// The order, cancelled first if it is overdue, so that no reply depends on the worker's pace.
+    /// The order, cancelled first if it is overdue, so that a late worker changes no outcome.
     fn settled(&self, id: &str) -> Result<Order> {
         let cancelled = self.sql.execute(
             "UPDATE orders SET status = 'cancelled'
@@ -256,6 +271,21 @@ impl Table<'_> {
             tracing::info!(id, "cancelled an unpaid order");
         }
         Ok(order)
+    }
+
+    fn settle_overdue(&self) -> Result<()> {
+        let overdue = "WHERE status = 'pending' AND deadline_us <= ?";
+        for order in self.select(overdue, [self.now_us])? {
+            self.settled(&order.id)?;
+        }
+        Ok(())
+    }
+
+    /// What there is too little of for such an order.
+    fn lack(&self, quantity: u32, has_coupon: bool) -> Result<Option<&'static str>> {
+        let left = self.stock()?;
+        let stock = (left.stock < quantity).then_some("stock");
+        Ok(stock.or((has_coupon && left.coupons == 0).then_some("coupons")))
     }
 
     fn find(&self, id: &str) -> Result<Option<Order>> {

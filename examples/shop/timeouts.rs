@@ -14,6 +14,8 @@ use crate::orders::{Error, Order, Orders};
 
 /// How long an order's timeout is held up if an instance dies while handling it.
 const LEASE: Duration = Duration::from_secs(5);
+/// The longest that a customer waits for the queue. Their order does not depend on it.
+const PATIENCE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
 /// For an instance that died and never came back, or a Redis that lost its data.
 const SAFETY_SCAN: Duration = Duration::from_secs(10 * 60);
@@ -41,7 +43,9 @@ impl Timeouts {
 
     /// Call it after the row is committed. If it fails or never runs, a scan makes up for it.
     pub async fn add(&self, order: &Order) {
-        if let Err(error) = self.queue.add(task_for(order)).await {
+        let adding =
+            async { anyhow::Ok(timeout(PATIENCE, self.queue.add(task_for(order))).await??) };
+        if let Err(error) = adding.await {
             warn!(id = order.id, %error, "could not add a timeout");
             self.failed_add.notify_one();
         }
@@ -49,7 +53,7 @@ impl Timeouts {
 
     /// This only saves work, so a failure does not matter.
     pub async fn cancel(&self, order: &Order) {
-        let _ = self.queue.cancel(&order.id).await;
+        let _ = timeout(PATIENCE, self.queue.cancel(&order.id)).await;
     }
 
     pub async fn run_until(self, stop: impl Future) {

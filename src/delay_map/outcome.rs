@@ -55,16 +55,19 @@ pub(super) enum Refusal {
 
 impl<K, V> InsertError<K, V> {
     /// Whether `try_insert` found the key in the map already.
+    #[must_use]
     pub fn is_occupied(&self) -> bool {
         self.refusal == Refusal::Occupied
     }
 
     /// Whether the map was at its [limit](super::SharedDelayMap::with_limit).
+    #[must_use]
     pub fn is_full(&self) -> bool {
         matches!(self.refusal, Refusal::Full { .. })
     }
 
     /// Whether the map was [closed](super::SharedDelayMap::close).
+    #[must_use]
     pub fn is_closed(&self) -> bool {
         self.refusal == Refusal::Closed
     }

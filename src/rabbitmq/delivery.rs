@@ -53,6 +53,11 @@ impl<T> Delivery<T> {
         &self.payload
     }
 
+    /// Gives up the delivery for its payload. Settle it first, or it is delivered again.
+    pub fn into_payload(self) -> T {
+        self.payload
+    }
+
     /// Which delivery of the message it is, from 1.
     pub fn attempt(&self) -> u32 {
         self.receipt.attempt

@@ -76,7 +76,8 @@ pub async fn next<T: DeserializeOwned + Send + 'static>(consumer: &mut Consumer<
 pub async fn take(consumer: &mut Consumer<u32>) -> (u32, u32) {
     let delivery = next(consumer).await;
     delivery.ack().await.unwrap();
-    (*delivery.payload(), delivery.attempt())
+    let attempt = delivery.attempt();
+    (delivery.into_payload(), attempt)
 }
 
 #[track_caller]

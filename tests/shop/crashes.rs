@@ -93,7 +93,10 @@ fn trade_through_kills(instances: usize, args: &[&str]) {
         }
     }
     println!("{paid} were paid, and {refused} payments came too late");
-    assert!(paid > 100 && refused > 0, "both sides of the race ran");
+    assert!(
+        paid > ORDERS / 4 && refused > 0,
+        "both sides of the race ran"
+    );
     for address in &addresses {
         let response = client().get(format!("http://{address}/stock")).call();
         let (_, text) = response.and_then(status_and_text).unwrap();
@@ -142,7 +145,7 @@ impl<'a> Customer<'a> {
         sleep(Duration::from_millis(
             thinking_ms + 20 - self.rng.u64(..300),
         ));
-        let was_paid = (self.rng.u8(..100) < 60).then(|| {
+        let was_paid = (self.rng.u8(..100) < 65).then(|| {
             let is_surely_late = Instant::now() > latest_deadline;
             match self.post(&format!("/orders/{id}/pay"), "").0 {
                 200 if !is_surely_late => true,
@@ -151,7 +154,7 @@ impl<'a> Customer<'a> {
             }
         });
         match was_paid {
-            Some(true) => self.slack_ms = self.slack_ms * 3 / 4,
+            Some(true) => self.slack_ms = self.slack_ms * 7 / 8,
             Some(false) => self.slack_ms += 500,
             None => {}
         }

@@ -48,7 +48,8 @@ fn an_extended_order_outlives_its_first_deadline_and_expires_at_its_second() {
 #[test]
 fn an_order_placed_while_redis_is_down_still_expires() {
     let (data, mut redis) = (tempdir().unwrap(), Redis::start(""));
-    let url = format!("{}?timeout_ms=1000", redis.url());
+    // Longer than the test's client waits, so the reply must not wait for Redis.
+    let url = format!("{}?timeout_ms=600000", redis.url());
     let mut shop = open(data.path(), &["--queue", &url]);
     shop.process.log.wait_for("restored=0");
     redis.kill();
@@ -56,6 +57,29 @@ fn an_order_placed_while_redis_is_down_still_expires() {
     shop.process.log.wait_for("could not add a timeout");
     redis.restart();
     assert!(shop.process.log.wait_for(CANCELLED).contains("A1"));
+}
+
+#[test]
+fn an_overdue_order_whose_timeout_is_missing_does_not_keep_the_last_item() {
+    let data = tempdir().unwrap();
+    let shop = open(data.path(), &["--stock", "1"]);
+    let place = |id| shop.create(id, HOUR_MS);
+    assert_eq!([place("A1"), place("B2")], [201, 409]);
+    let table = rusqlite::Connection::open(data.path().join("orders.db")).unwrap();
+    table
+        .execute("UPDATE orders SET deadline_us = 0", [])
+        .unwrap();
+    assert_eq!([place("B2"), place("C3"), shop.pay("A1")], [201, 409, 410]);
+    assert_eq!(shop.json("/stock"), left(0, 5_000));
+}
+
+#[test]
+fn stock_can_be_read_while_another_instance_writes() {
+    let data = tempdir().unwrap();
+    let shop = open(data.path(), &[]);
+    let table = rusqlite::Connection::open(data.path().join("orders.db")).unwrap();
+    table.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_eq!(shop.json("/stock"), left(10_000, 5_000));
 }
 
 #[test]

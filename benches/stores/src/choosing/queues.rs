@@ -2,12 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use duewheel::SharedDelayMap;
 use duewheel::rabbitmq::RabbitQueue;
 use duewheel::tasks::{Options, Store, Task, TaskQueue};
 use futures_util::{Stream, StreamExt};
-use procfs::process::Process;
 
 use super::service::Way;
 use crate::flight::IN_FLIGHT;
@@ -87,24 +86,20 @@ impl Way for Tasks {
         acks.buffer_unordered(IN_FLIGHT)
     }
 
-    /// Scripts and subscriptions as Redis counts them, or the reads and writes of SQLite's thread.
+    /// Scripts and subscriptions, as Redis counts them. `sqlite:` has no server to ask.
     fn queries(&self) -> Result<Option<u64>> {
-        if self.url.starts_with("redis:") {
-            let mut connection = redis::Client::open(&*self.url)?.get_connection()?;
-            let mut command = redis::cmd("INFO");
-            let info: redis::InfoDict = command.arg("commandstats").query(&mut connection)?;
-            let calls = ["evalsha", "eval", "ssubscribe"]
-                .into_iter()
-                .filter_map(|name| {
-                    let line: String = info.get(&format!("cmdstat_{name}"))?;
-                    line.split(['=', ',']).nth(1)?.parse::<u64>().ok()
-                });
-            return Ok(Some(calls.sum()));
+        if !self.url.starts_with("redis:") {
+            return Ok(None);
         }
-        let mut threads = Process::myself()?.tasks()?.flatten();
-        let writer =
-            threads.find(|one| one.stat().is_ok_and(|stat| stat.comm == "duewheel-sqlite"));
-        let io = writer.context("the store has no thread")?.io()?;
-        Ok(Some(io.syscr + io.syscw))
+        let mut connection = redis::Client::open(&*self.url)?.get_connection()?;
+        let mut command = redis::cmd("INFO");
+        let info: redis::InfoDict = command.arg("commandstats").query(&mut connection)?;
+        let calls = ["evalsha", "eval", "ssubscribe"]
+            .into_iter()
+            .filter_map(|name| {
+                let line: String = info.get(&format!("cmdstat_{name}"))?;
+                line.split(['=', ',']).nth(1)?.parse::<u64>().ok()
+            });
+        Ok(Some(calls.sum()))
     }
 }
