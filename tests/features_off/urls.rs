@@ -1,6 +1,4 @@
-//! A URL whose feature is off. `scripts/test` runs this with only `tasks` on.
-
-#![cfg(all(feature = "tasks", not(any(feature = "sqlite", feature = "redis"))))]
+//! A URL whose feature is off. Run it as `scripts/test` does: `--workspace` would turn them on.
 
 use duewheel::tasks::Store;
 
