@@ -1,8 +1,9 @@
-//! The hash that a table of ids keeps beside each.
+//! The short hash that a hash table stores beside each id.
 
 use std::hash::{BuildHasher, Hash};
 
-/// Half of an id's hash. Keeping it means that neither delivery nor growth hashes an id again.
+/// An id's 64-bit hash, folded to 32 bits. Storing it means that the id is not hashed again when
+/// its entry is delivered or the table grows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct IdHash(u32);
 
@@ -13,7 +14,8 @@ impl IdHash {
         Self((hash ^ (hash >> 32)) as u32)
     }
 
-    /// The hash table reads both ends of a `u64`. The factor is 2⁶⁴ over the golden ratio.
+    /// Spreads the hash over a `u64`, since hashbrown uses both the low bits (for the bucket) and
+    /// the high bits (for the tag). The factor is 2⁶⁴ divided by the golden ratio.
     #[inline]
     pub fn widen(self) -> u64 {
         u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)

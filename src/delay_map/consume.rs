@@ -8,8 +8,9 @@ use std::task::{Context, Poll};
 
 use futures_core::Stream;
 
-use super::table::{Item, Links, Table};
-use super::{DelayMap, Due};
+use super::DelayMap;
+use super::outcome::Due;
+use super::table::{IdIndex, Item, Table};
 use crate::delay_queue;
 
 impl<K, V, S> DelayMap<K, V, S> {
@@ -32,8 +33,8 @@ impl<K, V, S> DelayMap<K, V, S> {
     ///
     /// It has no budget, so one call may sort a whole crowded slot.
     pub fn pop_due(&mut self) -> Option<Due<K, V>> {
-        let Table { queue, links } = &mut self.table;
-        queue.pop_due().map(|expired| links.deliver(expired))
+        let Table { queue, index } = &mut self.table;
+        queue.pop_due().map(|expired| index.deliver(expired))
     }
 
     /// Takes every entry out in deadline order, due or not.
@@ -51,9 +52,9 @@ impl<K, V, S> Stream for DelayMap<K, V, S> {
 
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Due<K, V>>> {
-        let Table { queue, links } = &mut self.get_mut().table;
+        let Table { queue, index } = &mut self.get_mut().table;
         let next = queue.poll_expired(cx);
-        next.map(|next| next.map(|expired| links.deliver(expired)))
+        next.map(|next| next.map(|expired| index.deliver(expired)))
     }
 }
 
@@ -67,8 +68,8 @@ impl<K, V, S> Future for NextDue<'_, K, V, S> {
     type Output = Due<K, V>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Due<K, V>> {
-        let Table { queue, links } = &mut self.map.table;
-        queue.poll_due(cx).map(|expired| links.deliver(expired))
+        let Table { queue, index } = &mut self.map.table;
+        queue.poll_due(cx).map(|expired| index.deliver(expired))
     }
 }
 
@@ -81,14 +82,14 @@ impl<K, V, S> fmt::Debug for NextDue<'_, K, V, S> {
 /// The iterator of [`DelayMap::drain`].
 pub struct Drain<'a, K, V> {
     items: delay_queue::Drain<'a, Item<K, V>>,
-    links: &'a mut Links,
+    index: &'a mut IdIndex,
 }
 
 impl<'a, K, V> Drain<'a, K, V> {
     pub(super) fn new(table: &'a mut Table<K, V>) -> Self {
         Self {
             items: table.queue.drain(),
-            links: &mut table.links,
+            index: &mut table.index,
         }
     }
 }
@@ -97,7 +98,7 @@ impl<K, V> Iterator for Drain<'_, K, V> {
     type Item = Due<K, V>;
 
     fn next(&mut self) -> Option<Due<K, V>> {
-        self.items.next().map(|item| self.links.deliver(item))
+        self.items.next().map(|item| self.index.deliver(item))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -111,7 +112,7 @@ impl<K, V> FusedIterator for Drain<'_, K, V> {}
 
 impl<K, V> Drop for Drain<'_, K, V> {
     fn drop(&mut self) {
-        self.links.clear();
+        self.index.clear();
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 pub use consume::{Drain, NextDue};
 pub use outcome::{Cancel, Due, InsertError};
 pub use shared::SharedDelayMap;
-use table::{IfTaken, Item, Probe, Table, When};
+use table::{IfOccupied, Item, Lookup, Table, When};
 
 /// A [`DelayQueue`](crate::DelayQueue) whose entries are found by an id, such as an order's.
 ///
@@ -113,7 +113,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
     /// If the map already holds 2³⁰ − 1 entries.
     pub fn insert(&mut self, key: K, value: V, timeout: Duration) -> Option<V> {
         // With no limit, a replacing insert is never refused.
-        self.put(key, value, When::After(timeout), IfTaken::Replace)
+        self.put(key, value, When::After(timeout), IfOccupied::Replace)
             .ok()?
     }
 
@@ -123,7 +123,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
     ///
     /// If the map already holds 2³⁰ − 1 entries.
     pub fn insert_at(&mut self, key: K, value: V, when: Instant) -> Option<V> {
-        self.put(key, value, When::At(when), IfTaken::Replace)
+        self.put(key, value, When::At(when), IfOccupied::Replace)
             .ok()?
     }
 
@@ -142,7 +142,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         value: V,
         timeout: Duration,
     ) -> Result<(), InsertError<K, V>> {
-        self.put(key, value, When::After(timeout), IfTaken::Refuse)
+        self.put(key, value, When::After(timeout), IfOccupied::Refuse)
             .map(drop)
     }
 
@@ -152,10 +152,10 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         key: K,
         value: V,
         when: When,
-        if_taken: IfTaken,
+        if_occupied: IfOccupied,
     ) -> Result<Option<V>, InsertError<K, V>> {
         let item = Item::new(key, value, &self.hasher);
-        let old = self.table.insert(item, when, if_taken, usize::MAX)?;
+        let old = self.table.insert(item, when, if_occupied, usize::MAX)?;
         Ok(old.map(|old| old.value))
     }
 
@@ -167,7 +167,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let outcome = self.table.cancel(&Probe::new(key, &self.hasher));
+        let outcome = self.table.cancel(&Lookup::new(key, &self.hasher));
         outcome.map(|(_, value)| value)
     }
 
@@ -177,7 +177,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let entry = self.table.remove(&Probe::new(key, &self.hasher));
+        let entry = self.table.remove(&Lookup::new(key, &self.hasher));
         entry.map(|(_, value)| value)
     }
 
@@ -189,7 +189,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         Q: Hash + Eq + ?Sized,
     {
         self.table
-            .reset(&Probe::new(key, &self.hasher), When::After(timeout))
+            .reset(&Lookup::new(key, &self.hasher), When::After(timeout))
     }
 
     /// Makes an entry due at `when`, even if it is overdue. Returns `false` if there is none.
@@ -199,7 +199,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         Q: Hash + Eq + ?Sized,
     {
         self.table
-            .reset(&Probe::new(key, &self.hasher), When::At(when))
+            .reset(&Lookup::new(key, &self.hasher), When::At(when))
     }
 
     /// Adds `by` to an entry's deadline. Returns `false`, and changes nothing, if there is none
@@ -209,7 +209,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.table.postpone(&Probe::new(key, &self.hasher), by)
+        self.table.postpone(&Lookup::new(key, &self.hasher), by)
     }
 
     /// Whether there is an entry for `key`, overdue or not.
@@ -218,7 +218,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.table.find(&Probe::new(key, &self.hasher)).is_some()
+        self.table.find(&Lookup::new(key, &self.hasher)).is_some()
     }
 
     /// An entry's deadline, exactly as it was given.
@@ -227,7 +227,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.table.deadline(&Probe::new(key, &self.hasher))
+        self.table.deadline(&Lookup::new(key, &self.hasher))
     }
 
     /// The time until an entry is due: zero once it is overdue.
@@ -245,7 +245,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.table.get(&Probe::new(key, &self.hasher))
+        self.table.get(&Lookup::new(key, &self.hasher))
     }
 
     /// An entry's value, to change in place. Its deadline stays.
@@ -254,7 +254,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let key = self.table.find(&Probe::new(key, &self.hasher))?;
+        let key = self.table.find(&Lookup::new(key, &self.hasher))?;
         Some(&mut self.table.queue.get_mut(&key)?.value)
     }
 }

@@ -1,4 +1,4 @@
-//! What the maps answer with.
+//! The results and errors of the maps' methods.
 
 use std::fmt;
 

@@ -13,10 +13,10 @@ use futures_core::{FusedStream, Stream};
 use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::outcome::Refusal;
-use super::table::{IfTaken, Item, Probe, Table, When};
-use super::waiter::{Bell, Waiter};
-use super::{Cancel, Drain, Due, InsertError};
+use super::consume::Drain;
+use super::outcome::{Cancel, Due, InsertError, Refusal};
+use super::table::{IfOccupied, Item, Lookup, Table, When};
+use super::waiter::{Notifier, Waiter};
 use crate::wheel::NotYet;
 
 /// A [`DelayMap`](super::DelayMap) that many tasks can use at once. Clones are handles to one map.
@@ -64,9 +64,9 @@ struct Shared<K, V, S> {
     state: Mutex<State<K, V>>,
     hasher: S,
     limit: usize,
-    bell: Bell,
-    /// What the queue sees as its only consumer.
-    ring_bell: Waker,
+    notifier: Notifier,
+    /// `notifier` as a `Waker`. The queue holds it in place of any one consumer's.
+    wake_all: Waker,
 }
 
 struct State<K, V> {
@@ -75,46 +75,49 @@ struct State<K, V> {
 }
 
 impl<K, V, S> Shared<K, V, S> {
-    /// Only an id's `Eq` or a value's `Clone` or `Drop` can panic under the lock, and none runs
-    /// in the middle of a change.
+    /// Ignores poisoning. Only an id's `Eq` or a value's `Clone` or `Drop` can panic under the
+    /// lock, and none of them runs while the table is half changed.
     #[inline]
     fn lock(&self) -> MutexGuard<'_, State<K, V>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn poll(&self, mut waiter: Pin<&mut Waiter>, cx: &mut Context<'_>) -> Poll<Option<Due<K, V>>> {
-        let budget = ready!(coop::poll_proceed(cx));
+        let coop_budget = ready!(coop::poll_proceed(cx));
         let mut state = self.lock();
         let next = if state.closed {
             None
         } else {
-            let Table { queue, links } = &mut state.table;
+            let Table { queue, index } = &mut state.table;
             match queue.step() {
-                Ok(expired) => Some(links.deliver(expired)),
+                Ok(expired) => Some(index.deliver(expired)),
                 Err(NotYet::Busy) => {
                     drop(state);
                     cx.waker().wake_by_ref();
                     return Poll::Pending;
                 }
                 Err(not_yet) => {
-                    // Listening starts under the lock and before the `Sleep`, so no ring is missed.
-                    waiter.as_mut().listen(&self.bell);
-                    let on_one_runtime = !queue.changed_runtime();
-                    queue.wait(not_yet, &self.ring_bell);
-                    let backup = queue.alarm_time().filter(|_| queue.changed_runtime());
-                    let others_need_backups = on_one_runtime && queue.changed_runtime();
+                    // Register under the lock and before setting the `Sleep`, so that no wake-up is
+                    // missed.
+                    waiter.as_mut().register(&self.notifier);
+                    let was_on_one_runtime = !queue.has_changed_runtime();
+                    queue.wait(not_yet, &self.wake_all);
+                    let fallback = queue.wake_time().filter(|_| queue.has_changed_runtime());
+                    let others_need_fallbacks = was_on_one_runtime && queue.has_changed_runtime();
                     drop(state);
-                    if others_need_backups {
-                        self.ring_bell.wake_by_ref();
+                    // This is the first wait from a second runtime. Wake the consumers that are
+                    // already waiting, so that each sets a fallback `Sleep`.
+                    if others_need_fallbacks {
+                        self.wake_all.wake_by_ref();
                     }
-                    waiter.wait(backup, cx);
+                    waiter.wait(fallback, cx);
                     return Poll::Pending;
                 }
             }
         };
         drop(state);
-        waiter.leave();
-        budget.made_progress();
+        waiter.deregister();
+        coop_budget.made_progress();
         Poll::Ready(next)
     }
 }
@@ -144,7 +147,7 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
     /// 2³⁰ − 1 entries, whatever its limit.
     #[must_use]
     pub fn with_limit_and_hasher(max_entries: usize, hasher: S) -> Self {
-        let bell = Bell::default();
+        let notifier = Notifier::default();
         let shared = Shared {
             state: Mutex::new(State {
                 table: Table::new(),
@@ -152,8 +155,8 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
             }),
             hasher,
             limit: max_entries.min(crate::wheel::MAX_ENTRIES),
-            ring_bell: Waker::from(Arc::new(bell.clone())),
-            bell,
+            wake_all: Waker::from(Arc::new(notifier.clone())),
+            notifier,
         };
         Self {
             shared: Arc::new(shared),
@@ -183,7 +186,7 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
         let was_closed = std::mem::replace(&mut self.shared.lock().closed, true);
         if !was_closed {
             tracing::debug!(entries = self.len(), "delay map closed");
-            self.shared.ring_bell.wake_by_ref();
+            self.shared.wake_all.wake_by_ref();
         }
     }
 
@@ -230,7 +233,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         value: V,
         timeout: Duration,
     ) -> Result<Option<V>, InsertError<K, V>> {
-        self.put(key, value, When::After(timeout), IfTaken::Replace)
+        self.put(key, value, When::After(timeout), IfOccupied::Replace)
     }
 
     /// As [`insert`](Self::insert), with a deadline that may be in the past.
@@ -244,7 +247,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         value: V,
         when: Instant,
     ) -> Result<Option<V>, InsertError<K, V>> {
-        self.put(key, value, When::At(when), IfTaken::Replace)
+        self.put(key, value, When::At(when), IfOccupied::Replace)
     }
 
     /// Adds an entry that is due after `timeout`, unless the id has one.
@@ -253,7 +256,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
     ///
     /// If the map is closed, the id has an entry, or the map is full, tested in that order.
     pub fn try_insert(&self, key: K, value: V, timeout: Duration) -> Result<(), InsertError<K, V>> {
-        self.put(key, value, When::After(timeout), IfTaken::Refuse)
+        self.put(key, value, When::After(timeout), IfOccupied::Refuse)
             .map(drop)
     }
 
@@ -263,7 +266,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         key: K,
         value: V,
         when: When,
-        if_taken: IfTaken,
+        if_occupied: IfOccupied,
     ) -> Result<Option<V>, InsertError<K, V>> {
         let item = Item::new(key, value, &self.shared.hasher);
         let mut state = self.shared.lock();
@@ -272,7 +275,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         }
         let old = state
             .table
-            .insert(item, when, if_taken, self.shared.limit)?;
+            .insert(item, when, if_occupied, self.shared.limit)?;
         drop(state);
         Ok(old.map(|old| old.value))
     }
@@ -285,8 +288,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let probe = Probe::new(key, &self.shared.hasher);
-        let outcome = self.shared.lock().table.cancel(&probe);
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        let outcome = self.shared.lock().table.cancel(&lookup);
         outcome.map(|(_, value)| value)
     }
 
@@ -296,8 +299,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let probe = Probe::new(key, &self.shared.hasher);
-        let entry = self.shared.lock().table.remove(&probe);
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        let entry = self.shared.lock().table.remove(&lookup);
         entry.map(|(_, value)| value)
     }
 
@@ -308,8 +311,11 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let probe = Probe::new(key, &self.shared.hasher);
-        self.shared.lock().table.reset(&probe, When::After(timeout))
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        self.shared
+            .lock()
+            .table
+            .reset(&lookup, When::After(timeout))
     }
 
     /// Makes an entry due at `when`, even if it is overdue. Returns `false` if there is none.
@@ -318,8 +324,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let probe = Probe::new(key, &self.shared.hasher);
-        self.shared.lock().table.reset(&probe, When::At(when))
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        self.shared.lock().table.reset(&lookup, When::At(when))
     }
 
     /// Adds `by` to an entry's deadline. Returns `false`, and changes nothing, if there is none
@@ -329,8 +335,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let probe = Probe::new(key, &self.shared.hasher);
-        self.shared.lock().table.postpone(&probe, by)
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        self.shared.lock().table.postpone(&lookup, by)
     }
 
     /// Whether there is an entry for `key`, overdue or not.
@@ -339,8 +345,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let probe = Probe::new(key, &self.shared.hasher);
-        self.shared.lock().table.find(&probe).is_some()
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        self.shared.lock().table.find(&lookup).is_some()
     }
 
     /// An entry's deadline, exactly as it was given.
@@ -349,8 +355,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let probe = Probe::new(key, &self.shared.hasher);
-        self.shared.lock().table.deadline(&probe)
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        self.shared.lock().table.deadline(&lookup)
     }
 
     /// The time until an entry is due: zero once it is overdue.
@@ -369,8 +375,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         Q: Hash + Eq + ?Sized,
         V: Clone,
     {
-        let probe = Probe::new(key, &self.shared.hasher);
-        self.shared.lock().table.get(&probe).cloned()
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        self.shared.lock().table.get(&lookup).cloned()
     }
 }
 

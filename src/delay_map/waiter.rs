@@ -1,7 +1,8 @@
 //! How several consumers wait on one `Sleep`.
 //!
-//! A ring wakes every waiting consumer. Waking only one would be cheaper, but that one might
-//! never poll again, and the rest would wait for nothing.
+//! The queue holds one waker, so it is given a `Notifier`, which wakes every waiting consumer.
+//! Waking only one would be cheaper, but that one might never poll again, and the others would then
+//! miss a due entry.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,10 +13,11 @@ use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 use tokio::time::{Instant, Sleep};
 
+/// A waker that wakes every registered `Waiter`.
 #[derive(Clone, Default)]
-pub(super) struct Bell(Arc<Notify>);
+pub(super) struct Notifier(Arc<Notify>);
 
-impl Wake for Bell {
+impl Wake for Notifier {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -26,39 +28,39 @@ impl Wake for Bell {
 }
 
 pin_project! {
-    /// One consumer's place at the bell.
+    /// One consumer's registration with the `Notifier`.
     #[derive(Default)]
     pub(super) struct Waiter {
         #[pin]
-        ring: Option<OwnedNotified>,
+        notified: Option<OwnedNotified>,
         #[pin]
-        backup: Option<Sleep>,
+        fallback: Option<Sleep>,
     }
 }
 
 impl Waiter {
-    /// Catches every ring from now on.
-    pub fn listen(self: Pin<&mut Self>, bell: &Bell) {
-        let ring = bell.0.clone().notified_owned();
-        self.project().ring.set(Some(ring));
+    /// Registers with `notifier`. No notification after this is missed, even before `wait`.
+    pub fn register(self: Pin<&mut Self>, notifier: &Notifier) {
+        let notified = notifier.0.clone().notified_owned();
+        self.project().notified.set(Some(notified));
     }
 
-    /// Has the task woken by a ring, or at `backup` by its own runtime: the shared `Sleep` may be
-    /// on one that nobody drives any more.
-    pub fn wait(self: Pin<&mut Self>, backup: Option<Instant>, cx: &mut Context<'_>) {
+    /// Arranges for the task to be woken by the next notification, or at `fallback` by a `Sleep` of
+    /// its own. The shared `Sleep` may belong to a runtime that has stopped, and so never fire.
+    pub fn wait(self: Pin<&mut Self>, fallback: Option<Instant>, cx: &mut Context<'_>) {
         let mut this = self.project();
-        this.backup.set(backup.map(tokio::time::sleep_until));
-        let (ring, backup) = (this.ring.as_pin_mut(), this.backup.as_pin_mut());
-        if ring.is_none_or(|ring| ring.poll(cx).is_ready())
-            || backup.is_some_and(|backup| backup.poll(cx).is_ready())
+        this.fallback.set(fallback.map(tokio::time::sleep_until));
+        let (notified, fallback) = (this.notified.as_pin_mut(), this.fallback.as_pin_mut());
+        if notified.is_none_or(|notified| notified.poll(cx).is_ready())
+            || fallback.is_some_and(|fallback| fallback.poll(cx).is_ready())
         {
             cx.waker().wake_by_ref();
         }
     }
 
     #[inline]
-    pub fn leave(mut self: Pin<&mut Self>) {
-        if self.ring.is_some() {
+    pub fn deregister(mut self: Pin<&mut Self>) {
+        if self.notified.is_some() {
             self.set(Self::default());
         }
     }

@@ -1,13 +1,14 @@
-//! Between tokio's `Instant` and the wheel's ticks.
+//! Converts between tokio's `Instant` and the wheel's ticks.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The tick of a deadline that is too far off to count, and so never comes.
+/// The tick of any deadline beyond the clock's range. It never comes.
 pub(crate) const NEVER: u64 = u64::MAX;
 
-/// Counts nanoseconds, with its creation in the middle of the range: 292 years each way.
+/// One tick is a nanosecond. The clock's creation is the middle of the `u64` range, which leaves
+/// 292 years each way.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Clock {
     origin: Instant,
@@ -33,7 +34,7 @@ impl Clock {
             .into_std()
             .checked_duration_since(self.origin.into_std())
         {
-            Some(since) => later(Self::ORIGIN, since),
+            Some(since) => tick_after(Self::ORIGIN, since),
             None => self.tick_before_origin(instant),
         }
     }
@@ -52,9 +53,9 @@ impl Clock {
     }
 }
 
-/// `tick` plus `delay`, or [`NEVER`].
+/// `tick` plus `delay`, or [`NEVER`] if that overflows.
 #[inline]
-pub(crate) fn later(tick: u64, delay: Duration) -> u64 {
+pub(crate) fn tick_after(tick: u64, delay: Duration) -> u64 {
     tick.saturating_add(nanos(delay))
 }
 

@@ -16,8 +16,9 @@ use crate::wheel::{NotYet, Pace};
 const POLL_PACE: Pace = Pace {
     // About 30 µs of cascading when every entry misses the cache.
     moves: 2_048,
-    // Twice what moving an entry costs at worst, and two ticks of tokio's timer.
+    // In nanoseconds: twice what moving an entry costs at worst.
     lead_per_entry: 30,
+    // 2 ms: twice the resolution of tokio's timer.
     lead: 2_000_000,
 };
 
@@ -77,7 +78,7 @@ impl<T> DelayQueue<T> {
     /// It has no budget, so one call may sort a whole crowded slot.
     #[inline]
     pub fn pop_due(&mut self) -> Option<Expired<T>> {
-        let expired = self.step_at(Pace::UNLIMITED).ok()?;
+        let expired = self.step_within(Pace::UNLIMITED).ok()?;
         self.wake_if_emptied();
         Some(expired)
     }
@@ -91,11 +92,11 @@ impl<T> DelayQueue<T> {
 
     #[inline]
     pub(crate) fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<Expired<T>> {
-        let budget = ready!(coop::poll_proceed(cx));
+        let coop_budget = ready!(coop::poll_proceed(cx));
         match self.step() {
             Ok(expired) => {
-                budget.made_progress();
-                self.alarm.forget_consumer();
+                coop_budget.made_progress();
+                self.timer.forget_consumer();
                 Poll::Ready(expired)
             }
             Err(not_yet) => {
@@ -105,15 +106,16 @@ impl<T> DelayQueue<T> {
         }
     }
 
-    /// One poll's worth of work, which registers no waker.
+    /// Takes the next due item within one poll's work budget. It registers no waker: `wait` does.
     #[inline]
     pub(crate) fn step(&mut self) -> Result<Expired<T>, NotYet> {
-        self.step_at(POLL_PACE)
+        self.step_within(POLL_PACE)
     }
 
     #[inline]
-    fn step_at(&mut self, pace: Pace) -> Result<Expired<T>, NotYet> {
-        // Reading the clock costs more than a pop, so a backlog is served on one reading.
+    fn step_within(&mut self, pace: Pace) -> Result<Expired<T>, NotYet> {
+        // Reading the clock costs more than a pop, so first try for an item that was already due at
+        // the last reading.
         let entry = match self.wheel.pop_ready(self.last_now) {
             Some(entry) => entry,
             None => {
@@ -124,24 +126,24 @@ impl<T> DelayQueue<T> {
         Ok(self.expired(entry))
     }
 
-    /// Has `waker` woken when another step is worth making.
+    /// Arranges for `waker` to be woken when `step` can next make progress.
     pub(crate) fn wait(&mut self, not_yet: NotYet, waker: &Waker) {
         let until = match not_yet {
             NotYet::Busy => return waker.wake_by_ref(),
             NotYet::Until(tick) => tick,
             NotYet::Empty => NEVER,
         };
-        self.alarm.set(&self.clock, self.last_now, until, waker);
+        self.timer.set(&self.clock, self.last_now, until, waker);
     }
 
     /// When the `Sleep` ends, if the last `wait` set it.
-    pub(crate) fn alarm_time(&self) -> Option<Instant> {
-        self.alarm.tick().map(|tick| self.clock.instant(tick))
+    pub(crate) fn wake_time(&self) -> Option<Instant> {
+        self.timer.wake_tick().map(|tick| self.clock.instant(tick))
     }
 
     /// Whether more than one runtime has waited on this queue.
-    pub(crate) fn changed_runtime(&self) -> bool {
-        self.alarm.changed_runtime()
+    pub(crate) fn has_changed_runtime(&self) -> bool {
+        self.timer.has_changed_runtime()
     }
 }
 
@@ -186,7 +188,8 @@ impl<T> Iterator for Drain<'_, T> {
     type Item = Expired<T>;
 
     fn next(&mut self) -> Option<Expired<T>> {
-        // An empty wheel would move its cursor to the end of time.
+        // `pop_due(NEVER)` on an empty wheel would move its cursor to `NEVER`, past any deadline
+        // that is inserted later.
         if self.queue.is_empty() {
             return None;
         }

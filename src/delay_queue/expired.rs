@@ -1,3 +1,5 @@
+//! The item that a `DelayQueue` yields.
+
 use std::fmt;
 
 use tokio::time::Instant;

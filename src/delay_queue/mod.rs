@@ -1,9 +1,9 @@
 //! A stream of items that fall due: a [`Wheel`] and one tokio `Sleep`.
 
-mod alarm;
 pub(crate) mod clock;
 mod consume;
 mod expired;
+mod timer;
 
 use std::fmt;
 use std::time::Duration;
@@ -12,10 +12,10 @@ use tokio::time::Instant;
 
 pub use crate::wheel::Key;
 use crate::wheel::{self, Wheel};
-use alarm::Alarm;
-use clock::{Clock, later};
+use clock::{Clock, tick_after};
 pub use consume::{Drain, NextDue};
 pub use expired::Expired;
+use timer::Timer;
 
 /// A queue that yields each item once its deadline has passed.
 ///
@@ -58,9 +58,10 @@ pub use expired::Expired;
 pub struct DelayQueue<T> {
     wheel: Wheel<T>,
     clock: Clock,
-    /// A reading of the clock that every deadline at or before it is known to have passed.
+    /// The last reading of the clock, or 0. A deadline at or before it is due, with no need to read
+    /// the clock again.
     last_now: u64,
-    alarm: Alarm,
+    timer: Timer,
 }
 
 impl<T> DelayQueue<T> {
@@ -70,7 +71,7 @@ impl<T> DelayQueue<T> {
             wheel: Wheel::starting_at(Clock::ORIGIN),
             clock: Clock::new(),
             last_now: 0,
-            alarm: Alarm::default(),
+            timer: Timer::default(),
         }
     }
 
@@ -94,7 +95,7 @@ impl<T> DelayQueue<T> {
     #[inline]
     #[track_caller]
     pub fn insert(&mut self, value: T, timeout: Duration) -> Key {
-        self.insert_tick(value, later(self.clock.now(), timeout))
+        self.insert_tick(value, tick_after(self.clock.now(), timeout))
     }
 
     /// Adds an item that is due at `when`, which may be in the past.
@@ -116,7 +117,7 @@ impl<T> DelayQueue<T> {
     #[inline(always)]
     #[track_caller]
     pub fn remove(&mut self, key: &Key) -> Expired<T> {
-        self.try_remove(key).expect(ABSENT)
+        self.try_remove(key).expect(INVALID_KEY)
     }
 
     /// Takes an item out, due or not. Returns `None` if `key` finds nothing.
@@ -135,7 +136,7 @@ impl<T> DelayQueue<T> {
     #[inline]
     #[track_caller]
     pub fn reset(&mut self, key: &Key, timeout: Duration) {
-        assert!(self.try_reset(key, timeout), "{ABSENT}");
+        assert!(self.try_reset(key, timeout), "{INVALID_KEY}");
     }
 
     /// Makes an item due at `when`, even if it was already due.
@@ -146,13 +147,13 @@ impl<T> DelayQueue<T> {
     #[inline]
     #[track_caller]
     pub fn reset_at(&mut self, key: &Key, when: Instant) {
-        assert!(self.try_reset_at(key, when), "{ABSENT}");
+        assert!(self.try_reset_at(key, when), "{INVALID_KEY}");
     }
 
     /// As [`reset`](Self::reset), but returns `false` if `key` finds nothing.
     #[inline]
     pub fn try_reset(&mut self, key: &Key, timeout: Duration) -> bool {
-        self.reset_tick(key, later(self.clock.now(), timeout))
+        self.reset_tick(key, tick_after(self.clock.now(), timeout))
     }
 
     /// As [`reset_at`](Self::reset_at), but returns `false` if `key` finds nothing.
@@ -220,7 +221,7 @@ impl<T> DelayQueue<T> {
 
     /// Drops every item, and keeps the capacity. Keys from before find nothing.
     pub fn clear(&mut self) {
-        self.alarm.wake();
+        self.timer.wake();
         self.wheel.clear();
     }
 
@@ -239,8 +240,8 @@ impl<T> DelayQueue<T> {
         self.wheel.reserve(additional);
     }
 
-    /// Gives back what memory it can without moving an item. One late arrival can keep a burst's
-    /// memory in use; [`compact`](Self::compact) frees that too.
+    /// Gives back what memory it can without moving an item. One item from the end of a burst
+    /// can keep all of its memory in use; [`compact`](Self::compact) frees that too.
     pub fn shrink_to_fit(&mut self) {
         self.wheel.shrink_to_fit();
     }
@@ -255,11 +256,11 @@ impl<T> DelayQueue<T> {
 
     /// Moves every item to a new queue. This one keeps its `Sleep` and its consumer.
     pub(crate) fn take(&mut self) -> Self {
-        self.alarm.wake();
+        self.timer.wake();
         let empty = Wheel::starting_at(self.clock.now());
         Self {
             wheel: std::mem::replace(&mut self.wheel, empty),
-            alarm: Alarm::default(),
+            timer: Timer::default(),
             ..*self
         }
     }
@@ -271,14 +272,14 @@ impl<T> DelayQueue<T> {
     #[inline]
     #[track_caller]
     pub(crate) fn deadline_tick(&self, key: &Key) -> u64 {
-        self.wheel.deadline(key).expect(ABSENT)
+        self.wheel.deadline(key).expect(INVALID_KEY)
     }
 
     #[inline]
     #[track_caller]
     pub(crate) fn insert_tick(&mut self, value: T, deadline: u64) -> Key {
         let key = self.wheel.insert(deadline, value);
-        self.note_deadline(deadline);
+        self.on_new_deadline(deadline);
         key
     }
 
@@ -286,25 +287,26 @@ impl<T> DelayQueue<T> {
     pub(crate) fn reset_tick(&mut self, key: &Key, deadline: u64) -> bool {
         let found = self.wheel.reset(key, deadline);
         if found {
-            self.note_deadline(deadline);
+            self.on_new_deadline(deadline);
         }
         found
     }
 
     #[inline]
-    fn note_deadline(&mut self, deadline: u64) {
-        // The last reading may be from another runtime's paused clock, which ran ahead of this one.
+    fn on_new_deadline(&mut self, deadline: u64) {
+        // `last_now` may come from another runtime's paused clock that ran ahead of this one, and
+        // would then deliver this item early. Clearing it forces a new reading.
         if deadline <= self.last_now {
             self.last_now = 0;
         }
-        self.alarm.note_deadline(deadline);
+        self.timer.on_new_deadline(deadline);
     }
 
-    /// A waiting stream must learn that it has ended.
+    /// Wakes the consumer once the last item is gone, so that its stream can yield `None`.
     #[inline]
     fn wake_if_emptied(&mut self) {
         if self.is_empty() {
-            self.alarm.wake();
+            self.timer.wake();
         }
     }
 
@@ -317,7 +319,7 @@ impl<T> DelayQueue<T> {
     }
 }
 
-const ABSENT: &str = "invalid key: its item was delivered or removed, or is in another queue";
+const INVALID_KEY: &str = "invalid key: its item was delivered or removed, or is in another queue";
 
 // Values are never pinned, and the `Sleep` is boxed.
 impl<T> Unpin for DelayQueue<T> {}

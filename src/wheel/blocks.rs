@@ -1,10 +1,11 @@
-//! The records of every slot, as chains of fixed blocks from one pool.
+//! Storage for what the slots hold: each slot has a chain of fixed-size blocks from one pool.
 //!
-//! A record is a slab index, and its position is `block * BLOCK + offset`. Each block has a word
-//! with one bit for each record that still counts, so a cancel clears a bit in a small array
-//! and never touches the records. Arrays, unlike linked entries, let cache misses overlap.
+//! A *record* is the slab index of one entry, and its *position* is `block * BLOCK + offset`. Each
+//! block has a mask with one bit for each live record, so a cancel clears a bit in a small array
+//! and never touches the records. Slots are arrays rather than linked lists so that the CPU can
+//! fetch many of their entries at once.
 
-use super::levels::SlotId;
+use super::slot_id::SlotId;
 
 /// Records in a block: one for each bit of its `live` word.
 pub(super) const BLOCK: u32 = 64;
@@ -16,9 +17,10 @@ pub(super) const NONE: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 pub(super) struct Chain {
     pub head: u32,
-    /// The position written last. `NONE` looks like the end of a full block, so that one test
-    /// covers both reasons to add a block.
+    /// The position written last. `NONE + 1` wraps to 0, a block boundary, so `next_position` needs
+    /// only one test for both an empty chain and a full last block.
     last: u32,
+    /// How many blocks the chain has.
     pub blocks: u32,
 }
 
@@ -36,6 +38,7 @@ impl Chain {
     }
 }
 
+/// A block's neighbours in its chain, and the slot that the chain belongs to.
 #[derive(Clone, Copy)]
 struct Links {
     previous: u32,
@@ -43,31 +46,32 @@ struct Links {
     owner: SlotId,
 }
 
+/// The pool. `live` and `links` have one element for each block, and `records` has `BLOCK`.
 #[derive(Default)]
 pub(super) struct Blocks {
     records: Vec<u32>,
     live: Vec<u64>,
     links: Vec<Links>,
-    /// The first spare block; the others follow through `next`.
-    spare: Option<u32>,
+    /// The head of the list of unused blocks, which continues through `Links::next`.
+    first_free: Option<u32>,
 }
 
 impl Blocks {
-    /// Blocks in the pool, spare ones included.
+    /// Blocks in the pool, free ones included.
     pub fn len(&self) -> u32 {
         self.live.len() as u32
     }
 
     #[inline]
-    pub fn has_spare(&self) -> bool {
-        self.spare.is_some()
+    pub fn has_free_block(&self) -> bool {
+        self.first_free.is_some()
     }
 
     pub fn clear(&mut self) {
         self.records.clear();
         self.live.clear();
         self.links.clear();
-        self.spare = None;
+        self.first_free = None;
     }
 
     pub fn reserve(&mut self, records: usize) {
@@ -95,10 +99,10 @@ impl Blocks {
             next: NONE,
             owner,
         };
-        let block = match self.spare {
+        let block = match self.first_free {
             Some(block) => {
                 let next = std::mem::replace(&mut self.links[block as usize], links).next;
-                self.spare = (next != NONE).then_some(next);
+                self.first_free = (next != NONE).then_some(next);
                 block
             }
             None => self.grow(links),
@@ -129,7 +133,8 @@ impl Blocks {
         self.live[(position / BLOCK) as usize] |= 1 << (position % BLOCK);
     }
 
-    /// Strikes a record out. True if that emptied its block, which must then be released.
+    /// Marks a record as removed. Returns `true` if that emptied its block, which the caller must
+    /// then release.
     #[inline]
     pub fn erase(&mut self, position: u32) -> bool {
         let live = &mut self.live[(position / BLOCK) as usize];
@@ -151,11 +156,11 @@ impl Blocks {
         }
         chain.blocks -= 1;
         self.live[block as usize] = 0;
-        self.links[block as usize].next = self.spare.replace(block).unwrap_or(NONE);
+        self.links[block as usize].next = self.first_free.replace(block).unwrap_or(NONE);
     }
 
-    /// The block after `block`, if their records number at most `limit` together. The last block
-    /// of a chain is still being written, so it is never offered.
+    /// The block after `block`, if the two hold at most `limit` live records together. Never
+    /// returns the last block of a chain, which is still being appended to.
     pub fn sparse_neighbour(&self, block: u32, limit: u32) -> Option<u32> {
         let next = self.next(block)?;
         let records =
@@ -246,9 +251,9 @@ impl Blocks {
         assert!(self.positions(previous).all(|at| at <= chain.last));
     }
 
-    pub fn check_spares(&self, blocks_in_chains: u32) {
-        let spares = std::iter::successors(self.spare, |&block| self.next(block));
-        let spares = spares.inspect(|&block| assert_eq!(self.live[block as usize], 0));
-        assert_eq!(spares.count() as u32 + blocks_in_chains, self.len());
+    pub fn check_free_list(&self, blocks_in_chains: u32) {
+        let free = std::iter::successors(self.first_free, |&block| self.next(block));
+        let free = free.inspect(|&block| assert_eq!(self.live[block as usize], 0));
+        assert_eq!(free.count() as u32 + blocks_in_chains, self.len());
     }
 }

@@ -1,74 +1,35 @@
-//! The slots: which one a deadline belongs to, which one is nearest, and what each knows.
+//! The levels of slots: which slot a deadline belongs in, and which occupied slot is nearest.
 
 use super::blocks::{BLOCK, Blocks, Chain, NONE};
 use super::slab::Slab;
+use super::slot_id::{DIGIT_BITS, LEVELS, SLOTS, SlotId};
 
-const DIGIT_BITS: u32 = 6;
-const SLOTS: usize = 1 << DIGIT_BITS;
-const LEVELS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
-
-/// Thin blocks are merged once the pool holds this many positions for each live entry.
+/// Sparse blocks are merged once the pool holds this many positions for each live entry.
 const POSITIONS_PER_ENTRY: usize = 3;
 /// A pool of this many blocks (17 KB) is not worth merging.
-const SMALL_POOL: u32 = 64;
-/// Two blocks merge if they hold this many records together. It is more than twice the average
-/// at which merging starts, so by then there are always such pairs.
+const SMALL_POOL_BLOCKS: u32 = 64;
+/// Two neighbouring blocks merge if they hold at most this many live records together. Merging
+/// starts when the average pair holds 43 (`2 * BLOCK / POSITIONS_PER_ENTRY`), so some pair is then
+/// under the limit.
 const MERGE_LIMIT: u32 = 48;
-/// Blocks looked at, in search of a pair, before the pool grows by one.
-const SWEEP: u32 = 8;
+/// How many blocks an insert examines for a pair to merge before it gives up and grows the pool.
+const MERGE_SCAN_BLOCKS: u32 = 8;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct SlotId {
-    level: u8,
-    digit: u8,
-}
-
-impl SlotId {
-    #[inline]
-    fn new(level: usize, digit: usize) -> Self {
-        Self {
-            level: level as u8,
-            digit: digit as u8,
-        }
-    }
-
-    /// The slot at `level` whose span includes `tick`.
-    #[inline]
-    pub fn around(tick: u64, level: usize) -> Self {
-        Self::new(
-            level,
-            (tick >> (level as u32 * DIGIT_BITS)) as usize % SLOTS,
-        )
-    }
-
-    #[inline]
-    pub fn level(self) -> usize {
-        self.level as usize
-    }
-
-    #[inline]
-    fn digit(self) -> usize {
-        self.digit as usize % SLOTS
-    }
-
-    /// The slot spans two to the power of this many ticks.
-    #[inline]
-    pub fn span_bits(self) -> u32 {
-        self.level() as u32 * DIGIT_BITS
-    }
-}
-
+/// The entries whose deadlines fall in one span of ticks, and what is known about their order.
 #[derive(Clone, Copy)]
 pub(super) struct Slot {
     pub chain: Chain,
-    /// No deadline here is earlier. Exact until that entry leaves.
+    /// A lower bound on the slot's deadlines. It is exact until the earliest entry leaves.
     pub earliest: u64,
-    /// The position of the first record at `earliest`, to be trusted only while it is live.
-    earliest_at: u32,
+    /// The position of the first record whose deadline is `earliest`. Valid only while that record
+    /// is live.
+    earliest_position: u32,
+    /// The deadline appended last, which the next one is compared with to maintain `in_order`.
     last_deadline: u64,
-    /// The records are in deadline order, so they can be handed out as they stand. One fixed
-    /// timeout, the usual case, never breaks this.
+    /// The records are in deadline order, so they need no sorting. This always holds when every
+    /// entry has the same timeout, which is the usual case.
     pub in_order: bool,
+    /// The slot has been sorted once. If it falls out of order again, it is cascaded instead.
     pub was_sorted: bool,
 }
 
@@ -76,27 +37,28 @@ impl Slot {
     const EMPTY: Self = Self {
         chain: Chain::EMPTY,
         earliest: u64::MAX,
-        earliest_at: NONE,
+        earliest_position: NONE,
         last_deadline: 0,
         in_order: true,
         was_sorted: false,
     };
 
     #[inline(always)]
-    fn note(&mut self, deadline: u64, position: u32) {
+    fn track_append(&mut self, deadline: u64, position: u32) {
         self.in_order &= deadline >= self.last_deadline;
         self.last_deadline = deadline;
         if deadline < self.earliest {
             self.earliest = deadline;
-            self.earliest_at = position;
+            self.earliest_position = position;
         }
     }
 
-    /// The block's positions are about to mean something else.
+    /// Forgets `earliest_position` if it is in `block`, whose positions are about to be reused for
+    /// other records.
     #[inline]
-    fn distrust(&mut self, block: u32) {
-        if self.earliest_at / BLOCK == block {
-            self.earliest_at = NONE;
+    fn forget_earliest_in(&mut self, block: u32) {
+        if self.earliest_position / BLOCK == block {
+            self.earliest_position = NONE;
         }
     }
 }
@@ -104,26 +66,30 @@ impl Slot {
 pub(super) struct Levels {
     /// Every deadline in a slot is at or after this tick.
     pub cursor: u64,
-    /// The level of the slot around the cursor that is half cascaded, or 0 for none.
-    pub cascading: usize,
+    /// While a cascade is unfinished, the level of the slot that it is emptying, which is the one
+    /// that contains the cursor. Otherwise 0: level 0 is never cascaded.
+    pub cascade_level: usize,
+    /// One bit for each level that has entries.
     occupied_levels: u16,
+    /// For each level, one bit for each slot that has entries.
     occupied_slots: [u64; LEVELS],
     /// Allocated on first use, so that an idle queue is small.
     slots: [Option<Box<[Slot; SLOTS]>>; LEVELS],
     pub blocks: Blocks,
-    sweep_hand: u32,
+    /// Where `merge_a_pair` resumes its round-robin scan of the pool.
+    last_scanned_block: u32,
 }
 
 impl Levels {
     pub fn new(cursor: u64) -> Self {
         Self {
             cursor,
-            cascading: 0,
+            cascade_level: 0,
             occupied_levels: 0,
             occupied_slots: [0; LEVELS],
             slots: Default::default(),
             blocks: Blocks::default(),
-            sweep_hand: 0,
+            last_scanned_block: 0,
         }
     }
 
@@ -142,17 +108,18 @@ impl Levels {
         (((deadline ^ self.cursor) | 1).ilog2() / DIGIT_BITS) as usize
     }
 
-    /// Where a cascade takes an entry.
+    /// The slot that `deadline` belongs in, given the current cursor.
     #[inline]
     pub fn slot_for(&self, deadline: u64) -> SlotId {
-        SlotId::around(deadline, self.level_for(deadline))
+        SlotId::containing(deadline, self.level_for(deadline))
     }
 
-    /// Files a new record and returns its position. One that falls in a half-cascaded slot joins
-    /// the end of it, or it could overtake an equal deadline that is still there.
+    /// Adds a record and returns its position. A deadline within the slot that is being cascaded
+    /// goes to the end of that slot: at a lower level it could overtake an equal deadline that has
+    /// not moved yet.
     #[inline(always)]
     pub fn insert<T>(&mut self, slab: &mut Slab<T>, index: u32, deadline: u64) -> u32 {
-        let id = SlotId::around(deadline, self.level_for(deadline).max(self.cascading));
+        let id = SlotId::containing(deadline, self.level_for(deadline).max(self.cascade_level));
         match self.append_in_block(id, index, deadline) {
             Some(position) => position,
             None => self.insert_in_new_block(slab, id, index, deadline),
@@ -168,13 +135,14 @@ impl Levels {
         index: u32,
         deadline: u64,
     ) -> u32 {
-        if !self.blocks.has_spare() && self.is_thin(slab.len()) {
+        if !self.blocks.has_free_block() && self.is_sparse(slab.len()) {
             self.merge_a_pair(slab);
         }
         self.append_in_new_block(id, index, deadline)
     }
 
-    /// As `insert` into a given slot, but moves no other record.
+    /// Adds a record to the slot `id`. Unlike `insert` it never merges blocks, so no other record
+    /// moves.
     #[inline(always)]
     pub fn append(&mut self, id: SlotId, index: u32, deadline: u64) -> u32 {
         match self.append_in_block(id, index, deadline) {
@@ -188,7 +156,7 @@ impl Levels {
         let slot = &mut self.slots[id.level()].as_mut()?[id.digit()];
         let position = slot.chain.next_position()?;
         self.blocks.append(&mut slot.chain, position, index);
-        slot.note(deadline, position);
+        slot.track_append(deadline, position);
         Some(position)
     }
 
@@ -199,7 +167,7 @@ impl Levels {
         let slot = &mut self.slots[id.level()].get_or_insert_with(empty_level)[id.digit()];
         let position = self.blocks.extend(&mut slot.chain, id);
         self.blocks.append(&mut slot.chain, position, index);
-        slot.note(deadline, position);
+        slot.track_append(deadline, position);
         position
     }
 
@@ -216,7 +184,7 @@ impl Levels {
         let slots = self.slots[id.level()].as_mut().expect("a level in use");
         let slot = &mut slots[id.digit()];
         self.blocks.release(&mut slot.chain, block);
-        slot.distrust(block);
+        slot.forget_earliest_in(block);
         if slot.chain.blocks == 0 {
             *slot = Slot::EMPTY;
             self.occupied_slots[id.level()] &= !(1 << id.digit());
@@ -227,28 +195,31 @@ impl Levels {
     }
 
     #[inline]
-    fn is_thin(&self, entries: usize) -> bool {
-        let blocks = self.blocks.len().saturating_sub(SMALL_POOL);
+    fn is_sparse(&self, entries: usize) -> bool {
+        let blocks = self.blocks.len().saturating_sub(SMALL_POOL_BLOCKS);
         (blocks * BLOCK) as usize > entries * POSITIONS_PER_ENTRY
     }
 
-    /// Frees a block instead of growing the pool, so that cancels and resets cannot inflate it.
-    /// Every block is in a chain, since none is spare.
+    /// Tries to free a block by merging two sparse ones, so that the holes left by cancels and
+    /// resets do not grow the pool. Call it only when no block is free: the scan assumes that each
+    /// is in a chain.
     #[cold]
     fn merge_a_pair<T>(&mut self, slab: &mut Slab<T>) {
-        for _ in 0..SWEEP {
-            let block = (self.sweep_hand + 1) % self.blocks.len();
-            self.sweep_hand = block;
+        for _ in 0..MERGE_SCAN_BLOCKS {
+            let block = (self.last_scanned_block + 1) % self.blocks.len();
+            self.last_scanned_block = block;
             if let Some(next) = self.blocks.sparse_neighbour(block, MERGE_LIMIT) {
                 self.blocks.merge(block, next, |index, position| {
                     slab.entry_mut(index).position = position;
                 });
-                self.slot_mut(self.blocks.owner(block)).distrust(block);
+                self.slot_mut(self.blocks.owner(block))
+                    .forget_earliest_in(block);
                 return self.release(next);
             }
         }
     }
 
+    /// The occupied slot that is closest to the cursor: the first one of the lowest occupied level.
     #[inline]
     pub fn nearest(&self) -> Option<SlotId> {
         let level = self.occupied_levels.trailing_zeros() as usize;
@@ -265,18 +236,19 @@ impl Levels {
         &mut self.slots[id.level()].as_mut().expect("a level in use")[id.digit()]
     }
 
-    /// The half-cascaded slot, if it still has entries.
+    /// The slot that an unfinished cascade is emptying, if it still has entries.
     #[inline]
     pub fn cascade_source(&self) -> Option<SlotId> {
-        let id = SlotId::around(self.cursor, self.cascading);
-        (self.cascading > 0 && self.slot(id).chain.blocks > 0).then_some(id)
+        let id = SlotId::containing(self.cursor, self.cascade_level);
+        (self.cascade_level > 0 && self.slot(id).chain.blocks > 0).then_some(id)
     }
 
     /// The index of the entry that comes out first.
     pub fn first<T>(&self, slab: &Slab<T>) -> Option<u32> {
         let nearest = self.nearest()?;
         let source = self.cascade_source().filter(|&source| source != nearest);
-        // On a tie the nearest wins: it was cascaded first because it arrived first.
+        // On equal deadlines `min_by_key` picks the entry in `nearest`. That is the older one,
+        // since a cascade moves entries in order of arrival.
         std::iter::once(nearest)
             .chain(source)
             .filter_map(|id| self.first_in(id, slab))
@@ -287,8 +259,8 @@ impl Levels {
         let slot = self.slot(id);
         if slot.in_order {
             Some(self.blocks.record(self.blocks.front(&slot.chain)))
-        } else if self.blocks.is_live(slot.earliest_at) {
-            Some(self.blocks.record(slot.earliest_at))
+        } else if self.blocks.is_live(slot.earliest_position) {
+            Some(self.blocks.record(slot.earliest_position))
         } else {
             let indices = self.blocks.indices(&slot.chain);
             indices.min_by_key(|&index| slab.entry(index).deadline)
@@ -303,7 +275,7 @@ impl Levels {
     /// Copies every record into a pool with no gaps, and drops the levels that are not in use.
     pub fn repack<T>(&mut self, slab: &mut Slab<T>) {
         let mut packed = Self::new(self.cursor);
-        packed.cascading = self.cascade_source().map_or(0, SlotId::level);
+        packed.cascade_level = self.cascade_source().map_or(0, SlotId::level);
         for id in self.occupied() {
             for index in self.blocks.indices(&self.slot(id).chain) {
                 let entry = slab.entry_mut(index);
@@ -332,28 +304,29 @@ impl Levels {
             let slot = self.slot(id);
             self.blocks.check_chain(&slot.chain, id);
             blocks += slot.chain.blocks;
-            let (mut previous, mut trusted_ahead) = (0, self.blocks.is_live(slot.earliest_at));
+            let (mut previous, mut earliest_is_ahead) =
+                (0, self.blocks.is_live(slot.earliest_position));
             for index in self.blocks.indices(&slot.chain) {
                 let entry = slab.entry(index);
                 assert!(self.blocks.is_live(entry.position));
                 assert_eq!(self.blocks.record(entry.position), index);
                 assert!(self.cursor <= slot.earliest && slot.earliest <= entry.deadline);
-                let at_home = self.slot_for(entry.deadline) == id;
-                let waits = self.cascade_source() == Some(id)
+                let in_own_slot = self.slot_for(entry.deadline) == id;
+                let awaits_cascade = self.cascade_source() == Some(id)
                     && self.level_for(entry.deadline) < id.level();
-                assert!(at_home || waits);
+                assert!(in_own_slot || awaits_cascade);
                 assert!(!slot.in_order || previous <= entry.deadline);
-                if trusted_ahead && entry.deadline == slot.earliest {
-                    assert_eq!(entry.position, slot.earliest_at);
-                    trusted_ahead = false;
+                if earliest_is_ahead && entry.deadline == slot.earliest {
+                    assert_eq!(entry.position, slot.earliest_position);
+                    earliest_is_ahead = false;
                 }
                 previous = entry.deadline;
                 entries += 1;
             }
-            assert!(!trusted_ahead);
+            assert!(!earliest_is_ahead);
             assert!(id.level() > 0 || slot.in_order);
         }
-        self.blocks.check_spares(blocks);
+        self.blocks.check_free_list(blocks);
         entries
     }
 }

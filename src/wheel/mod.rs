@@ -4,8 +4,9 @@
 //! before they are due. So it does almost nothing on insert, and orders entries only as their
 //! time comes near. The price is that it cannot list entries in order without taking them out.
 //!
-//! A deadline is read as eleven digits in base 64. It is filed at the level of the highest digit
-//! in which it differs from the wheel's cursor, in the slot that this digit names.
+//! A deadline is read as eleven digits in base 64. It is placed at the level of the highest digit
+//! in which it differs from the wheel's *cursor*, in the slot that this digit names. The cursor is
+//! a tick at or before every deadline in the slots.
 //!
 //! | Level | A slot spans | With nanosecond ticks |
 //! | --- | --- | --- |
@@ -18,7 +19,7 @@
 //! With the cursor at 0, the deadlines 70, 5 and 65 have the digits (1, 6), (0, 5) and (1, 1).
 //! So 5 goes to level 0, and the other two share slot 1 of level 1. Once 5 is gone and tick 65
 //! has come, that slot is sorted. Had it been crowded it would have been *cascaded* instead: the
-//! cursor moves to 65 and its entries are filed again, which puts them at lower levels.
+//! cursor moves to 65 and its entries are placed again, which puts them at lower levels.
 //!
 //! ```
 //! use duewheel::wheel::Wheel;
@@ -34,21 +35,22 @@
 //! ```
 
 mod blocks;
+mod heap;
 mod levels;
 #[cfg(test)]
 mod model_test;
-mod overdue;
 mod slab;
+mod slot_id;
 mod step;
 
 use std::fmt;
 
+use heap::Heap;
 use levels::Levels;
-use overdue::Overdue;
 pub use slab::Key;
 pub(crate) use slab::MAX_ENTRIES;
-use slab::Slab;
-use step::Scratch;
+use slab::{Entry, Slab};
+use step::SortBuffers;
 pub(crate) use step::{NotYet, Pace};
 
 /// Values ordered by deadline, in `u64` ticks of the caller's choosing.
@@ -61,15 +63,25 @@ pub(crate) use step::{NotYet, Pace};
 pub struct Wheel<T> {
     slab: Slab<T>,
     levels: Levels,
-    overdue: Overdue,
-    scratch: Scratch,
-    /// Set until the wheel first outgrows `FEW`, to the latest time that it was told. Meanwhile
-    /// the cursor is at the end of time, so every entry goes to the heap and no level is needed.
-    small_at: Option<u64>,
+    heap: Heap,
+    sort_buffers: SortBuffers,
+    mode: Mode,
 }
 
-/// A level takes 2.5 KB, which is not worth it for this many entries.
-const FEW: usize = 8;
+/// Whether a wheel uses its levels yet. It changes once, from `HeapOnly` to `Levels`.
+enum Mode {
+    /// Every entry is in the heap, and no level is allocated. The cursor is held at `u64::MAX`,
+    /// so the usual comparison with it picks the heap and the hot paths never read the mode.
+    HeapOnly {
+        /// The time that the wheel last saw, where the cursor starts once the levels are in use.
+        now: u64,
+    },
+    /// Entries are in the slots, except that those due before the cursor are in the heap.
+    Levels,
+}
+
+/// Up to this many entries, the heap alone is used: a level would cost 2.5 KB.
+const HEAP_ONLY_MAX_ENTRIES: usize = 8;
 
 /// An entry that [`Wheel::pop_due`] took out.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,6 +95,17 @@ pub struct Expired<T> {
     pub value: T,
 }
 
+impl<T> Expired<T> {
+    #[inline]
+    fn new(key: Key, entry: Entry<T>) -> Self {
+        Self {
+            key,
+            deadline: entry.deadline,
+            value: entry.value,
+        }
+    }
+}
+
 impl<T> Wheel<T> {
     /// Creates an empty wheel, without allocating.
     #[must_use]
@@ -94,9 +117,9 @@ impl<T> Wheel<T> {
         Self {
             slab: Slab::new(),
             levels: Levels::new(u64::MAX),
-            overdue: Overdue::default(),
-            scratch: Scratch::default(),
-            small_at: Some(now),
+            heap: Heap::default(),
+            sort_buffers: SortBuffers::default(),
+            mode: Mode::HeapOnly { now },
         }
     }
 
@@ -109,7 +132,7 @@ impl<T> Wheel<T> {
     #[track_caller]
     pub fn insert(&mut self, deadline: u64, value: T) -> Key {
         let (key, index) = self.slab.insert(deadline, value);
-        self.file(index, deadline);
+        self.schedule(index, deadline);
         key
     }
 
@@ -122,8 +145,8 @@ impl<T> Wheel<T> {
     #[inline(always)]
     pub(crate) fn remove_entry(&mut self, key: &Key) -> Option<Expired<T>> {
         let (key, entry) = self.slab.remove(self.slab.find(key)?);
-        self.unfile(entry.position, entry.deadline);
-        Some(entry.expired(key))
+        self.unschedule(entry.position, entry.deadline);
+        Some(Expired::new(key, entry))
     }
 
     /// Gives an entry a new deadline, and keeps its key. Returns `false` if `key` finds nothing.
@@ -135,8 +158,8 @@ impl<T> Wheel<T> {
         let entry = self.slab.entry_mut(index);
         let old_deadline = std::mem::replace(&mut entry.deadline, deadline);
         let position = entry.position;
-        self.unfile(position, old_deadline);
-        self.file(index, deadline);
+        self.unschedule(position, old_deadline);
+        self.schedule(index, deadline);
         true
     }
 
@@ -201,7 +224,7 @@ impl<T> Wheel<T> {
     /// Drops every entry, and keeps the capacity. Keys from before find nothing.
     pub fn clear(&mut self) {
         self.levels.clear();
-        self.overdue.clear();
+        self.heap.clear();
         drop(self.slab.take_all());
     }
 
@@ -212,7 +235,7 @@ impl<T> Wheel<T> {
     pub fn compact(&mut self) {
         self.slab.close_gaps(|index, entry| {
             if entry.deadline < self.levels.cursor {
-                self.overdue.set_record(entry.position, index);
+                self.heap.set_record(entry.position, index);
             } else {
                 self.levels.blocks.set_record(entry.position, index);
             }
@@ -220,7 +243,7 @@ impl<T> Wheel<T> {
         self.shrink_records();
     }
 
-    /// As `compact`, but moves no entry, so the slab stays as long as its last one needs.
+    /// As `compact`, but moves no entry, so the slab is cut only after its last live entry.
     pub(crate) fn shrink_to_fit(&mut self) {
         self.slab.shrink_to_fit();
         self.shrink_records();
@@ -228,8 +251,8 @@ impl<T> Wheel<T> {
 
     fn shrink_records(&mut self) {
         self.levels.repack(&mut self.slab);
-        self.overdue.shrink_to_fit();
-        self.scratch = Scratch::default();
+        self.heap.shrink_to_fit();
+        self.sort_buffers = SortBuffers::default();
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -243,62 +266,72 @@ impl<T> Wheel<T> {
     }
 
     fn first(&self) -> Option<u32> {
-        let overdue = self.overdue.first();
-        overdue.or_else(|| self.levels.first(&self.slab))
+        let heap = self.heap.first();
+        heap.or_else(|| self.levels.first(&self.slab))
     }
 
-    /// Makes the record that orders an entry of the slab.
+    /// Adds a record for the slab entry at `index` to a slot or to the heap.
     #[inline(always)]
-    fn file(&mut self, index: u32, deadline: u64) {
+    fn schedule(&mut self, index: u32, deadline: u64) {
         if deadline <= self.levels.cursor {
-            return self.file_behind(index, deadline);
+            return self.schedule_not_after_cursor(index, deadline);
         }
-        self.file_in_slot(index, deadline);
+        self.schedule_in_slot(index, deadline);
     }
 
     #[inline(always)]
-    fn file_in_slot(&mut self, index: u32, deadline: u64) {
+    fn schedule_in_slot(&mut self, index: u32, deadline: u64) {
         let position = self.levels.insert(&mut self.slab, index, deadline);
         self.slab.entry_mut(index).position = position;
-        if self.levels.cascading > 0 {
+        if self.levels.cascade_level > 0 {
             self.help_cascade();
         }
     }
 
+    /// The slow path of `schedule`, which every entry takes in `Mode::HeapOnly`.
     #[cold]
     #[inline(never)]
-    fn file_behind(&mut self, index: u32, deadline: u64) {
-        match self.small_at {
-            Some(now) if self.len() > FEW || deadline == u64::MAX => self.start_levels(now),
-            // With no other entry the cursor can go back, and a backlog avoids the heap.
-            None if self.len() == 1 && deadline < self.levels.cursor => {
-                self.levels.cursor = 0;
-                self.levels.cascading = 0;
+    fn schedule_not_after_cursor(&mut self, index: u32, deadline: u64) {
+        match self.mode {
+            Mode::HeapOnly { now } => {
+                // The heap holds only deadlines before the cursor, which `u64::MAX` never is.
+                if self.len() > HEAP_ONLY_MAX_ENTRIES || deadline == u64::MAX {
+                    self.start_levels(now);
+                }
             }
-            _ => {}
+            Mode::Levels => {
+                // With no other entry, the cursor can safely go back. A backlog of past deadlines
+                // that follows this one then goes to the slots, which are faster than the heap.
+                if self.len() == 1 && deadline < self.levels.cursor {
+                    self.levels.cursor = 0;
+                    self.levels.cascade_level = 0;
+                }
+            }
         }
         if deadline < self.levels.cursor {
-            self.overdue.push(&mut self.slab, index, deadline);
+            self.heap.push(&mut self.slab, index, deadline);
         } else {
-            self.file_in_slot(index, deadline);
+            self.schedule_in_slot(index, deadline);
         }
     }
 
-    /// Moves a small wheel's entries from the heap to the slots, in order.
+    /// Switches to `Mode::Levels`, and moves every entry from the heap to the slots, in order.
     fn start_levels(&mut self, now: u64) {
-        let is_backlog = self.next_deadline().is_some_and(|first| first < now);
-        self.small_at = None;
-        self.levels.cursor = if is_backlog { 0 } else { now };
-        while let Some(index) = self.overdue.first() {
-            self.overdue.remove(&mut self.slab, 0);
-            self.file_in_slot(index, self.slab.entry(index).deadline);
+        // The cursor must start at or before every deadline.
+        let has_past_deadline = self.next_deadline().is_some_and(|first| first < now);
+        self.mode = Mode::Levels;
+        self.levels.cursor = if has_past_deadline { 0 } else { now };
+        while let Some(index) = self.heap.first() {
+            self.heap.remove(&mut self.slab, 0);
+            self.schedule_in_slot(index, self.slab.entry(index).deadline);
         }
     }
 
+    /// Removes the record that `schedule` added.
     #[inline(always)]
-    fn unfile(&mut self, position: u32, deadline: u64) {
+    fn unschedule(&mut self, position: u32, deadline: u64) {
         if deadline < self.levels.cursor {
-            self.overdue.remove(&mut self.slab, position);
+            self.heap.remove(&mut self.slab, position);
         } else {
             self.levels.erase(position);
         }

@@ -10,13 +10,13 @@ use super::{Key, NotYet, Pace, Wheel};
 /// Deadline, then order of arrival.
 type Rank = (u64, u64);
 
-/// Hard situations met so far, so that the test fails if it stops reaching them.
+/// Counts the hard cases that the random runs hit, so that the test fails if they stop hitting one.
 #[derive(Debug, Default)]
-struct Reached {
+struct Coverage {
     edits_in_mid_cascade: u32,
     compactions_in_mid_cascade: u32,
     cascades_ahead_of_time: u32,
-    steps_with_overdue: u32,
+    steps_with_heap_entries: u32,
     ties: u32,
     first_ticks: u32,
     last_ticks: u32,
@@ -26,16 +26,16 @@ struct Run<'a> {
     rng: Rng,
     wheel: Wheel<u64>,
     model: BTreeMap<Rank, (Key, u64)>,
-    gone: Vec<Key>,
+    stale_keys: Vec<Key>,
     now: u64,
     /// Most deadlines fall within two to the power of this many ticks from now.
     spread_bits: u32,
     arrivals: u64,
-    reached: &'a mut Reached,
+    coverage: &'a mut Coverage,
 }
 
 impl<'a> Run<'a> {
-    fn new(seed: u64, reached: &'a mut Reached) -> Self {
+    fn new(seed: u64, coverage: &'a mut Coverage) -> Self {
         let mut rng = Rng::with_seed(seed);
         let starts = [0, 63, (1 << 36) - 9, (1 << 63) - 1, u64::MAX - 100_000];
         let now = starts[seed as usize % starts.len()];
@@ -46,10 +46,10 @@ impl<'a> Run<'a> {
             rng,
             wheel,
             model: BTreeMap::new(),
-            gone: Vec::new(),
+            stale_keys: Vec::new(),
             now,
             arrivals: 0,
-            reached,
+            coverage,
         }
     }
 
@@ -86,7 +86,7 @@ impl<'a> Run<'a> {
         self.model.insert(rank, (key, value));
     }
 
-    fn crowd(&mut self, count: usize) {
+    fn insert_burst(&mut self, count: usize) {
         let start = self.now.saturating_add(self.offset());
         let narrowing = self.rng.u32(..=self.spread_bits.min(12));
         for _ in 0..count {
@@ -106,28 +106,28 @@ impl<'a> Run<'a> {
     fn remove(&mut self, rank: Rank) {
         let (key, value) = self.model.remove(&rank).unwrap();
         assert_eq!(self.wheel.remove(&key), Some(value));
-        self.gone.push(key);
+        self.stale_keys.push(key);
     }
 
     /// Returns whether another step at the same time could do more.
     fn step(&mut self, pace: Pace) -> bool {
         let first = self.model.keys().next().map(|rank| rank.0);
-        self.reached.steps_with_overdue += u32::from(self.wheel.overdue.first().is_some());
+        self.coverage.steps_with_heap_entries += u32::from(self.wheel.heap.first().is_some());
         match self.wheel.step(self.now, pace) {
             Ok(due) => {
                 let (rank, (key, value)) = self.model.pop_first().unwrap();
                 assert_eq!((due.deadline, due.key, due.value), (rank.0, key, value));
                 assert!(due.deadline <= self.now);
-                self.gone.push(key);
+                self.stale_keys.push(key);
                 let next = self.model.keys().next();
-                self.reached.ties += u32::from(next.is_some_and(|next| next.0 == rank.0));
-                self.reached.first_ticks += u32::from(rank.0 == 0);
-                self.reached.last_ticks += u32::from(rank.0 == u64::MAX);
+                self.coverage.ties += u32::from(next.is_some_and(|next| next.0 == rank.0));
+                self.coverage.first_ticks += u32::from(rank.0 == 0);
+                self.coverage.last_ticks += u32::from(rank.0 == u64::MAX);
                 return true;
             }
             Err(NotYet::Busy) => {
                 assert_ne!(pace.moves, usize::MAX);
-                self.reached.cascades_ahead_of_time += u32::from(first > Some(self.now));
+                self.coverage.cascades_ahead_of_time += u32::from(first > Some(self.now));
                 return true;
             }
             Err(NotYet::Until(tick)) => assert!(self.now < tick && Some(tick) <= first),
@@ -147,18 +147,19 @@ impl<'a> Run<'a> {
             (0, _) => {
                 self.wheel.clear();
                 let cleared = std::mem::take(&mut self.model);
-                self.gone.extend(cleared.values().map(|entry| entry.0));
+                self.stale_keys
+                    .extend(cleared.values().map(|entry| entry.0));
             }
             (1..=8, _) => {
                 let before = self.wheel.capacity();
                 self.wheel.compact();
                 assert!(self.wheel.capacity() <= before.min(self.wheel.len() * 5));
-                self.reached.compactions_in_mid_cascade += mid_cascade;
+                self.coverage.compactions_in_mid_cascade += mid_cascade;
             }
             (9..=11, _) => self.wheel.shrink_to_fit(),
             (12..=17, _) if self.model.len() < 500 => {
                 let count = [100, 1_200, 1_200, 4_500][self.rng.usize(..4)];
-                self.crowd(count);
+                self.insert_burst(count);
             }
             (18..=20, _) => while self.step(Pace::UNLIMITED) {},
             (21, _) => self.now = self.any_deadline(),
@@ -167,11 +168,11 @@ impl<'a> Run<'a> {
             (51..=110, Some(rank)) => {
                 let deadline = self.any_deadline();
                 self.reset(rank, deadline);
-                self.reached.edits_in_mid_cascade += mid_cascade;
+                self.coverage.edits_in_mid_cascade += mid_cascade;
             }
             (111..=170, Some(rank)) => {
                 self.remove(rank);
-                self.reached.edits_in_mid_cascade += mid_cascade;
+                self.coverage.edits_in_mid_cascade += mid_cascade;
             }
             (171..=250, _) => {
                 let deadline = self.any_deadline();
@@ -184,13 +185,13 @@ impl<'a> Run<'a> {
     fn check(&mut self) {
         let wheel = &mut self.wheel;
         wheel.slab.check();
-        let overdue = wheel.overdue.check(&wheel.slab, wheel.levels.cursor);
-        assert_eq!(overdue + wheel.levels.check(&wheel.slab), self.model.len());
+        let heap = wheel.heap.check(&wheel.slab, wheel.levels.cursor);
+        assert_eq!(heap + wheel.levels.check(&wheel.slab), self.model.len());
         assert_eq!(wheel.len(), self.model.len());
         let first = self.model.first_key_value();
         assert_eq!(wheel.peek(), first.map(|(_, entry)| entry.0));
         assert_eq!(wheel.next_deadline(), first.map(|(rank, _)| rank.0));
-        if let Some(stale) = self.rng.choice(&self.gone) {
+        if let Some(stale) = self.rng.choice(&self.stale_keys) {
             assert_eq!(wheel.get(stale), None);
             assert_eq!(wheel.remove(stale), None);
             assert!(!wheel.reset(stale, 0));
@@ -213,10 +214,10 @@ impl<'a> Run<'a> {
 #[test]
 fn random_operations_match_a_btree_map() {
     let seeds = std::env::var("DUEWHEEL_SEEDS").map_or(30, |seeds| seeds.parse().unwrap());
-    let mut reached = Reached::default();
+    let mut coverage = Coverage::default();
     for seed in 0..seeds {
         println!("seed {seed}");
-        let mut run = Run::new(seed, &mut reached);
+        let mut run = Run::new(seed, &mut coverage);
         for _ in 0..500 {
             run.operate();
             run.check();
@@ -224,21 +225,21 @@ fn random_operations_match_a_btree_map() {
         run.finish();
     }
     let counts = [
-        reached.edits_in_mid_cascade,
-        reached.compactions_in_mid_cascade,
-        reached.cascades_ahead_of_time,
-        reached.steps_with_overdue,
-        reached.ties,
-        reached.first_ticks,
-        reached.last_ticks,
+        coverage.edits_in_mid_cascade,
+        coverage.compactions_in_mid_cascade,
+        coverage.cascades_ahead_of_time,
+        coverage.steps_with_heap_entries,
+        coverage.ties,
+        coverage.first_ticks,
+        coverage.last_ticks,
     ];
-    assert!(counts.iter().all(|&count| count >= 5), "{reached:?}");
+    assert!(counts.iter().all(|&count| count >= 5), "{coverage:?}");
 }
 
 #[test]
-fn survivors_in_every_block_neither_inflate_the_pool_nor_lose_their_order() {
-    let mut reached = Reached::default();
-    let mut run = Run::new(0, &mut reached);
+fn one_live_entry_in_each_block_keeps_the_pool_small_and_the_order_exact() {
+    let mut coverage = Coverage::default();
+    let mut run = Run::new(0, &mut coverage);
     for round in 0..1_500 {
         for offset in 0..BLOCK {
             let deadline = 1_000_000 + run.rng.u64(..50);
@@ -249,15 +250,15 @@ fn survivors_in_every_block_neither_inflate_the_pool_nor_lose_their_order() {
         }
         run.check();
     }
-    // Without merging there would be a block for each of the 1,500 survivors.
+    // Without merging there would be a block for each of the 1,500 live entries.
     assert!(run.wheel.levels.blocks.len() < 200);
     run.finish();
 }
 
 #[test]
 fn a_step_moves_a_bounded_number_of_entries() {
-    let mut reached = Reached::default();
-    let mut run = Run::new(0, &mut reached);
+    let mut coverage = Coverage::default();
+    let mut run = Run::new(0, &mut coverage);
     for deadline in (0..20_000).rev() {
         run.insert((1 << 30) + deadline);
     }

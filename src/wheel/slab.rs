@@ -1,10 +1,8 @@
-//! Where entries live, and the keys that name them.
+//! The slab, an array that stores each entry at a stable index, and the keys that name entries.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
-
-use super::Expired;
 
 /// Names one entry of a [`Wheel`](super::Wheel) or a [`DelayQueue`](crate::DelayQueue).
 ///
@@ -14,60 +12,53 @@ use super::Expired;
 ///
 /// # Collisions
 ///
-/// A key holds a place and a 31-bit stamp, which each queue counts up from a random start. A
-/// stale key finds an entry only if that entry took the same place a multiple of 2³¹ − 1 inserts
-/// later. A key from another queue finds one with odds of 1 in 2³¹.
+/// A key holds an index and a 31-bit stamp, which each queue counts up from a random start. A stale
+/// key finds an entry only if that entry took the same index a multiple of 2³¹ − 1 inserts later. A
+/// key from another queue finds one with odds of 1 in 2³¹.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
     index: u32,
     stamp: NonZeroU32,
 }
 
-/// Leaves room for the positions of half-empty blocks within a `u32`.
+/// Record positions are `u32`, and partly empty blocks use up several positions for each entry, so
+/// the limit is well below `u32::MAX`.
 pub(crate) const MAX_ENTRIES: usize = (1 << 30) - 1;
 
-/// Set in the stamp of an entry that compaction took away from its key's index.
+/// Set in an entry's stamp once compaction has moved it to another index. No key has this bit, so
+/// the entry is then found only through `Forwarding`.
 const MOVED: u32 = 1 << 31;
 
 pub(super) struct Entry<T> {
     pub deadline: u64,
     stamp: NonZeroU32,
-    /// Where its record is: in the overdue heap if the deadline is behind the cursor, otherwise
+    /// Where its record is: in the heap if the deadline is behind the cursor, otherwise
     /// in the blocks.
     pub position: u32,
     pub value: T,
 }
 
-impl<T> Entry<T> {
-    #[inline]
-    pub fn expired(self, key: Key) -> Expired<T> {
-        Expired {
-            key,
-            deadline: self.deadline,
-            value: self.value,
-        }
-    }
-}
+/// The memory that one moved entry costs in the two tables of `Forwarding`, at their lowest load
+/// factor.
+const FORWARDING_BYTES: usize = 60;
 
-/// What one forwarding address takes in two hash tables at their emptiest.
-const ADDRESS_BYTES: usize = 60;
-
-/// Forwarding addresses, kept only while a moved entry lives.
+/// Maps the key of each entry that compaction moved to its new index, and back.
 #[derive(Default)]
-struct Moved {
+struct Forwarding {
     index_of: HashMap<Key, u32>,
     key_of: HashMap<u32, Key>,
 }
 
 pub(super) struct Slab<T> {
     entries: Vec<Option<Entry<T>>>,
-    /// One bit for each vacant entry. A free list would chain a cache miss to every refill.
+    /// One bit for each vacant entry. With a free list instead, each insert would wait for a cache
+    /// miss to learn the next vacancy.
     vacant: Vec<u64>,
-    /// The words of `vacant` that are not zero.
+    /// The indices of the words of `vacant` that are not zero, so that an insert never scans.
     vacant_words: Vec<u32>,
     len: usize,
     next_stamp: NonZeroU32,
-    moved: Option<Box<Moved>>,
+    moved: Option<Box<Forwarding>>,
 }
 
 impl<T> Slab<T> {
@@ -122,7 +113,7 @@ impl<T> Slab<T> {
                 let index = self.entries.len();
                 assert!(index < MAX_ENTRIES, "max entries exceeded");
                 if index.is_multiple_of(64) {
-                    push_rarely(&mut self.vacant, 0);
+                    push_cold(&mut self.vacant, 0);
                 }
                 self.entries.push(entry);
                 index as u32
@@ -148,7 +139,7 @@ impl<T> Slab<T> {
     fn mark_vacant(&mut self, index: u32) {
         let bits = &mut self.vacant[index as usize / 64];
         if *bits == 0 {
-            push_rarely(&mut self.vacant_words, index / 64);
+            push_cold(&mut self.vacant_words, index / 64);
         }
         *bits |= 1 << (index % 64);
     }
@@ -217,7 +208,8 @@ impl<T> Slab<T> {
             .filter_map(|(index, entry)| entry.as_ref().map(|entry| (self.key(index), entry)))
     }
 
-    /// Takes the values out, for the caller to drop once its own state is consistent.
+    /// Empties the slab. The values are dropped with the result, so a `Drop` that panics finds the
+    /// wheel already consistent.
     pub fn take_all(&mut self) -> impl Sized {
         self.vacant.clear();
         self.vacant_words.clear();
@@ -249,12 +241,13 @@ impl<T> Slab<T> {
         self.shrink_to_fit();
     }
 
-    /// The length that needs the least memory, counting an address for each entry beyond it.
+    /// The slab length that needs the least memory, given that each entry beyond it must move and
+    /// then costs `FORWARDING_BYTES`.
     fn cheapest_length(&self) -> usize {
         let mut addresses = 0;
         let costs = (self.len..=self.entries.len()).rev().map(|length| {
             addresses += usize::from(self.entries.get(length).is_some_and(Option::is_some));
-            let bytes = length * size_of::<Option<Entry<T>>>() + addresses * ADDRESS_BYTES;
+            let bytes = length * size_of::<Option<Entry<T>>>() + addresses * FORWARDING_BYTES;
             (bytes, length)
         });
         costs.min().map_or(0, |(_, length)| length)
@@ -278,9 +271,10 @@ impl<T> Slab<T> {
     }
 }
 
+/// `Vec::push`, kept out of line so that it does not enlarge the hot paths that rarely need it.
 #[cold]
 #[inline(never)]
-fn push_rarely<T>(list: &mut Vec<T>, item: T) {
+fn push_cold<T>(list: &mut Vec<T>, item: T) {
     list.push(item);
 }
 

@@ -1,24 +1,27 @@
-//! Bringing the next entry to the front: sorting and cascading, within a budget.
+//! Taking out the next due entry, and the sorting and cascading that this needs, within a work
+//! budget.
 
 use super::blocks::BLOCK;
-use super::levels::SlotId;
-use super::{Expired, Wheel};
+use super::slot_id::SlotId;
+use super::{Expired, Mode, Wheel};
 
-/// A slot of up to this many blocks is sorted where it stands; a larger one is cascaded.
+/// A slot of up to this many blocks is sorted in place; a larger one is cascaded.
 const SORT_BLOCKS: u32 = 16;
-/// A sort key is the deadline within the slot, then the order of arrival in this many bits.
+/// A sort key packs the deadline, relative to the slot's earliest, above the order of arrival,
+/// which takes this many bits.
 const ARRIVAL_BITS: u32 = (SORT_BLOCKS * BLOCK).ilog2();
-/// A slot of more blocks than this takes long enough to cascade that it is started early.
+/// A slot of more blocks than this is *crowded*: its cascade takes so long that it starts before
+/// the first deadline, or that entry would be late.
 const CROWDED_BLOCKS: u32 = 64;
 
-/// How much work one step may do, and how soon.
+/// How much work one call of `Wheel::step` may do, and how early it may start a cascade.
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
-    /// A step that has moved this many entries starts on no further block or sort.
+    /// Once a step has moved this many entries, it finishes the current block or sort and stops.
     pub moves: usize,
-    /// Ticks ahead of its first deadline at which a crowded slot is cascaded, for each entry.
+    /// How many ticks early a crowded slot's cascade starts, for each entry in the slot.
     pub lead_per_entry: u64,
-    /// Added to that lead, for the coarseness of the caller's timer.
+    /// How many ticks earlier still that cascade starts, since the caller's timer may fire late.
     pub lead: u64,
 }
 
@@ -37,12 +40,13 @@ pub(crate) enum NotYet {
     Busy,
     /// There is nothing to do before this tick, which is after `now`.
     Until(u64),
+    /// The wheel has no entries.
     Empty,
 }
 
 /// Buffers for sorting, kept so that steady state allocates nothing.
 #[derive(Default)]
-pub(super) struct Scratch {
+pub(super) struct SortBuffers {
     indices: Vec<u32>,
     keys: Vec<u64>,
 }
@@ -54,11 +58,11 @@ impl<T> Wheel<T> {
         if let Some(expired) = self.pop_ready(now) {
             return Ok(expired);
         }
-        let (index, position) = self.bring_forward(now, pace)?;
+        let (index, position) = self.prepare_front(now, pace)?;
         Ok(self.take(index, position))
     }
 
-    /// As `step`, but gives up unless the entry is already at the front.
+    /// As `step`, but returns `None` if finding the next entry would need a sort or a cascade.
     #[inline(always)]
     pub(crate) fn pop_ready(&mut self, now: u64) -> Option<Expired<T>> {
         let (index, position) = self.front()?;
@@ -68,36 +72,38 @@ impl<T> Wheel<T> {
         Some(self.take(index, position))
     }
 
-    /// Using the known position, not the entry's, lets the next pop start before this one ends.
+    /// Removes an entry. The caller passes `position`, though the entry holds it too, so that the
+    /// CPU can start the next pop without waiting for this entry to load from memory.
     #[inline(always)]
     fn take(&mut self, index: u32, position: u32) -> Expired<T> {
         let (key, entry) = self.slab.remove(index);
-        self.unfile(position, entry.deadline);
-        entry.expired(key)
+        self.unschedule(position, entry.deadline);
+        Expired::new(key, entry)
     }
 
     /// The index and position of the entry that comes out next, if no sorting is needed first.
     #[inline(always)]
     fn front(&self) -> Option<(u32, u32)> {
-        if let Some(index) = self.overdue.first() {
+        if let Some(index) = self.heap.first() {
             return Some((index, 0));
         }
         let levels = &self.levels;
         let slot = levels.slot(levels.nearest()?);
-        if !slot.in_order || levels.cascading > 0 {
+        if !slot.in_order || levels.cascade_level > 0 {
             return None;
         }
         let position = levels.blocks.front(&slot.chain);
         Some((levels.blocks.record(position), position))
     }
 
+    /// Sorts and cascades until `front` finds a due entry, and returns its index and position.
     #[inline(never)]
-    fn bring_forward(&mut self, now: u64, pace: Pace) -> Result<(u32, u32), NotYet> {
+    fn prepare_front(&mut self, now: u64, pace: Pace) -> Result<(u32, u32), NotYet> {
         let mut moved = 0;
         loop {
-            if self.levels.cascading > 0 {
+            if self.levels.cascade_level > 0 {
                 moved += self.cascade(pace.moves.saturating_sub(moved));
-                if self.levels.cascading > 0 {
+                if self.levels.cascade_level > 0 {
                     return Err(NotYet::Busy);
                 }
             }
@@ -106,10 +112,15 @@ impl<T> Wheel<T> {
                 if deadline <= now {
                     return Ok((index, position));
                 }
-                return Err(self.wait(now, deadline));
+                self.advance_cursor(now);
+                return Err(NotYet::Until(deadline));
             }
             let Some(id) = self.levels.nearest() else {
-                *self.small_at.as_mut().unwrap_or(&mut self.levels.cursor) = now;
+                // With no entries left, the wheel's time may move either way.
+                match &mut self.mode {
+                    Mode::HeapOnly { now: last_seen } => *last_seen = now,
+                    Mode::Levels => self.levels.cursor = now,
+                }
                 return Err(NotYet::Empty);
             };
             let slot = *self.levels.slot(id);
@@ -120,49 +131,56 @@ impl<T> Wheel<T> {
             };
             let start_at = slot.earliest.saturating_sub(lead);
             if start_at > now {
-                return Err(self.wait(now, start_at));
+                self.advance_cursor(now);
+                return Err(NotYet::Until(start_at));
             }
             if moved >= pace.moves {
                 return Err(NotYet::Busy);
             }
-            // A slot is sorted only once, or inserts between pops could force a sort for each.
+            // A slot is sorted only once. Otherwise an insert between every two pops could make
+            // each pop sort it again.
             let key_fits = id.span_bits() + ARRIVAL_BITS <= u64::BITS;
             if slot.chain.blocks <= SORT_BLOCKS && key_fits && !slot.was_sorted {
                 moved += self.sort(id);
             } else {
-                // Going straight to the first deadline skips the levels that would not split it.
+                // Start a cascade. Moving the cursor to the earliest deadline, not to the start of
+                // the slot, skips the levels at which all the entries would share one slot again.
                 self.levels.cursor = slot.earliest;
-                self.levels.cascading = id.level();
+                self.levels.cascade_level = id.level();
             }
         }
     }
 
-    /// Lets the cursor follow `now` up to the nearest slot, so that new entries get fine slots.
-    fn wait(&mut self, now: u64, until: u64) -> NotYet {
+    /// Moves the cursor up to `now`, unless `now` has reached the nearest occupied slot. A recent
+    /// cursor puts new entries at low levels, where they need fewer cascades.
+    fn advance_cursor(&mut self, now: u64) {
         let before_nearest = self.levels.nearest().is_none_or(|id| {
             now >> id.span_bits() < self.levels.slot(id).earliest >> id.span_bits()
         });
         if before_nearest {
-            let cursor = self.small_at.as_mut().unwrap_or(&mut self.levels.cursor);
-            *cursor = now.max(*cursor);
+            match &mut self.mode {
+                Mode::HeapOnly { now: last_seen } => *last_seen = now.max(*last_seen),
+                Mode::Levels => self.levels.cursor = now.max(self.levels.cursor),
+            }
         }
-        NotYet::Until(until)
     }
 
-    /// New entries can join a half-cascaded slot, so each moves more than its share out of it.
-    /// Otherwise enough of them between polls would keep the cascade from ever ending.
+    /// Moves a block or two of an unfinished cascade. Every insert or reset into a slot does this,
+    /// since each may add an entry to the slot being cascaded, and enough of them between polls
+    /// would otherwise keep the cascade from ending.
     #[cold]
     #[inline(never)]
     pub(super) fn help_cascade(&mut self) {
         self.cascade(2);
     }
 
-    /// Spreads the slot around the cursor over lower levels. Returns how many entries it moved.
-    fn cascade(&mut self, budget: usize) -> usize {
+    /// Moves entries from the slot being cascaded to lower levels, a block at a time, until it is
+    /// empty or `max_moves` is reached. Returns how many it moved.
+    fn cascade(&mut self, max_moves: usize) -> usize {
         let mut moved = 0;
         let mut batch = [(0, 0); BLOCK as usize];
         while let Some(source) = self.levels.cascade_source() {
-            if moved >= budget {
+            if moved >= max_moves {
                 return moved;
             }
             // Reading a whole block's deadlines first lets their cache misses overlap.
@@ -180,13 +198,13 @@ impl<T> Wheel<T> {
             }
             moved += count;
         }
-        self.levels.cascading = 0;
+        self.levels.cascade_level = 0;
         moved
     }
 
     /// Rewrites a small slot in deadline order. Returns how many entries it moved.
     fn sort(&mut self, id: SlotId) -> usize {
-        let Scratch { indices, keys } = &mut self.scratch;
+        let SortBuffers { indices, keys } = &mut self.sort_buffers;
         let slot = *self.levels.slot(id);
         indices.clear();
         let records = self.levels.blocks.indices(&slot.chain);

@@ -1,4 +1,4 @@
-//! The one `Sleep`, and the consumer that waits for it.
+//! The queue's one tokio `Sleep`, and the waker of the consumer that waits for it.
 
 use std::pin::Pin;
 use std::task::{Context, Waker};
@@ -13,21 +13,22 @@ use super::clock::{Clock, NEVER};
 const LONGEST_SLEEP_NANOS: u64 = 24 * 60 * 60 * 1_000_000_000;
 
 #[derive(Default)]
-pub(super) struct Alarm {
-    timer: Option<Timer>,
+pub(super) struct Timer {
+    current: Option<RuntimeSleep>,
     consumer: Option<Waker>,
     /// A new deadline before this tick must wake the consumer. Zero while none is waiting.
     wake_before: u64,
-    changed_runtime: bool,
+    /// The `Sleep` has been set from more than one runtime.
+    has_changed_runtime: bool,
 }
 
-struct Timer {
+struct RuntimeSleep {
     sleep: Pin<Box<Option<Sleep>>>,
     /// A `Sleep` works only as long as the runtime that it was made on.
     runtime: runtime::Id,
 }
 
-impl Alarm {
+impl Timer {
     /// Has `waker` woken at the tick `until`, or sooner if an earlier deadline arrives.
     pub fn set(&mut self, clock: &Clock, now: u64, until: u64, waker: &Waker) {
         match &mut self.consumer {
@@ -36,9 +37,9 @@ impl Alarm {
         }
         if until == NEVER {
             self.wake_before = NEVER;
-            if let Some(timer) = &mut self.timer {
-                // tokio has no other way to take a `Sleep` off its driver.
-                timer.sleep.set(None);
+            if let Some(current) = &mut self.current {
+                // Dropping a `Sleep` is the only way to cancel it.
+                current.sleep.set(None);
             }
             return;
         }
@@ -46,32 +47,34 @@ impl Alarm {
         let deadline = clock.instant(self.wake_before);
 
         let runtime = Handle::current().id();
-        let timer = self.timer.get_or_insert_with(|| Timer {
+        let current = self.current.get_or_insert_with(|| RuntimeSleep {
             sleep: Box::pin(None),
             runtime,
         });
-        if timer.runtime != runtime {
-            timer.sleep.set(None);
-            timer.runtime = runtime;
-            self.changed_runtime = true;
+        if current.runtime != runtime {
+            current.sleep.set(None);
+            current.runtime = runtime;
+            self.has_changed_runtime = true;
         }
-        if timer.sleep.is_none() {
-            timer.sleep.set(Some(tokio::time::sleep_until(deadline)));
+        if current.sleep.is_none() {
+            current.sleep.set(Some(tokio::time::sleep_until(deadline)));
         }
-        let mut sleep = timer.sleep.as_mut().as_pin_mut().expect("just set");
+        let mut sleep = current.sleep.as_mut().as_pin_mut().expect("just set");
         if sleep.deadline() != deadline {
             sleep.as_mut().reset(deadline);
         }
-        // The caller answers for the budget. Out of it, a `Sleep` would not register the waker.
+        // The caller has already charged tokio's cooperative budget. If that used it up, a
+        // constrained `Sleep` would return `Pending` without registering the waker.
         let mut sleep = coop::unconstrained(sleep);
-        let rang = Pin::new(&mut sleep).poll(&mut Context::from_waker(waker));
-        if rang.is_ready() {
+        let elapsed = Pin::new(&mut sleep).poll(&mut Context::from_waker(waker));
+        if elapsed.is_ready() {
             self.wake();
         }
     }
 
+    /// Wakes the consumer if `deadline` is earlier than the tick that it is waiting for.
     #[inline]
-    pub fn note_deadline(&mut self, deadline: u64) {
+    pub fn on_new_deadline(&mut self, deadline: u64) {
         if deadline < self.wake_before {
             self.wake();
         }
@@ -92,13 +95,14 @@ impl Alarm {
         self.consumer = None;
     }
 
-    pub fn tick(&self) -> Option<u64> {
+    /// The tick at which the `Sleep` ends, if a consumer is waiting for one.
+    pub fn wake_tick(&self) -> Option<u64> {
         (1..NEVER)
             .contains(&self.wake_before)
             .then_some(self.wake_before)
     }
 
-    pub fn changed_runtime(&self) -> bool {
-        self.changed_runtime
+    pub fn has_changed_runtime(&self) -> bool {
+        self.has_changed_runtime
     }
 }

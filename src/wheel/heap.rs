@@ -1,33 +1,36 @@
-//! Entries whose deadline is behind the cursor, where the levels have no slot for them, and all
-//! the entries of a wheel that has never held more than a few.
+//! The heap that orders the entries which are in no slot: those whose deadline is before the
+//! cursor, and all entries while the wheel is in `Mode::HeapOnly`.
 
 use super::slab::Slab;
 
-/// Every move also writes to the slab, so a shallow tree pays.
+/// Children per node. Moving a node also updates its entry in the slab, so a shallower tree than a
+/// binary one is faster.
 const ARITY: usize = 4;
 
 #[derive(Clone, Copy)]
 struct Node {
     deadline: u64,
+    /// Breaks ties between equal deadlines, in the order of insert.
     arrival: u64,
     index: u32,
 }
 
 impl Node {
     #[inline]
-    fn rank(&self) -> u128 {
+    fn sort_key(&self) -> u128 {
         u128::from(self.deadline) << 64 | u128::from(self.arrival)
     }
 }
 
-/// A min-heap that keeps each entry's `position` current, so that removal leaves nothing behind.
+/// A min-heap that writes each node's position to its slab entry, so that any entry can be removed
+/// at once, with no tombstone.
 #[derive(Default)]
-pub(super) struct Overdue {
+pub(super) struct Heap {
     nodes: Vec<Node>,
     arrivals: u64,
 }
 
-impl Overdue {
+impl Heap {
     /// The index of the entry that comes out first.
     #[inline]
     pub fn first(&self) -> Option<u32> {
@@ -42,7 +45,7 @@ impl Overdue {
             index,
         };
         self.nodes.push(node);
-        self.settle(slab, self.nodes.len() - 1, node);
+        self.sift(slab, self.nodes.len() - 1, node);
     }
 
     #[cold]
@@ -50,21 +53,21 @@ impl Overdue {
     pub fn remove<T>(&mut self, slab: &mut Slab<T>, position: u32) {
         let last = self.nodes.pop().expect("a live position");
         if (position as usize) < self.nodes.len() {
-            self.settle(slab, position as usize, last);
+            self.sift(slab, position as usize, last);
         }
     }
 
     /// Fills `hole` with `node`, moving it up or down to where it belongs.
-    fn settle<T>(&mut self, slab: &mut Slab<T>, mut hole: usize, node: Node) {
-        while hole > 0 && node.rank() < self.nodes[(hole - 1) / ARITY].rank() {
+    fn sift<T>(&mut self, slab: &mut Slab<T>, mut hole: usize, node: Node) {
+        while hole > 0 && node.sort_key() < self.nodes[(hole - 1) / ARITY].sort_key() {
             let parent = (hole - 1) / ARITY;
             self.place(slab, hole, self.nodes[parent]);
             hole = parent;
         }
         while let Some(child) = (hole * ARITY + 1..self.nodes.len())
             .take(ARITY)
-            .min_by_key(|&child| self.nodes[child].rank())
-            .filter(|&child| self.nodes[child].rank() < node.rank())
+            .min_by_key(|&child| self.nodes[child].sort_key())
+            .filter(|&child| self.nodes[child].sort_key() < node.sort_key())
         {
             self.place(slab, hole, self.nodes[child]);
             hole = child;
@@ -92,7 +95,7 @@ impl Overdue {
 }
 
 #[cfg(test)]
-impl Overdue {
+impl Heap {
     /// Returns how many entries it holds.
     pub fn check<T>(&self, slab: &Slab<T>, cursor: u64) -> usize {
         for (position, node) in self.nodes.iter().enumerate() {
@@ -100,7 +103,9 @@ impl Overdue {
             assert_eq!(entry.position as usize, position);
             assert_eq!(entry.deadline, node.deadline);
             assert!(node.deadline < cursor);
-            assert!(position == 0 || self.nodes[(position - 1) / ARITY].rank() < node.rank());
+            assert!(
+                position == 0 || self.nodes[(position - 1) / ARITY].sort_key() < node.sort_key()
+            );
         }
         self.nodes.len()
     }
