@@ -2,19 +2,34 @@
 
 #[doc = include_str!("../README.md")]
 struct Readme;
-#[doc = include_str!("../docs/migrating.md")]
-struct Migrating;
-#[doc = include_str!("../docs/design.md")]
-struct Design;
+
+#[cfg(feature = "tasks")]
+#[doc = include_str!("../docs/guides/time-out-an-order.md")]
+struct TimeOutAnOrder;
+#[cfg(feature = "tasks")]
+#[doc = include_str!("../docs/guides/retry-a-webhook.md")]
+struct RetryAWebhook;
+#[cfg(feature = "tasks")]
+#[doc = include_str!("../docs/guides/run-in-production.md")]
+struct RunInProduction;
+#[cfg(feature = "tasks")]
+#[doc = include_str!("../docs/guides/test-with-paused-time.md")]
+struct TestWithPausedTime;
+#[doc = include_str!("../docs/guides/migrate-from-tokio-util.md")]
+struct MigrateFromTokioUtil;
+
 #[cfg(feature = "tasks")]
 #[doc = include_str!("../docs/tasks.md")]
 struct Tasks;
-#[cfg(feature = "tasks")]
-#[doc = include_str!("../docs/testing.md")]
-struct Testing;
+#[cfg(feature = "sqlite")]
+#[doc = include_str!("../docs/sqlite.md")]
+struct Sqlite;
 #[cfg(feature = "redis")]
 #[doc = include_str!("../docs/redis.md")]
 struct Redis;
 #[cfg(feature = "rabbitmq")]
 #[doc = include_str!("../docs/rabbitmq.md")]
 struct RabbitMq;
+
+#[doc = include_str!("../docs/reference/wheel.md")]
+struct Wheel;

@@ -1,4 +1,4 @@
-//! Measures duewheel beside other timer queues. `docs/performance.md` describes the method.
+//! Measures duewheel beside other timer queues. `docs/reference/benchmarks.md` has the method.
 
 mod allocator;
 mod chart;

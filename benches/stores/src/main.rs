@@ -1,4 +1,5 @@
-//! Measures duewheel's stores beside the usual designs. Each table's page describes its method.
+//! Measures duewheel's stores beside the usual designs. `docs/reference/benchmarks.md` has the
+//! method.
 
 mod choosing;
 mod flight;
@@ -40,7 +41,7 @@ enum Action {
     Rabbitmq(Report),
     /// Compares `redis://` with BullMQ, and writes the table in docs/redis.md.
     Redis(Report),
-    /// Compares `sqlite:` with an indexed table, and writes the table in docs/tasks.md.
+    /// Compares `sqlite:` with an indexed table, and writes the table in docs/sqlite.md.
     Sqlite(Report),
     /// Takes one sample of `sqlite:` in this process, and prints its figures.
     #[command(subcommand)]

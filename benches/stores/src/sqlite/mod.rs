@@ -1,4 +1,4 @@
-//! The `sqlite` block of `docs/tasks.md`.
+//! The `sqlite` block of `docs/sqlite.md`.
 
 mod baseline;
 mod rates;
@@ -100,7 +100,7 @@ pub async fn report(report: &Report) -> Result<()> {
     store.close().await?;
     rows.extend(reopening);
     rows.extend(turnover(&path("turnover.db"), sizes)?);
-    report.table("tasks.md", "sqlite", rows)
+    report.table("sqlite.md", "sqlite", rows)
 }
 
 async fn open(file: &Path, options: Options) -> Result<(Store, Queue)> {
