@@ -1,24 +1,17 @@
-//! Drives the shop's page in headless Chromium. It needs `chromedriver`, so a plain `cargo test`
+//! Drives the shop's page in headless Chromium. It needs `chromedriver`, so `scripts/test`
 //! leaves it out: `scripts/test-page` runs it. `DUEWHEEL_SCREENSHOT=FILE` saves the README's picture.
-#![cfg(unix)]
-
-#[allow(dead_code, reason = "shared with other tests")]
-#[path = "support/example.rs"]
-mod example;
-#[allow(dead_code, reason = "shared with other tests")]
-#[path = "support/server.rs"]
-mod server;
 
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use example::{Example, PATIENCE};
 use fantoccini::elements::Element;
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
 use serde_json::json;
-use server::{Process, free_port};
+
+use crate::example::{self, Example, PATIENCE};
+use crate::server::{Process, free_port};
 
 struct Page {
     browser: Client,
@@ -97,6 +90,7 @@ async fn click(element: Element) {
 }
 
 #[tokio::test]
+#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn a_customer_orders_pays_extends_and_sees_expiry_through_a_crash() {
     let (data, profile) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let (executable, address) = (example::build("shop"), format!("127.0.0.1:{}", free_port()));

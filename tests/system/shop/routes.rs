@@ -6,8 +6,8 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
+use super::{left, open};
 use crate::service::{CANCELLED, HOUR_MS, Service};
-use crate::{left, open};
 
 const SMALL: [&str; 4] = ["--stock", "10", "--coupons", "1"];
 

@@ -18,8 +18,9 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Returns the example's executable, built first so that one test target can run alone.
 pub fn build(name: &str) -> PathBuf {
-    // With the features of `scripts/test`, so that cargo has nothing left to compile there.
+    // The packages and features of `scripts/test`, so that no dependency is compiled a second way.
     let mut cargo = escargot::CargoBuild::new()
+        .args(["--package", "duewheel", "--package", "duewheel-system"])
         .example(name)
         .all_features()
         .current_release();

@@ -5,7 +5,7 @@ use std::time::Instant;
 use duewheel::rabbitmq::{Error, Options};
 use futures::FutureExt;
 
-use crate::support::{NOW, Site, assert_fails, ms, next, take};
+use super::support::{NOW, Site, assert_fails, ms, next, take};
 
 #[tokio::test]
 async fn a_delivery_is_settled_once_however_often_it_is_asked() {

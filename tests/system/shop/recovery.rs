@@ -4,10 +4,10 @@ use std::fs;
 
 use tempfile::tempdir;
 
+use super::{SHOP, left, open};
 use crate::example::Example;
 use crate::redis_server::Redis;
 use crate::service::{CANCELLED, HOUR_MS};
-use crate::{SHOP, left, open};
 
 #[test]
 fn start_up_restores_the_timeouts_that_the_queue_lacks() {

@@ -7,8 +7,8 @@ use duewheel::tasks::{State, Status};
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
 
+use super::support::Queue;
 use crate::server::PATIENCE;
-use crate::support::Queue;
 
 #[derive(Debug, Default)]
 pub struct History {

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use duewheel::tasks::{Added, Store};
 use tokio::time::sleep;
 
-use crate::load::Load;
+use super::load::Load;
+use super::support::{HOUR, QUEUE, Sleeper, answered, open, task};
 use crate::redis_server::Redis;
 use crate::server::{PATIENCE, free_port, wait_until};
-use crate::support::{HOUR, QUEUE, Sleeper, answered, open, task};
 
 const SERVICE: &str = "shop";
 /// By default a replica waits 5 s for its first copy.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use duewheel::rabbitmq::{Error, MAX_DELAY};
 use futures::future::join_all;
 
-use crate::support::{HOUR, Site, assert_fails, ms, next, take};
+use super::support::{HOUR, Site, assert_fails, ms, next, take};
 
 #[tokio::test]
 async fn a_long_delay_does_not_hold_up_a_short_one() {

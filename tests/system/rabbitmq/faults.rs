@@ -10,9 +10,9 @@ use futures::future::join_all;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
+use super::support::{HOUR, NOW, SHARED, Site, assert_fails, ms, next, soon, take};
 use crate::proxy::Proxy;
 use crate::rabbitmq_server::Rabbit;
-use crate::support::{HOUR, NOW, SHARED, Site, assert_fails, ms, next, soon, take};
 
 /// Returns whether it was confirmed.
 async fn try_publish(queue: &RabbitQueue<u32>, id: u32, delay_ms: u64) -> bool {

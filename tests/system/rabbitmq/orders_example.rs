@@ -1,7 +1,7 @@
 //! The `orders_rabbitmq` example, as a real process.
 
+use super::support::SHARED;
 use crate::example::{self, Example};
-use crate::support::SHARED;
 
 #[test]
 fn the_example_cancels_unpaid_orders_as_they_fall_due_and_spares_the_paid_one() {

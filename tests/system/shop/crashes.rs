@@ -11,11 +11,11 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
+use super::{SHOP, left};
 use crate::example::{Example, PATIENCE};
 use crate::redis_server::Redis;
 use crate::server::{free_port, wait_until};
 use crate::service::{client, status_and_text};
-use crate::{SHOP, left};
 
 const CUSTOMERS: u64 = 100;
 const ORDERS: u64 = 2_000;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::load::Load;
+use super::load::Load;
+use super::support::{QUEUE, Sleeper};
 use crate::redis_server::{Redis, cluster};
-use crate::support::{QUEUE, Sleeper};
 
 /// In the order that `redis-cli --cluster reshard` uses, but one key at a time.
 async fn migrate(slot: u16, [source, target, bystander]: &[Redis; 3]) {

@@ -1,10 +1,4 @@
 //! Drives the `orders` example as its users do: a real process, HTTP and signals.
-#![cfg(unix)]
-
-#[path = "support/example.rs"]
-mod example;
-#[path = "support/service.rs"]
-mod service;
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -12,10 +6,11 @@ use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use example::{Example, PATIENCE};
 use nix::sys::signal::Signal;
 use serde_json::json;
-use service::{CANCELLED, HOUR_MS, Service};
+
+use crate::example::{self, Example, PATIENCE};
+use crate::service::{CANCELLED, HOUR_MS, Service};
 
 static ORDERS: LazyLock<PathBuf> = LazyLock::new(|| example::build("orders"));
 

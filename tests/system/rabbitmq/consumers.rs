@@ -7,7 +7,7 @@ use futures::future::{join_all, try_join_all};
 use futures::stream::FusedStream;
 use futures::{FutureExt, StreamExt};
 
-use crate::support::{NOW, Site, assert_fails, ms, next, soon, take};
+use super::support::{NOW, Site, assert_fails, ms, next, soon, take};
 
 async fn publish_all(queue: &RabbitQueue<u32>, ids: impl Iterator<Item = u32>) {
     let publishes = ids.map(|id| queue.publish(&id, NOW));

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use duewheel::rabbitmq::{Error, Options, RabbitQueue, remove_topology};
 
+use super::support::{MAX_MESSAGE_SIZE, NOW, Site, assert_fails, next, soon};
 use crate::rabbitmq_server::Rabbit;
 use crate::server::free_port;
-use crate::support::{MAX_MESSAGE_SIZE, NOW, Site, assert_fails, next, soon};
 
 async fn open(url: &str) -> Result<RabbitQueue<u32>, Error> {
     soon(RabbitQueue::open(url, "orders")).await

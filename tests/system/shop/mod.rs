@@ -1,20 +1,7 @@
 //! Drives the `shop` example as its users do: real processes, HTTP and signals.
-//! `shop_page.rs` drives its page.
-
-#![cfg(all(unix, feature = "sqlite", feature = "redis"))]
-
-#[path = "../support/example.rs"]
-mod example;
-#[allow(dead_code, reason = "shared with other tests")]
-#[path = "../support/redis_server.rs"]
-mod redis_server;
-#[allow(dead_code, reason = "shared with other tests")]
-#[path = "../support/server.rs"]
-mod server;
-#[path = "../support/service.rs"]
-mod service;
 
 mod crashes;
+mod page;
 mod recovery;
 mod routes;
 
@@ -22,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use service::Service;
+
+use crate::example;
+use crate::service::Service;
 
 static SHOP: LazyLock<PathBuf> = LazyLock::new(|| example::build("shop"));
 

@@ -1,8 +1,8 @@
 //! Redis itself is killed under load.
 
-use crate::load::Load;
+use super::load::Load;
+use super::support::Sleeper;
 use crate::redis_server::Redis;
-use crate::support::Sleeper;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sigkill_of_redis_under_appendfsync_always_undoes_nothing_acknowledged() {

@@ -8,9 +8,9 @@ use duewheel::tasks::Added;
 use futures::StreamExt;
 use tokio::task::JoinSet;
 
-use crate::ledger::{Cancelled, Ledger, await_drained};
+use super::ledger::{Cancelled, Ledger, await_drained};
+use super::support::{HOUR, QUEUE, Queue, SHORT_LEASE, answered, open, task};
 use crate::server::wait_until;
-use crate::support::{HOUR, QUEUE, Queue, SHORT_LEASE, answered, open, task};
 
 const LANES: u64 = 8;
 /// Answers of each kind that count as progress. More than can be in flight, so that most are

@@ -6,9 +6,9 @@ use duewheel::tasks::Store;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
+use super::support::Sleeper;
 use crate::redis_server::Redis;
 use crate::server::free_port;
-use crate::support::Sleeper;
 
 struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,

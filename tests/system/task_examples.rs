@@ -1,18 +1,14 @@
 //! Runs the `priority_tasks` and `monthly_billing` examples as real processes.
-#![cfg(all(unix, feature = "sqlite"))]
-
-#[allow(dead_code, reason = "these examples serve no HTTP")]
-#[path = "support/example.rs"]
-mod example;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use duewheel::tasks::{Options, Store, Task};
-use example::Example;
 use jiff::{Timestamp, ToSpan, ZonedDateTime, civil::Date, tz::TimeZone};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
+
+use crate::example::{self, Example};
 
 static BILLING: LazyLock<PathBuf> = LazyLock::new(|| example::build("monthly_billing"));
 

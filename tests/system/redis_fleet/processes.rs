@@ -7,10 +7,10 @@ use duewheel::tasks::Added;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 
+use super::ledger::{Cancelled, Ledger, await_drained};
+use super::support::{HOUR, QUEUE, Queue, SHORT_LEASE, open, task};
 use crate::child::{Child, Role, say};
-use crate::ledger::{Cancelled, Ledger, await_drained};
 use crate::redis_server::Redis;
-use crate::support::{HOUR, QUEUE, Queue, SHORT_LEASE, open, task};
 
 const PROCESSES: usize = 4;
 const LANES: usize = 32;

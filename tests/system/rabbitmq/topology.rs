@@ -10,7 +10,7 @@ use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 use serde_json::Value;
 
-use crate::support::{HOUR, NOW, SHARED, Site, assert_fails, ms, next, take};
+use super::support::{HOUR, NOW, SHARED, Site, assert_fails, ms, next, take};
 
 /// What the broker holds under a name, a sorted line for each thing.
 fn listing(site: &Site) -> Vec<String> {
@@ -48,7 +48,7 @@ async fn concurrent_opens_declare_format_1_and_remove_topology_deletes_it() {
         queue.close().await.unwrap();
     }
 
-    let pinned = include_str!("../fixtures/rabbitmq-format-1.txt");
+    let pinned = include_str!("../../fixtures/rabbitmq-format-1.txt");
     assert_eq!(listing(&site), pinned.lines().collect::<Vec<_>>());
 
     for _ in 0..2 {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use duewheel::rabbitmq::{Error, RabbitQueue, remove_topology};
 
-use crate::support::{
+use super::support::{
     SHARED, Site, TLS_PORT, assert_fails, ms, next, soon, take, write_certificates,
 };
 

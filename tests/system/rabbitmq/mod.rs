@@ -1,0 +1,12 @@
+//! `RabbitQueue` on real brokers. Tests that do not disturb a broker share one.
+
+mod access;
+mod consumers;
+mod delays;
+mod faults;
+mod orders_example;
+mod refusals;
+mod settling;
+mod support;
+mod topology;
+mod traits;
