@@ -9,8 +9,8 @@ use lapin::uri::{AMQPScheme, AMQPUri};
 use tokio::time::timeout;
 use url::Url;
 
+use crate::client::tls;
 use crate::error::{Error, Kind};
-use crate::tls;
 
 /// A silent connection is given up after twice this. The broker's default is 60.
 const HEARTBEAT_SECONDS: u16 = 10;

@@ -14,9 +14,9 @@ use super::Delivery;
 use super::delivery::{OUT_OF_ATTEMPTS, Receipt};
 use super::queue::Shared;
 use super::subscription::Subscription;
-use crate::backoff::Backoff;
+use crate::client::backoff::Backoff;
+use crate::client::payload;
 use crate::error::Error;
-use crate::payload;
 
 type Item<T> = Result<Delivery<T>, Error>;
 

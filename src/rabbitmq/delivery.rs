@@ -12,9 +12,9 @@ use tokio::sync::{Mutex, watch};
 
 use super::message::{self, Fate, Message};
 use super::queue::{Shared, check_delay};
-use crate::backoff::Backoff;
+use crate::client::backoff::Backoff;
+use crate::client::payload;
 use crate::error::{Error, Kind};
-use crate::payload;
 
 /// A message that is due, kept from other consumers for as long as its connection lasts.
 ///
@@ -201,7 +201,7 @@ async fn replace(shared: Arc<Shared>, acker: Acker, copy: Option<Message>) -> Re
     }
     if let Some(copy) = copy {
         let is_dead = matches!(copy.fate, Fate::Dead { .. });
-        shared.publisher.ask(copy).await?;
+        shared.publish(copy).await?;
         if is_dead {
             tracing::warn!(queue, "message is dead");
         }

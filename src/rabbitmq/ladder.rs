@@ -11,7 +11,7 @@ use std::time::Duration;
 /// The longest delay: 8 years of 365 days.
 pub const MAX_DELAY: Duration = Duration::from_secs(8 * 365 * 24 * 60 * 60);
 
-/// Part of format 1. docs/rabbitmq.md weighs it against 2 and 8.
+/// Part of format 1. docs/reference/formats.md weighs it against 2 and 8.
 const BASE: u64 = 4;
 /// The broker rounds the time of arrival down, which would otherwise make a message early.
 const PADDING_MS: u64 = 1;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::client::payload;
 use crate::error::{Error, Kind};
-use crate::payload;
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 

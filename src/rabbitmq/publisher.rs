@@ -10,16 +10,19 @@ use super::broker::Broker;
 use super::line::{Line, Outcome};
 use super::message::Message;
 use super::topology::Topology;
+use crate::client::batcher::{Batcher, ServerCall, fail};
 use crate::error::{Error, Kind};
-use crate::mailbox::Desk;
 
-type Call = crate::mailbox::Call<Message, ()>;
+pub(super) type Call = ServerCall<Message, ()>;
+
+/// A message that finds a queue missing is sent again as soon as that queue is declared.
+pub(super) const RETRIES_WITHOUT_PAUSE: u32 = 2;
 
 /// Messages that are sent together share one time limit, which many large ones would all miss.
 const BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Publisher {
-    pub desk: Desk<Message, ()>,
+    pub batcher: Batcher<Message, ()>,
     pub broker: Arc<Broker>,
     pub topology: Arc<Topology>,
     pub line: Option<Line>,
@@ -36,12 +39,10 @@ pub(super) async fn connect(broker: &Broker, topology: &Topology) -> Result<Line
 
 impl Publisher {
     pub async fn run(mut self) {
-        let mut calls = Vec::new();
-        while self.desk.next_round(&mut calls, |waiting| waiting).await {
-            let mut unsent = std::mem::take(&mut calls);
+        while let Some(mut unsent) = self.batcher.next_batch(|waiting| waiting).await {
             while !unsent.is_empty() {
                 let batch = unsent.drain(..batch_len(&unsent)).collect();
-                calls.extend(self.try_once(batch).await);
+                self.send(batch).await;
             }
         }
         if let Some(line) = self.line.take() {
@@ -49,49 +50,42 @@ impl Publisher {
         }
     }
 
-    /// Returns the calls whose messages are known not to be stored.
-    async fn try_once(&mut self, mut calls: Vec<Call>) -> Vec<Call> {
+    async fn send(&mut self, mut calls: Vec<Call>) {
         let line = match self.connected().await {
             Ok(line) => line,
-            Err(error) if error.is_unavailable() => {
-                self.desk.report(error);
-                return calls;
-            }
-            Err(error) => return fail(calls, &error),
+            Err(error) => return self.batcher.could_not_connect(calls, error),
         };
-        calls.retain(|call| !call.responder.is_closed());
-        let messages: Vec<_> = calls.iter().map(|call| &call.command).collect();
+        calls.retain(|call| !call.responder.is_abandoned());
+        let messages: Vec<_> = calls.iter().map(|call| &call.request).collect();
         let outcomes = match line.send(&self.broker, &self.topology, &messages).await {
             Ok(outcomes) => outcomes,
             Err(error) => {
                 (self.line, self.is_spoilt) = (Some(line), true);
-                self.desk.report(error.clone());
+                self.batcher.report_outage(error.clone());
                 return fail_round(calls, &error);
             }
         };
         if outcomes.contains(&Outcome::Unroutable) {
             let message = format!("{} lacks one of the queues", self.broker);
-            self.desk.report(Kind::Unavailable.error(message));
+            self.batcher.report_outage(Kind::Unavailable.error(message));
             line.close().await;
         } else {
-            self.desk.report_success();
+            self.batcher.report_success();
             self.line = Some(line);
         }
-        let mut unroutable = Vec::new();
         for (call, outcome) in calls.into_iter().zip(outcomes) {
             match outcome {
-                Outcome::Stored => call.answer(Ok(())),
-                Outcome::Unroutable => unroutable.push(call),
+                Outcome::Stored => call.responder.answer(Ok(())),
+                Outcome::Unroutable => self.batcher.retry([call]),
                 Outcome::Rejected => {
                     let message = format!(
                         "{} rejected the message: a queue is full or down",
                         self.broker
                     );
-                    call.answer(Err(Kind::Unavailable.error(message)));
+                    call.responder.answer(Err(Kind::Unavailable.error(message)));
                 }
             }
         }
-        unroutable
     }
 
     async fn connected(&mut self) -> Result<Line, Error> {
@@ -106,7 +100,7 @@ impl Publisher {
 fn batch_len(calls: &[Call]) -> usize {
     let mut bytes = 0;
     let fitting = calls.iter().take_while(|call| {
-        bytes += call.command.body.len();
+        bytes += call.request.body.len();
         bytes <= BATCH_BYTES
     });
     fitting.count().max(1)
@@ -114,13 +108,13 @@ fn batch_len(calls: &[Call]) -> usize {
 
 /// The broker closes the channel over a message that is too large. The largest was one such, and
 /// the others' outcomes are unknown.
-fn fail_round(mut calls: Vec<Call>, error: &Error) -> Vec<Call> {
+fn fail_round(mut calls: Vec<Call>, error: &Error) {
     if !error.is_incompatible() {
         return fail(calls, error);
     }
-    calls.sort_by_key(|call| call.command.body.len());
+    calls.sort_by_key(|call| call.request.body.len());
     if let Some(largest) = calls.pop() {
-        largest.answer(Err(
+        largest.responder.answer(Err(
             Kind::InvalidInput.because("the payload is too large", error.clone())
         ));
     }
@@ -128,11 +122,4 @@ fn fail_round(mut calls: Vec<Call>, error: &Error) -> Vec<Call> {
         calls,
         &Kind::Unavailable.because("another message was refused", error.clone()),
     )
-}
-
-fn fail(calls: Vec<Call>, error: &Error) -> Vec<Call> {
-    calls
-        .into_iter()
-        .for_each(|call| call.answer(Err(error.clone())));
-    Vec::new()
 }

@@ -14,9 +14,11 @@ use super::message::{Fate, Message};
 use super::publisher::{self, Publisher};
 use super::topology::Topology;
 use super::{Consumer, MAX_DELAY, Options, greeting};
+use crate::client::batcher::Batcher;
+use crate::client::closing::Closing;
+use crate::client::mailbox::{self, Mailbox};
+use crate::client::payload;
 use crate::error::{Error, Kind};
-use crate::mailbox::{self, Closing, Mailbox};
-use crate::payload;
 
 /// Messages of type `T` that a RabbitMQ broker holds until they are due. They are stored as JSON.
 ///
@@ -32,8 +34,16 @@ pub(super) struct Shared {
     pub broker: Arc<Broker>,
     pub topology: Arc<Topology>,
     pub options: Options,
-    pub publisher: Mailbox<Message, ()>,
+    pub publisher: Mailbox<publisher::Call>,
     pub closing: Closing,
+}
+
+impl Shared {
+    /// Returns once the broker has confirmed the message.
+    pub async fn publish(&self, request: Message) -> Result<(), Error> {
+        let call = |responder| publisher::Call { request, responder };
+        self.publisher.call(call).await
+    }
 }
 
 impl<T> RabbitQueue<T> {
@@ -63,9 +73,9 @@ impl<T> RabbitQueue<T> {
         greeting::check_version(&broker).await?;
         let line = publisher::connect(&broker, &topology).await?;
         let closing = Closing::default();
-        let (mailbox, desk) = mailbox::open(name, &closing, options.timeout);
+        let (mailbox, inbox) = mailbox::open(&closing, Some(options.timeout));
         let publisher = Publisher {
-            desk,
+            batcher: Batcher::new(name, inbox, publisher::RETRIES_WITHOUT_PAUSE),
             broker: broker.clone(),
             topology: topology.clone(),
             line: Some(line),
@@ -120,7 +130,7 @@ impl<T> RabbitQueue<T> {
                 body: json?.into_bytes().into(),
                 fate: Fate::after(delay, 0),
             };
-            self.shared.publisher.ask(message).await?;
+            self.shared.publish(message).await?;
             tracing::debug!(queue = self.name(), ?delay, "message published");
             Ok(())
         }
@@ -141,7 +151,9 @@ impl<T> RabbitQueue<T> {
     /// back to the broker. Dropping every handle, consumer and delivery disconnects too, but without
     /// waiting.
     pub async fn close(&self) -> Result<(), Error> {
-        self.shared.closing.close(self.shared.options.timeout).await;
+        // After the time limit, the callers of any calls that are left have given up.
+        let _ =
+            tokio::time::timeout(self.shared.options.timeout, self.shared.closing.close()).await;
         Ok(())
     }
 }

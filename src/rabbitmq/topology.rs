@@ -1,4 +1,4 @@
-//! Format 1: the exchanges, queues and bindings of one name. docs/rabbitmq.md draws them.
+//! Format 1: the exchanges, queues and bindings of one name. docs/reference/formats.md draws them.
 
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};

@@ -8,17 +8,17 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Lease;
-use super::handle::{Handle, mismatch};
-use super::lease::Grip;
-use super::store::command::{Action, Command, Reply, STEP_TASKS};
-use crate::backoff::Backoff;
+use super::backend::{Claimed, MAX_CALL_TASKS};
+use super::handle::Handle;
+use super::lease::LeaseState;
+use crate::client::backoff::Backoff;
+use crate::client::payload;
 use crate::error::Error;
-use crate::payload;
 
 pub(super) enum Found<T> {
     /// Empty if none of the claimed tasks decoded.
     Leases(Vec<Lease<T>>),
-    /// Ask again after this long, or when the bell rings.
+    /// Ask again after this long, or on a wake-up.
     Nothing(Duration),
 }
 
@@ -26,22 +26,21 @@ pub(super) async fn claim<T: DeserializeOwned>(
     handle: &Arc<Handle>,
     limit: usize,
 ) -> Result<Found<T>, Error> {
-    let command = Command::Claim(limit.min(STEP_TASKS), handle.terms);
-    let claims = match handle.call(command).await? {
-        Reply::Claimed(claims) => claims,
-        Reply::Idle(wait) => return Ok(Found::Nothing(wait)),
-        _ => return Err(mismatch()),
+    let limit = limit.min(MAX_CALL_TASKS);
+    let claims = match handle.store.claim(limit, handle.policy).await? {
+        Claimed::Tasks(claims) => claims,
+        Claimed::Nothing { wait } => return Ok(Found::Nothing(wait)),
     };
     let mut leases = Vec::with_capacity(claims.len());
     for claim in claims {
-        let (id, attempt) = (&*claim.id, claim.attempt);
+        let (id, attempt) = (&*claim.lease.task, claim.attempt);
         tracing::debug!(queue = handle.name, id, attempt, "task claimed");
         let decoded = payload::decode(claim.payload.as_bytes());
-        let grip = Grip::new(handle.clone(), claim);
+        let state = LeaseState::new(handle.clone(), claim);
         match decoded {
-            Ok(payload) => leases.push(Lease::new(grip, payload)),
+            Ok(payload) => leases.push(Lease::new(state, payload)),
             // If this fails, the task comes back when its lease ends and is buried then.
-            Err(error) => drop(grip.act(Action::bury(error.to_string())).await),
+            Err(error) => drop(state.bury(error.to_string()).await),
         }
     }
     Ok(Found::Leases(leases))
@@ -50,7 +49,7 @@ pub(super) async fn claim<T: DeserializeOwned>(
 /// Claims for as long as the store is open, and knows how long to pause in between.
 pub(super) struct Claimer {
     handle: Arc<Handle>,
-    bell: Option<watch::Receiver<()>>,
+    wake_ups: Option<watch::Receiver<()>>,
     pause_until: Option<Instant>,
     failures: u32,
 }
@@ -59,7 +58,7 @@ impl Claimer {
     pub fn new(handle: Arc<Handle>) -> Self {
         Self {
             handle,
-            bell: None,
+            wake_ups: None,
             pause_until: None,
             failures: 0,
         }
@@ -67,10 +66,10 @@ impl Claimer {
 
     /// Waits until a claim is worth making. Cancel-safe.
     pub async fn pause(&mut self) {
-        match (self.pause_until, &mut self.bell) {
-            (Some(until), Some(bell)) if self.failures == 0 => {
-                // A closed store drops its bell, which also ends the wait.
-                let _ = timeout_at(until, bell.changed()).await;
+        match (self.pause_until, &mut self.wake_ups) {
+            (Some(until), Some(wake_ups)) if self.failures == 0 => {
+                // Closing the store closes the channel, which also ends the wait.
+                let _ = timeout_at(until, wake_ups.changed()).await;
             }
             (Some(until), _) => sleep_until(until).await,
             (None, _) => {}
@@ -83,14 +82,16 @@ impl Claimer {
         &mut self,
         limit: usize,
     ) -> Option<Result<Vec<Lease<T>>, Error>> {
-        // Any change that the claim does not see rings after this.
-        let bell = self.bell.get_or_insert_with(|| self.handle.store.bell());
-        bell.mark_unchanged();
+        // Cleared before the claim, so that a change which the claim misses still wakes us.
+        let wake_ups = self
+            .wake_ups
+            .get_or_insert_with(|| self.handle.store.wake_ups());
+        wake_ups.mark_unchanged();
         let found = claim(&self.handle, limit).await;
         let failures = std::mem::take(&mut self.failures);
         match found {
             Ok(Found::Leases(mut leases)) => {
-                leases.retain(|lease| !lease.grip().is_known_expired());
+                leases.retain(|lease| !lease.state().is_known_expired());
                 Some(Ok(leases))
             }
             Ok(Found::Nothing(wait)) => {

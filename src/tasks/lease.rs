@@ -1,16 +1,18 @@
 //! A claimed task, and the ways to settle it.
 
 use std::fmt;
-use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_core::future::BoxFuture;
 use tokio::sync::Mutex;
 
+use super::backend::ClaimedTask;
 use super::handle::Handle;
-use super::store::command::{Action, Claim, Edit, system_time};
+use super::model::Ending;
+use super::model::time::system_time;
 use super::task::Time;
+use crate::client::payload;
 use crate::error::{Error, Kind};
 
 /// A claimed task, kept from other consumers until the lease expires.
@@ -31,24 +33,24 @@ use crate::error::{Error, Kind};
 /// A dropped call happens wholly or not at all. The next call on the lease completes it first.
 #[must_use = "a lease that is dropped is delivered again when it expires"]
 pub struct Lease<T> {
-    grip: Arc<Grip>,
+    state: Arc<LeaseState>,
     payload: T,
 }
 
-// The futures borrow only the grip, so that they are `Send` whatever the payload.
+// The futures borrow only the state, so that they are `Send` whatever the payload.
 impl<T> Lease<T> {
-    pub(super) fn new(grip: Grip, payload: T) -> Self {
-        let grip = Arc::new(grip);
-        Self { grip, payload }
+    pub(super) fn new(state: LeaseState, payload: T) -> Self {
+        let state = Arc::new(state);
+        Self { state, payload }
     }
 
-    pub(super) fn grip(&self) -> &Arc<Grip> {
-        &self.grip
+    pub(super) fn state(&self) -> &Arc<LeaseState> {
+        &self.state
     }
 
     /// The task's id.
     pub fn id(&self) -> &str {
-        &self.grip.claim.id
+        self.state.id()
     }
 
     /// The task's payload.
@@ -64,35 +66,37 @@ impl<T> Lease<T> {
 
     /// The task's version.
     pub fn version(&self) -> u64 {
-        self.grip.claim.version
+        self.state.claim.version
     }
 
     /// The task's priority.
     pub fn priority(&self) -> u8 {
-        self.grip.claim.priority
+        self.state.claim.priority
     }
 
     /// Which delivery of this id and version it is, from 1.
     pub fn attempt(&self) -> u32 {
-        self.grip.claim.attempt
+        self.state.claim.attempt
     }
 
     /// When the task was due, in whole milliseconds. A retry has a new due time.
     pub fn due(&self) -> SystemTime {
-        system_time(self.grip.claim.due_ms)
+        system_time(self.state.claim.due_ms)
     }
 
     /// Marks the task done.
     pub fn ack(&self) -> impl Future<Output = Result<(), Error>> + Send {
-        self.grip.act(Action::Ack)
+        self.state.act(Action::End(Ending::Ack))
     }
 
     /// Has the task delivered again after `delay`, or makes it dead if this was its last attempt.
     pub fn retry_after(&self, delay: Duration) -> impl Future<Output = Result<(), Error>> + Send {
-        let grip = &self.grip;
+        let state = &self.state;
         async move {
-            let when = grip.handle.when(Time::After(delay))?;
-            grip.act(Action::Retry(when, None)).await
+            let when = state.handle.when(Time::After(delay))?;
+            state
+                .act(Action::End(Ending::Retry { when, error: None }))
+                .await
         }
     }
 
@@ -101,19 +105,19 @@ impl<T> Lease<T> {
         &self,
         reason: impl Into<String>,
     ) -> impl Future<Output = Result<(), Error>> + Send {
-        self.grip.act(Action::bury(reason.into()))
+        self.state.bury(reason.into())
     }
 
     /// Makes the lease last its full length from now.
     pub fn renew(&self) -> impl Future<Output = Result<(), Error>> + Send {
-        self.grip.act(Action::Renew)
+        self.state.act(Action::Renew)
     }
 }
 
 impl<T> fmt::Debug for Lease<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lease")
-            .field("queue", &self.grip.handle)
+            .field("queue", &self.state.handle)
             .field("id", &self.id())
             .field("version", &self.version())
             .field("attempt", &self.attempt())
@@ -122,24 +126,32 @@ impl<T> fmt::Debug for Lease<T> {
 }
 
 /// A lease without its payload. The worker keeps one while the handler has the lease.
-pub(super) struct Grip {
+pub(super) struct LeaseState {
     pub handle: Arc<Handle>,
-    pub claim: Claim,
+    pub claim: ClaimedTask,
     progress: Mutex<Progress>,
 }
 
-type Ending = Discriminant<Action>;
+/// What the holder of a lease can ask for.
+#[derive(Clone)]
+pub(super) enum Action {
+    Renew,
+    End(Ending),
+}
 
+const RENEW: &str = "renew";
+
+/// Each `&str` is the name of an action.
 enum Progress {
     Held,
-    /// Kept here so that the answer to a dropped call is not lost.
-    Asking(Ending, BoxFuture<'static, Result<bool, Error>>),
-    Ended(Ending),
+    /// The call is kept here, so that its answer is not lost if the caller's future is dropped.
+    Calling(&'static str, BoxFuture<'static, Result<bool, Error>>),
+    Ended(&'static str),
     Lost,
 }
 
-impl Grip {
-    pub fn new(handle: Arc<Handle>, claim: Claim) -> Self {
+impl LeaseState {
+    pub fn new(handle: Arc<Handle>, claim: ClaimedTask) -> Self {
         Self {
             handle,
             claim,
@@ -147,46 +159,68 @@ impl Grip {
         }
     }
 
+    pub fn id(&self) -> &str {
+        &self.claim.lease.task
+    }
+
     pub fn is_known_expired(&self) -> bool {
         let granted = self.claim.granted;
-        granted.is_some_and(|granted| granted.elapsed() >= self.handle.lease())
+        granted.is_some_and(|granted| granted.elapsed() >= self.handle.lease_length())
+    }
+
+    pub async fn bury(&self, reason: String) -> Result<(), Error> {
+        let reason = payload::shorten(reason);
+        self.act(Action::End(Ending::Bury { reason })).await
     }
 
     pub async fn act(&self, action: Action) -> Result<(), Error> {
         let mut progress = self.progress.lock().await;
-        // An earlier call's error was its own: this one asks afresh.
-        let _ = self.await_answer(&mut progress).await;
-        let wanted = discriminant(&action);
+        // If a dropped call fails, that is no reason for this one to fail.
+        let _ = self.finish_call(&mut progress).await;
+        let name = match &action {
+            Action::Renew => RENEW,
+            Action::End(ending) => ending.name(),
+        };
         if matches!(*progress, Progress::Held) {
-            let (handle, id) = (self.handle.clone(), self.claim.id.clone());
-            let edit = Edit::Lease(self.claim.token, action, handle.terms);
-            let answer = async move { handle.try_edit(&id, edit).await };
-            *progress = Progress::Asking(wanted, Box::pin(answer));
-            self.await_answer(&mut progress).await?;
+            let (handle, lease) = (self.handle.clone(), self.claim.lease.clone());
+            let call = async move {
+                match action {
+                    Action::Renew => handle.store.renew(lease, handle.policy).await,
+                    Action::End(ending) => handle.store.end_lease(lease, ending).await,
+                }
+            };
+            *progress = Progress::Calling(name, Box::pin(call));
+            self.finish_call(&mut progress).await?;
         }
         match *progress {
             Progress::Held => Ok(()),
-            Progress::Ended(ending) if ending == wanted => Ok(()),
+            Progress::Ended(ended_by) if ended_by == name => Ok(()),
             _ => Err(Kind::LeaseLost.error(format!(
                 "the lease on task {:?} has expired or ended",
-                self.claim.id
+                self.id()
             ))),
         }
     }
 
-    async fn await_answer(&self, progress: &mut Progress) -> Result<(), Error> {
-        let Progress::Asking(asked, answer) = progress else {
+    async fn finish_call(&self, progress: &mut Progress) -> Result<(), Error> {
+        let Progress::Calling(action, call) = progress else {
             return Ok(());
         };
-        let answer = answer.await;
+        let (action, answer) = (*action, call.await);
+        let (queue, id) = (&self.handle.name, self.id());
         *progress = match answer {
-            Ok(true) if *asked != discriminant(&Action::Renew) => Progress::Ended(*asked),
+            Ok(true) => {
+                tracing::debug!(queue, id, action, "task changed");
+                match action {
+                    RENEW => Progress::Held,
+                    _ => Progress::Ended(action),
+                }
+            }
             Ok(false) => {
-                let (queue, id) = (&self.handle.name, &*self.claim.id);
                 tracing::warn!(queue, id, attempt = self.claim.attempt, "lease lost");
                 Progress::Lost
             }
-            Ok(true) | Err(_) => Progress::Held,
+            Err(_) => Progress::Held,
         };
         answer.map(drop)
     }

@@ -32,10 +32,13 @@
 //!
 //! Every future here needs a tokio runtime with time enabled, and may panic without one.
 
+mod backend;
 mod claims;
 mod consumer;
+mod events;
 mod handle;
 mod lease;
+mod model;
 mod options;
 mod queue;
 mod status;

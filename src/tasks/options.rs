@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::store::command::{FURTHEST, NEVER, Terms, ceil_millis};
+use super::model::Policy;
+use super::model::time::{MAX_DELAY, NEVER, ceil_millis};
+use crate::client::payload;
 use crate::error::{Error, Kind};
-use crate::payload;
 
 /// The settings of one [`TaskQueue`](super::TaskQueue) handle. They are not stored: a lease
 /// follows the options of the handle that claimed it.
@@ -57,7 +58,7 @@ impl Options {
         self
     }
 
-    pub(super) fn terms(&self) -> Result<Terms, Error> {
+    pub(super) fn policy(&self) -> Result<Policy, Error> {
         let refuse = |message: &str| Err(Kind::InvalidInput.error(message));
         if self.lease.is_zero() {
             return refuse("lease must be more than zero");
@@ -66,11 +67,11 @@ impl Options {
             return refuse("max_attempts must be at least 1");
         }
         payload::check_limit(self.max_payload)?;
-        Ok(Terms {
-            lease_ms: ceil_millis(self.lease.min(FURTHEST)),
+        Ok(Policy {
+            lease_ms: ceil_millis(self.lease.min(MAX_DELAY)),
             max_attempts: self.max_attempts,
             remember_ms: match self.remember_done {
-                length if length > FURTHEST => NEVER,
+                length if length > MAX_DELAY => NEVER,
                 length => ceil_millis(length),
             },
         })

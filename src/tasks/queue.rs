@@ -8,13 +8,15 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS};
 use super::claims::{self, Found};
-use super::handle::{Handle, check_id, mismatch};
-use super::store::command::{Command, Edit, NewTask, Reply, STEP_BYTES, STEP_TASKS};
+use super::handle::{Handle, check_id};
+use super::model::{Edit, NewTask};
 use super::task::Time;
 use super::{Added, Consumer, Counts, Lease, Page, State, Status, Task, Worker};
+use crate::Cancel;
+use crate::client::payload;
 use crate::error::{Error, Kind};
-use crate::{Cancel, payload};
 
 /// A named queue of tasks whose payloads are `T`, stored as JSON. Clones share it.
 ///
@@ -51,7 +53,7 @@ impl<T: Serialize> TaskQueue<T> {
     /// Meanwhile `add`, `cancel`, `reschedule` and `set_priority` treat it as the waiting task.
     pub async fn add(&self, task: Task<T>) -> Result<Added, Error> {
         let tasks = vec![self.prepare(task)?];
-        self.store(tasks).await?.pop().ok_or_else(mismatch)
+        Ok(self.store(tasks).await?[0])
     }
 
     /// Adds tasks in order, and answers for each as [`add`](Self::add) does.
@@ -75,7 +77,9 @@ impl<T: Serialize> TaskQueue<T> {
             })?;
             bytes += task.payload.len();
             match steps.last_mut() {
-                Some(step) if step.len() < STEP_TASKS && bytes <= STEP_BYTES => step.push(task),
+                Some(step) if step.len() < MAX_CALL_TASKS && bytes <= MAX_CALL_BYTES => {
+                    step.push(task)
+                }
                 _ => {
                     bytes = task.payload.len();
                     steps.push(vec![task]);
@@ -107,10 +111,7 @@ impl<T: Serialize> TaskQueue<T> {
         if tracing::enabled!(tracing::Level::DEBUG) {
             ids.extend(tasks.iter().map(|task| task.id.clone()));
         }
-        let command = Command::Add(tasks, self.handle.terms);
-        let Reply::Added(outcomes) = self.handle.call(command).await? else {
-            return Err(mismatch());
-        };
+        let outcomes = self.handle.store.add(tasks, self.handle.policy).await?;
         for (id, outcome) in ids.iter().zip(&outcomes) {
             tracing::debug!(queue = self.name(), id, ?outcome, "task added");
         }
@@ -127,10 +128,8 @@ impl<T: DeserializeOwned> TaskQueue<T> {
     /// If the payload does not decode, the task is cancelled and the call then fails with
     /// [`Error::is_decode`].
     pub async fn cancel(&self, id: &str) -> Result<Cancel<T>, Error> {
-        let Reply::Cancel(outcome) = self.handle.edit(id, Edit::Cancel).await? else {
-            return Err(mismatch());
-        };
-        Ok(match outcome {
+        check_id(id)?;
+        Ok(match self.handle.store.cancel(id.to_owned()).await? {
             Cancel::Cancelled(json) => {
                 tracing::debug!(queue = self.name(), id, "task cancelled");
                 Cancel::Cancelled(payload::decode(json.as_bytes())?)
@@ -184,9 +183,8 @@ impl<T> TaskQueue<T> {
     /// Takes a task out in any state, with its successor, and forgets the id. Returns what it was.
     /// Its lease, if it has one, is lost.
     pub async fn remove(&self, id: &str) -> Result<Option<Status>, Error> {
-        let Reply::Status(removed) = self.handle.edit(id, Edit::Remove).await? else {
-            return Err(mismatch());
-        };
+        check_id(id)?;
+        let removed = self.handle.store.remove(id.to_owned()).await?;
         if removed.is_some() {
             tracing::debug!(queue = self.name(), id, "task removed");
         }
@@ -197,41 +195,46 @@ impl<T> TaskQueue<T> {
     /// done or dead. A task that has fallen due stays too late to cancel.
     pub async fn reschedule(&self, id: &str, delay: Duration) -> Result<bool, Error> {
         let when = self.handle.when(Time::After(delay))?;
-        self.handle.try_edit(id, Edit::Reschedule(when)).await
+        self.edit(id, Edit::Reschedule(when)).await
     }
 
     /// As [`reschedule`](Self::reschedule), to a given time.
     pub async fn reschedule_at(&self, id: &str, time: SystemTime) -> Result<bool, Error> {
         let when = self.handle.when(Time::At(time))?;
-        self.handle.try_edit(id, Edit::Reschedule(when)).await
+        self.edit(id, Edit::Reschedule(when)).await
     }
 
     /// Changes a waiting or due task's priority. Returns `false` if it is absent, leased, done or
     /// dead.
     pub async fn set_priority(&self, id: &str, priority: u8) -> Result<bool, Error> {
-        self.handle.try_edit(id, Edit::SetPriority(priority)).await
+        self.edit(id, Edit::SetPriority(priority)).await
     }
 
     /// Makes a dead task due now, with its attempts and last error reset. Returns `false` if it is
     /// not dead.
     pub async fn revive(&self, id: &str) -> Result<bool, Error> {
-        self.handle.try_edit(id, Edit::Revive).await
+        self.edit(id, Edit::Revive).await
+    }
+
+    async fn edit(&self, id: &str, edit: Edit) -> Result<bool, Error> {
+        check_id(id)?;
+        let is_changed = self.handle.store.edit(id.to_owned(), edit).await?;
+        if is_changed {
+            let action = edit.name();
+            tracing::debug!(queue = self.name(), id, action, "task changed");
+        }
+        Ok(is_changed)
     }
 
     /// What holds an id, if anything does.
     pub async fn status(&self, id: &str) -> Result<Option<Status>, Error> {
-        match self.handle.edit(id, Edit::Status).await? {
-            Reply::Status(status) => Ok(status),
-            _ => Err(mismatch()),
-        }
+        check_id(id)?;
+        self.handle.store.status(id.to_owned()).await
     }
 
     /// How many tasks are in each state.
     pub async fn counts(&self) -> Result<Counts, Error> {
-        match self.handle.call(Command::Counts).await? {
-            Reply::Counts(counts) => Ok(counts),
-            _ => Err(mismatch()),
-        }
+        self.handle.store.counts().await
     }
 
     /// Up to `limit` tasks in one state, in no promised order. Start with `None`, then pass each
@@ -254,14 +257,8 @@ impl<T> TaskQueue<T> {
         let mut tasks = Vec::new();
         let mut cursor = cursor.map(str::to_owned);
         loop {
-            let command = Command::List {
-                state,
-                cursor,
-                limit: (limit - tasks.len()).min(STEP_TASKS),
-            };
-            let Reply::Page(part) = self.handle.call(command).await? else {
-                return Err(mismatch());
-            };
+            let wanted = (limit - tasks.len()).min(MAX_CALL_TASKS);
+            let part = self.handle.store.list(state, cursor, wanted).await?;
             tasks.extend(part.tasks);
             if part.next.is_none() || tasks.len() >= limit {
                 return Ok(Page { tasks, ..part });

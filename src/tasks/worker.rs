@@ -13,10 +13,11 @@ use tokio::time::{Instant, sleep};
 use super::Lease;
 use super::claims::Claimer;
 use super::handle::Handle;
-use super::lease::Grip;
-use super::store::command::{Action, FURTHEST, When};
-use crate::backoff::Backoff;
-use crate::payload;
+use super::lease::{Action, LeaseState};
+use super::model::Ending;
+use super::model::time::{MAX_DELAY, When};
+use crate::client::backoff::Backoff;
+use crate::client::payload;
 
 /// Runs an async handler for each due task. Get one from
 /// [`TaskQueue::worker`](super::TaskQueue::worker).
@@ -85,7 +86,7 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     /// The wait before a retry starts at `first` and doubles with each attempt. Jitter adds up to
     /// as much again, and the sum never passes `longest`. The defaults are a second and an hour.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        let longest = longest.min(FURTHEST);
+        let longest = longest.min(MAX_DELAY);
         let first = first.min(longest);
         self.backoff = Backoff { first, longest };
         self
@@ -139,9 +140,9 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
                 break;
             };
             for lease in leases.unwrap_or_default() {
-                let (grip, handler) = (lease.grip().clone(), handler.clone());
+                let (state, handler) = (lease.state().clone(), handler.clone());
                 let work = async move { handler(lease).await.map_err(|error| error.to_string()) };
-                running.spawn(supervise(grip, work, self.backoff));
+                running.spawn(supervise(state, work, self.backoff));
             }
         }
         while running.join_next().await.is_some() {}
@@ -149,7 +150,7 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
 }
 
 async fn supervise(
-    grip: Arc<Grip>,
+    state: Arc<LeaseState>,
     work: impl Future<Output = Result<(), String>> + Send + 'static,
     backoff: Backoff,
 ) {
@@ -158,46 +159,47 @@ async fn supervise(
     handler.spawn(work);
     let ended = tokio::select! {
         ended = handler.join_next() => ended,
-        () = keep_renewing(&grip) => handler.join_next().await,
+        () = keep_renewing(&state) => handler.join_next().await,
     };
     let outcome = ended.expect("one handler was spawned");
-    let action = match outcome.unwrap_or_else(|error| Err(crashed(&grip, &error))) {
-        Ok(()) => Action::Ack,
+    let action = match outcome.unwrap_or_else(|error| Err(report_panic(&state, &error))) {
+        Ok(()) => Action::End(Ending::Ack),
         Err(error) => {
-            let when = When::After(backoff.after(grip.claim.attempt));
-            Action::Retry(when, Some(payload::shorten(error)))
+            let when = When::After(backoff.after(state.claim.attempt));
+            let error = Some(payload::shorten(error));
+            Action::End(Ending::Retry { when, error })
         }
     };
-    insist(&grip, action).await;
+    act_through_outage(&state, action).await;
 }
 
-fn crashed(grip: &Grip, error: &JoinError) -> String {
-    let (queue, id) = (&grip.handle.name, &*grip.claim.id);
+fn report_panic(state: &LeaseState, error: &JoinError) -> String {
+    let (queue, id) = (&state.handle.name, state.id());
     tracing::warn!(queue, id, "handler panicked");
     error.to_string()
 }
 
 /// Returns once the lease has ended.
-async fn keep_renewing(grip: &Grip) {
+async fn keep_renewing(state: &LeaseState) {
     loop {
-        sleep(grip.handle.lease() / 3).await;
-        if !insist(grip, Action::Renew).await {
+        sleep(state.handle.lease_length() / 3).await;
+        if !act_through_outage(state, Action::Renew).await {
             return;
         }
     }
 }
 
 /// Tries through an outage for as long as the lease could last. True if the store agreed.
-async fn insist(grip: &Grip, action: Action) -> bool {
+async fn act_through_outage(state: &LeaseState, action: Action) -> bool {
     let started = Instant::now();
     let mut failures = 0;
     loop {
-        let Err(error) = grip.act(action.clone()).await else {
+        let Err(error) = state.act(action.clone()).await else {
             return true;
         };
-        if !error.is_unavailable() || started.elapsed() >= grip.handle.lease() {
+        if !error.is_unavailable() || started.elapsed() >= state.handle.lease_length() {
             if !error.is_lease_lost() {
-                let (queue, id) = (&grip.handle.name, &*grip.claim.id);
+                let (queue, id) = (&state.handle.name, state.id());
                 tracing::warn!(queue, id, %error, "could not renew or settle a lease");
             }
             return false;

@@ -1,0 +1,116 @@
+//! Hands a server's driver its calls in batches, and brings back those that it could not send.
+//!
+//! A driver connects when it has a batch and no connection. So retrying a batch, with a growing
+//! pause, is also how every driver reconnects.
+
+use tokio::time::sleep;
+
+use super::backoff::Backoff;
+use super::mailbox::{Call, Inbox, Responder};
+use crate::error::Error;
+
+/// The most calls that share one round trip.
+const LARGEST_BATCH: usize = 256;
+
+/// A call whose request is `Q` and whose answer is `A`.
+pub(crate) struct ServerCall<Q, A> {
+    pub request: Q,
+    pub responder: Responder<A>,
+}
+
+impl<Q, A> Call for ServerCall<Q, A> {
+    fn is_abandoned(&self) -> bool {
+        self.responder.is_abandoned()
+    }
+}
+
+/// Answers each of the calls with `error`.
+pub(crate) fn fail<Q, A>(calls: impl IntoIterator<Item = ServerCall<Q, A>>, error: &Error) {
+    for call in calls {
+        call.responder.answer(Err(error.clone()));
+    }
+}
+
+pub(crate) struct Batcher<Q, A> {
+    queue: String,
+    inbox: Inbox<ServerCall<Q, A>>,
+    /// Calls that are known not to have run. They make up the next batch.
+    to_retry: Vec<ServerCall<Q, A>>,
+    /// How many batches in a row have been retries.
+    retries: u32,
+    retries_without_pause: u32,
+}
+
+impl<Q, A> Batcher<Q, A> {
+    /// `retries_without_pause` is how many refusals in a row a healthy server may give.
+    pub fn new(queue: &str, inbox: Inbox<ServerCall<Q, A>>, retries_without_pause: u32) -> Self {
+        Self {
+            queue: queue.to_owned(),
+            inbox,
+            to_retry: Vec::new(),
+            retries: 0,
+            retries_without_pause,
+        }
+    }
+
+    /// The calls to retry if there are any, and otherwise new ones. `size` is told how many are
+    /// waiting, and says how many to take. `None` once the mailbox has closed and is empty.
+    ///
+    /// Cancel-safe, but a retry's pause starts afresh.
+    pub async fn next_batch(
+        &mut self,
+        size: impl FnOnce(usize) -> usize,
+    ) -> Option<Vec<ServerCall<Q, A>>> {
+        if self.to_retry.is_empty() {
+            self.retries = 0;
+        } else {
+            self.retries = self.retries.saturating_add(1);
+            if self.retries > self.retries_without_pause {
+                sleep(Backoff::OUTAGE.after(self.retries - self.retries_without_pause)).await;
+            }
+            self.to_retry.retain(|call| !call.is_abandoned());
+            if !self.to_retry.is_empty() {
+                return Some(std::mem::take(&mut self.to_retry));
+            }
+        }
+        let mut batch = vec![self.inbox.next().await?];
+        let size = size(1 + self.inbox.len()).min(LARGEST_BATCH);
+        let more = std::iter::from_fn(|| self.inbox.try_next());
+        batch.extend(more.take(size.saturating_sub(1)));
+        Some(batch)
+    }
+
+    /// Has the calls tried again until their callers give up. They must be known not to have run.
+    pub fn retry(&mut self, calls: impl IntoIterator<Item = ServerCall<Q, A>>) {
+        self.to_retry.extend(calls);
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn has_retries(&self) -> bool {
+        !self.to_retry.is_empty()
+    }
+
+    /// For calls that were not sent because no connection could be made. They wait out an outage,
+    /// but any other error, such as a refused password, is their answer.
+    pub fn could_not_connect(&mut self, calls: Vec<ServerCall<Q, A>>, error: Error) {
+        if error.is_unavailable() {
+            self.report_outage(error);
+            self.retry(calls);
+        } else {
+            fail(calls, &error);
+        }
+    }
+
+    /// Warns at the start of an outage, and keeps the cause for the callers that run out of time.
+    pub fn report_outage(&self, error: Error) {
+        if self.inbox.set_outage(Some(error.clone())).is_none() {
+            tracing::warn!(queue = self.queue, %error, "server unavailable");
+        }
+    }
+
+    pub fn report_success(&self) {
+        if self.inbox.set_outage(None).is_some() {
+            tracing::debug!(queue = self.queue, "server is back");
+        }
+    }
+}

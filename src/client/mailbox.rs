@@ -1,0 +1,203 @@
+//! Carries calls from any number of callers to the one driver that talks to a store.
+//!
+//! This is not a bounded channel, because consumers and leases keep a call's future between polls.
+//! Such a future could be given a place in a channel and never fill it, and enough of them would
+//! stop the store. The queue is bounded by its callers instead: each waits for its answer, and
+//! the calls of those who gave up are thrown away.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::timeout;
+
+use super::closing::Closing;
+use crate::error::{Error, Kind};
+
+/// A queue shorter than this is not searched for abandoned calls.
+const SMALLEST_PURGE: usize = 1024;
+
+/// Where the answer to one call goes.
+pub(crate) struct Responder<A>(oneshot::Sender<Result<A, Error>>);
+
+impl<A> Responder<A> {
+    pub fn answer(self, answer: Result<A, Error>) {
+        // The caller may have given up.
+        let _ = self.0.send(answer);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+/// A request together with its [`Responder`].
+pub(crate) trait Call {
+    /// Whether the caller has stopped waiting, so that the call need not be made.
+    fn is_abandoned(&self) -> bool;
+}
+
+/// The callers' end.
+pub(crate) struct Mailbox<C> {
+    shared: Arc<Shared<C>>,
+    closing: Closing,
+    time_limit: Option<Duration>,
+}
+
+/// The driver's end. Dropping it fails the calls that are left.
+pub(crate) struct Inbox<C> {
+    shared: Arc<Shared<C>>,
+    closing: watch::Receiver<bool>,
+}
+
+struct Shared<C> {
+    state: Mutex<State<C>>,
+    /// Wakes the driver for a new call, or when the mailbox is dropped.
+    changed: Notify,
+}
+
+struct State<C> {
+    calls: VecDeque<C>,
+    /// The length at which abandoned calls are next thrown away.
+    purge_at: usize,
+    /// False once either end has finished.
+    is_open: bool,
+    /// Why calls are being held up, to tell the callers that run out of time.
+    outage: Option<Error>,
+}
+
+pub(crate) fn open<C>(closing: &Closing, time_limit: Option<Duration>) -> (Mailbox<C>, Inbox<C>) {
+    let state = State {
+        calls: VecDeque::new(),
+        purge_at: SMALLEST_PURGE,
+        is_open: true,
+        outage: None,
+    };
+    let shared = Arc::new(Shared {
+        state: Mutex::new(state),
+        changed: Notify::new(),
+    });
+    let inbox = Inbox {
+        shared: shared.clone(),
+        closing: closing.watch(),
+    };
+    let mailbox = Mailbox {
+        shared,
+        closing: closing.clone(),
+        time_limit,
+    };
+    (mailbox, inbox)
+}
+
+impl<C> Shared<C> {
+    fn lock(&self) -> MutexGuard<'_, State<C>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<C: Call> Mailbox<C> {
+    /// Sends the call that `make` builds around its responder, and waits for the answer.
+    pub async fn call<A>(&self, make: impl FnOnce(Responder<A>) -> C) -> Result<A, Error> {
+        if self.closing.is_set() {
+            return Err(Error::closed());
+        }
+        let (responder, answer) = oneshot::channel();
+        self.push(make(Responder(responder)));
+        let answer = match self.time_limit {
+            Some(limit) => (timeout(limit, answer).await).map_err(|_| self.timed_out(limit))?,
+            None => answer.await,
+        };
+        answer.unwrap_or_else(|_| Err(self.stopped()))
+    }
+
+    /// If the driver has gone, the call is dropped, which its caller notices.
+    fn push(&self, call: C) {
+        let mut state = self.shared.lock();
+        if !state.is_open {
+            return;
+        }
+        if state.calls.len() >= state.purge_at {
+            state.calls.retain(|call| !call.is_abandoned());
+            state.purge_at = SMALLEST_PURGE.max(2 * state.calls.len());
+        }
+        state.calls.push_back(call);
+        drop(state);
+        self.shared.changed.notify_one();
+    }
+
+    fn timed_out(&self, limit: Duration) -> Error {
+        let message = format!("no answer within the time limit of {limit:?}");
+        match self.shared.lock().outage.clone() {
+            Some(cause) => Kind::Unavailable.because(message, cause),
+            None => Kind::Unavailable.error(message),
+        }
+    }
+
+    fn stopped(&self) -> Error {
+        if self.closing.is_set() {
+            return Error::closed();
+        }
+        Kind::Unavailable
+            .error("the queue's driver has panicked or its runtime has ended; open it again")
+    }
+
+    /// Whether a driver is still taking calls.
+    #[cfg(feature = "redis")]
+    pub fn is_served(&self) -> bool {
+        self.shared.lock().is_open
+    }
+}
+
+impl<C> Drop for Mailbox<C> {
+    fn drop(&mut self) {
+        self.shared.lock().is_open = false;
+        self.shared.changed.notify_one();
+    }
+}
+
+impl<C: Call> Inbox<C> {
+    /// Waits for a call. `None` once the mailbox is dropped or closing, and no call is left.
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> Option<C> {
+        loop {
+            // Read first, so that no call can arrive between the last look and the end.
+            let was_open = self.shared.lock().is_open;
+            match self.try_next() {
+                None if was_open => {}
+                call => return call,
+            }
+            tokio::select! {
+                biased;
+                () = self.shared.changed.notified() => {}
+                _ = self.closing.wait_for(|closing| *closing) => self.shared.lock().is_open = false,
+            }
+        }
+    }
+
+    pub fn try_next(&mut self) -> Option<C> {
+        let mut state = self.shared.lock();
+        std::iter::from_fn(|| state.calls.pop_front()).find(|call| !call.is_abandoned())
+    }
+}
+
+#[cfg(any(feature = "redis", feature = "rabbitmq"))]
+impl<C> Inbox<C> {
+    /// How many calls are waiting.
+    pub fn len(&self) -> usize {
+        self.shared.lock().calls.len()
+    }
+
+    /// Records why calls are held up, or that they no longer are. Returns the previous cause.
+    pub fn set_outage(&self, cause: Option<Error>) -> Option<Error> {
+        std::mem::replace(&mut self.shared.lock().outage, cause)
+    }
+}
+
+impl<C> Drop for Inbox<C> {
+    fn drop(&mut self) {
+        let mut state = self.shared.lock();
+        state.is_open = false;
+        state.calls.clear();
+    }
+}

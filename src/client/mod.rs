@@ -1,0 +1,22 @@
+//! What every client of a store or a broker needs, whichever server it talks to.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `mailbox` | Carries calls from many callers to one driver, and gives each a time limit |
+//! | `batcher` | Hands a driver its calls in batches, and retries those that could not be sent |
+//! | `closing` | Tells drivers to finish, and waits until they have |
+//! | `backoff` | The pauses between tries |
+//! | `payload`, `tls` | JSON payloads, and certificates |
+//!
+//! Nothing here knows any one server. Each driver says which of its errors are worth a retry.
+
+pub mod backoff;
+#[cfg(any(feature = "redis", feature = "rabbitmq"))]
+pub mod batcher;
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "rabbitmq"))]
+pub mod closing;
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "rabbitmq"))]
+pub mod mailbox;
+pub mod payload;
+#[cfg(any(feature = "redis", feature = "rabbitmq"))]
+pub mod tls;

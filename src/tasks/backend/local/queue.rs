@@ -1,0 +1,305 @@
+//! One local queue: applies the model's rules to its records, and catches up with the clock in
+//! bounded steps.
+//!
+//! Nothing runs in the background. A call first lets time act on the records that it needs.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::index::{Index, Item, Position};
+use crate::tasks::backend::{Claimed, ClaimedTask, Event, LeaseId};
+use crate::tasks::model::time::{NEVER, floor_millis};
+use crate::tasks::model::{Entry, NewTask, Phase, Policy, Record, Transition};
+use crate::tasks::{Added, Counts, Page, State};
+use crate::wheel::NotYet;
+
+/// Records that one step may bring up to date: about 0.2 ms of work.
+const CATCH_UP_STEP: usize = 512;
+/// Positions that one step may look at for a page.
+const SCAN_STEP: usize = 16_384;
+/// Done ids forgotten for each task added. More than one, so that forgetting keeps up.
+const FORGET_PER_ADD: usize = 2;
+/// Done ids forgotten by a claim that finds nothing to do.
+const FORGET_WHEN_IDLE: usize = 64;
+
+/// The step was spent on catching up with the clock, and the call must be made again.
+#[derive(Debug)]
+pub(super) struct CatchingUp;
+
+/// What one call is given by its store, and what it hands back.
+pub(super) struct Context<'a> {
+    /// Since 1970.
+    pub now: Duration,
+    pub granted: Option<Instant>,
+    pub last_number: &'a mut u64,
+    pub on_change: &'a mut dyn FnMut(Change),
+    pub events: Vec<Event>,
+}
+
+impl Context<'_> {
+    fn now_ms(&self) -> u64 {
+        floor_millis(self.now)
+    }
+
+    fn next_number(&mut self) -> u64 {
+        *self.last_number += 1;
+        *self.last_number
+    }
+
+    fn report(&mut self, id: &Arc<str>, transitions: Vec<Transition>) {
+        let event = |transition| Event {
+            id: id.clone(),
+            transition,
+        };
+        self.events.extend(transitions.into_iter().map(event));
+    }
+}
+
+/// Enough to write a change of one record to a file, or to undo it.
+#[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+pub(super) struct Change {
+    pub id: Arc<str>,
+    pub number: u64,
+    pub before: Option<Record>,
+    pub after: Option<Record>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    index: Index,
+    wake_up: watch::Sender<()>,
+    /// The latest time until which a consumer may be asleep. Anything earlier must wake it.
+    asleep_until_ms: u64,
+}
+
+impl Queue {
+    pub fn wake_ups(&self) -> watch::Receiver<()> {
+        self.wake_up.subscribe()
+    }
+
+    pub fn add(
+        &mut self,
+        tasks: &[NewTask],
+        policy: Policy,
+        context: &mut Context<'_>,
+    ) -> Vec<Added> {
+        self.forget(FORGET_PER_ADD * tasks.len(), context);
+        let add = |task: &NewTask| {
+            let arrival = context.next_number();
+            self.apply_to_id(&task.id, context, |entry| entry.add(task, arrival, policy))
+        };
+        tasks.iter().map(add).collect()
+    }
+
+    pub fn claim(
+        &mut self,
+        limit: usize,
+        policy: Policy,
+        longest_wait: Duration,
+        context: &mut Context<'_>,
+    ) -> Result<Claimed, CatchingUp> {
+        // The first task is known only once every due one is ranked.
+        let next_ms = self.catch_up(context)?;
+        let now_ms = context.now_ms();
+        let mut tasks = Vec::new();
+        while tasks.len() < limit
+            && let Some(position) = self.index.first_due()
+        {
+            if self.index.get(position).record.job.due_ms > now_ms {
+                // The clock was set back, so the task must wait again.
+                self.index.reindex(position, now_ms);
+                match tasks.is_empty() {
+                    true => return Err(CatchingUp),
+                    false => break,
+                }
+            }
+            tasks.extend(self.lease(position, policy, context));
+        }
+        if !tasks.is_empty() {
+            return Ok(Claimed::Tasks(tasks));
+        }
+        // While done ids remain to be freed the consumer comes straight back. That ends the work
+        // soon, after which an idle queue writes nothing.
+        let next_ms = match self.forget(FORGET_WHEN_IDLE, context) {
+            true => next_ms,
+            false => now_ms + 1,
+        };
+        self.asleep_until_ms = self.asleep_until_ms.max(next_ms);
+        let wait = (Duration::from_millis(next_ms) - context.now).min(longest_wait);
+        Ok(Claimed::Nothing { wait })
+    }
+
+    fn lease(
+        &mut self,
+        position: Position,
+        policy: Policy,
+        context: &mut Context<'_>,
+    ) -> Option<ClaimedTask> {
+        let task = self.index.get(position).id.clone();
+        let (token, granted) = (context.next_number(), context.granted);
+        self.apply(position, context, |entry| {
+            let job = entry.claim(token, policy)?;
+            Some(ClaimedTask {
+                lease: LeaseId { task, token },
+                payload: job.payload.clone().unwrap_or_default(),
+                version: job.version,
+                priority: job.priority,
+                attempt: job.attempts,
+                due_ms: job.due_ms,
+                granted,
+            })
+        })
+    }
+
+    pub fn counts(&mut self, context: &mut Context<'_>) -> Result<Counts, CatchingUp> {
+        self.catch_up_and_forget(context)?;
+        Ok(self.index.counts())
+    }
+
+    /// A cursor is the position at which the next page starts.
+    pub fn list(
+        &mut self,
+        state: State,
+        first: usize,
+        limit: usize,
+        context: &mut Context<'_>,
+    ) -> Result<Page, CatchingUp> {
+        self.catch_up_and_forget(context)?;
+        let now_ms = context.now_ms();
+        let mut page = Page::default();
+        for (position, item) in self.index.scan(first) {
+            if page.tasks.len() == limit || position - first == SCAN_STEP {
+                page.next = Some(position.to_string());
+                break;
+            }
+            let item = item.filter(|item| item.record.state(now_ms) == state);
+            page.tasks
+                .extend(item.map(|item| item.record.status(&item.id, now_ms)));
+        }
+        Ok(page)
+    }
+
+    /// Ranks what has fallen due and ends expired leases. Gives the time at which there may be more.
+    fn catch_up(&mut self, context: &mut Context<'_>) -> Result<u64, CatchingUp> {
+        for _ in 0..CATCH_UP_STEP {
+            match self.index.next_timer(context.now_ms()) {
+                Ok(position) if self.index.get(position).record.phase == Phase::Waiting => {
+                    self.index.reindex(position, context.now_ms());
+                }
+                // Making the entry is what expires its lease.
+                Ok(position) => self.apply(position, context, |_| ()),
+                Err(NotYet::Until(next_ms)) => return Ok(next_ms),
+                Err(NotYet::Empty) => return Ok(NEVER),
+                Err(NotYet::Busy) => break,
+            }
+        }
+        Err(CatchingUp)
+    }
+
+    fn catch_up_and_forget(&mut self, context: &mut Context<'_>) -> Result<(), CatchingUp> {
+        self.catch_up(context)?;
+        (self.forget(CATCH_UP_STEP, context).then_some(())).ok_or(CatchingUp)
+    }
+
+    /// Frees up to `limit` done records whose time is up. True if none is left.
+    fn forget(&mut self, limit: usize, context: &mut Context<'_>) -> bool {
+        for _ in 0..limit {
+            match self.index.next_to_forget(context.now_ms()) {
+                Ok(position) => self.save(position, None, context),
+                Err(not_yet) => return not_yet != NotYet::Busy,
+            }
+        }
+        false
+    }
+
+    /// Applies a rule to an id, which may be free.
+    pub fn apply_to_id<R>(
+        &mut self,
+        id: &str,
+        context: &mut Context<'_>,
+        rule: impl FnOnce(&mut Entry) -> R,
+    ) -> R {
+        let hash = self.index.hash(id);
+        if let Some(position) = self.index.find(id, hash) {
+            return self.apply(position, context, rule);
+        }
+        let mut entry = Entry::new(None, context.now);
+        let result = rule(&mut entry);
+        if let Some(record) = entry.record {
+            let (id, number) = (Arc::<str>::from(id), context.next_number());
+            (context.on_change)(Change {
+                id: id.clone(),
+                number,
+                before: None,
+                after: Some(record.clone()),
+            });
+            self.wake_if_sooner(&record);
+            let item = Item { id, number, record };
+            self.index.insert(item, hash, context.now_ms());
+        }
+        result
+    }
+
+    fn apply<R>(
+        &mut self,
+        position: Position,
+        context: &mut Context<'_>,
+        rule: impl FnOnce(&mut Entry) -> R,
+    ) -> R {
+        let Item { id, record, .. } = self.index.get(position);
+        let mut entry = Entry::new(Some(record.clone()), context.now);
+        let result = rule(&mut entry);
+        context.report(id, entry.transitions);
+        if entry.record.as_ref() != Some(record) {
+            self.save(position, entry.record, context);
+        }
+        result
+    }
+
+    fn save(&mut self, position: Position, after: Option<Record>, context: &mut Context<'_>) {
+        if let Some(record) = &after {
+            self.wake_if_sooner(record);
+        }
+        let Item { id, number, .. } = self.index.get(position);
+        let (id, number) = (id.clone(), *number);
+        let before = self
+            .index
+            .replace(position, after.clone(), context.now_ms());
+        (context.on_change)(Change {
+            id,
+            number,
+            before: Some(before),
+            after,
+        });
+    }
+
+    /// Sets an id's record outside any call: on loading, or to undo a change.
+    #[cfg(feature = "sqlite")]
+    pub fn restore(&mut self, id: Arc<str>, number: u64, record: Option<Record>) {
+        if let Some(record) = &record {
+            self.wake_if_sooner(record);
+        }
+        // With the time given as 0 nothing is due yet, so ranking is left to `catch_up`'s steps.
+        let hash = self.index.hash(&id);
+        match (self.index.find(&id, hash), record) {
+            (Some(position), record) => drop(self.index.replace(position, record, 0)),
+            (None, Some(record)) => self.index.insert(Item { id, number, record }, hash, 0),
+            (None, None) => {}
+        }
+    }
+
+    /// Wakes the consumers if they would sleep past this record's due time or lease expiry.
+    fn wake_if_sooner(&mut self, record: &Record) {
+        let wake_ms = match &record.phase {
+            Phase::Waiting => record.job.due_ms,
+            Phase::Leased(lease) => lease.until_ms,
+            Phase::Done { .. } | Phase::Dead => NEVER,
+        };
+        if wake_ms < self.asleep_until_ms {
+            self.asleep_until_ms = 0;
+            self.wake_up.send_replace(());
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The seam between a `TaskQueue` and the place where its tasks are kept.
+//!
+//! Each kind of store implements [`Backend`] and [`QueueStore`]. What each call means is given by
+//! the rule of the same name in [`model::Entry`](super::model::Entry). The traits are private, so
+//! that they can grow.
+
+pub mod local;
+#[cfg(feature = "redis")]
+pub mod redis;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use futures_core::future::BoxFuture;
+use tokio::sync::watch;
+
+use super::model::{Edit, Ending, NewTask, Policy, Transition};
+use super::{Added, Counts, Page, State, Status};
+use crate::Cancel;
+use crate::error::{Error, Kind};
+
+/// One call carries at most this many tasks, so that it never holds up a store for long.
+pub const MAX_CALL_TASKS: usize = 256;
+/// An add of several tasks carries at most this many bytes of payload.
+pub const MAX_CALL_BYTES: usize = 1 << 20;
+
+pub type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
+
+/// A whole store.
+pub trait Backend: fmt::Debug + Send + Sync {
+    fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>>;
+
+    fn close(&self) -> Answer<'_, ()>;
+
+    fn backup<'a>(&'a self, _to: &'a Path) -> Answer<'a, ()> {
+        Box::pin(async { Err(Kind::InvalidInput.error("only a sqlite: store can be backed up")) })
+    }
+}
+
+/// One queue of a store.
+///
+/// Every call answers only once its effects are committed. If the store must first catch up with
+/// the clock, say by ending many expired leases, it does so in bounded steps within the call.
+pub trait QueueStore: Send + Sync {
+    /// Gives one outcome for each task.
+    fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>>;
+
+    /// Leases up to `limit` due tasks, in the order of delivery.
+    fn claim(&self, limit: usize, policy: Policy) -> Answer<'_, Claimed>;
+
+    fn renew(&self, lease: LeaseId, policy: Policy) -> Answer<'_, bool>;
+
+    fn end_lease(&self, lease: LeaseId, ending: Ending) -> Answer<'_, bool>;
+
+    fn cancel(&self, id: String) -> Answer<'_, Cancel<Arc<str>>>;
+
+    fn remove(&self, id: String) -> Answer<'_, Option<Status>>;
+
+    fn edit(&self, id: String, edit: Edit) -> Answer<'_, bool>;
+
+    fn status(&self, id: String) -> Answer<'_, Option<Status>>;
+
+    fn counts(&self) -> Answer<'_, Counts>;
+
+    /// The page may be short although more follow.
+    fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page>;
+
+    /// Changes when a task may be due sooner than [`Claimed::Nothing`] said, and closes with the
+    /// store.
+    fn wake_ups(&self) -> watch::Receiver<()>;
+
+    /// Roughly the store's time since 1970, for checking limits only.
+    fn now(&self) -> Duration {
+        system_now()
+    }
+}
+
+/// The result of a claim.
+pub enum Claimed {
+    /// At least one.
+    Tasks(Vec<ClaimedTask>),
+    /// Nothing is due. Ask again after `wait`, or on a wake-up.
+    Nothing { wait: Duration },
+}
+
+pub struct ClaimedTask {
+    pub lease: LeaseId,
+    pub payload: Arc<str>,
+    pub version: u64,
+    pub priority: u8,
+    pub attempt: u32,
+    pub due_ms: u64,
+    /// The lease began no later than this. `None` if the reply cannot have waited to be read.
+    pub granted: Option<Instant>,
+}
+
+/// Names one lease. The token tells it from the task's earlier and later leases.
+#[derive(Clone)]
+pub struct LeaseId {
+    pub task: Arc<str>,
+    pub token: u64,
+}
+
+/// A transition of the task with this id.
+pub struct Event {
+    pub id: Arc<str>,
+    pub transition: Transition,
+}
+
+/// Where a call reports the events that it committed: once, and only after the commit.
+///
+/// Events do not travel with the call's result, because they must be reported even if the caller
+/// has stopped waiting or a later step of the call fails.
+pub type Observer = Arc<dyn Fn(&[Event]) + Send + Sync>;
+
+/// The system clock, since 1970.
+pub fn system_now() -> Duration {
+    UNIX_EPOCH.elapsed().unwrap_or_default()
+}

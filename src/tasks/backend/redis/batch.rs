@@ -1,0 +1,106 @@
+//! Joins calls that need the same script into one run of it, and shares out its results.
+//!
+//! Every script takes rows of arguments and gives one result for each row, in order. A script that
+//! has done its share of work stops early, and the calls that it did not reach are made again.
+
+use redis::{Arg, Cmd, Value};
+
+use super::replies::{Parsed, parse, read_event, wrong_shape};
+use super::scripts::Script;
+use crate::client::batcher::{ServerCall, fail};
+use crate::tasks::backend::{Event, MAX_CALL_BYTES, MAX_CALL_TASKS, Observer};
+
+/// Rows for one script. The head of the script's file says what a row holds.
+pub(super) struct Request {
+    pub script: &'static Script,
+    /// Used only as a buffer of arguments.
+    pub arguments: Cmd,
+    pub rows: usize,
+    /// How many tasks it may touch, and how many bytes of payload it carries.
+    pub tasks: usize,
+    pub bytes: usize,
+}
+
+pub(super) enum Response {
+    /// One for each row.
+    Results(Vec<Value>),
+    NotReached(Request),
+}
+
+pub(super) type Call = ServerCall<Request, Response>;
+
+/// The calls that share one run of a script.
+pub(super) struct Batch {
+    pub script: &'static Script,
+    pub calls: Vec<Call>,
+    tasks: usize,
+    bytes: usize,
+}
+
+/// Joins only neighbours, so that calls run in the order in which they were made.
+pub(super) fn group(calls: Vec<Call>) -> Vec<Batch> {
+    let mut batches: Vec<Batch> = Vec::new();
+    for call in calls {
+        let Request {
+            script,
+            tasks,
+            bytes,
+            ..
+        } = call.request;
+        let has_room = |batch: &&mut Batch| {
+            batch.script == script
+                && batch.tasks + tasks <= MAX_CALL_TASKS
+                && batch.bytes + bytes <= MAX_CALL_BYTES
+        };
+        match batches.last_mut().filter(has_room) {
+            Some(batch) => {
+                batch.tasks += tasks;
+                batch.bytes += bytes;
+                batch.calls.push(call);
+            }
+            None => batches.push(Batch {
+                script,
+                calls: vec![call],
+                tasks,
+                bytes,
+            }),
+        }
+    }
+    batches
+}
+
+impl Batch {
+    pub fn write_arguments(&self, command: &mut Cmd) {
+        let requests = self.calls.iter().map(|call| &call.request);
+        for argument in requests.flat_map(|request| request.arguments.args_iter()) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+    }
+
+    /// Reports the script's events, and answers every call from its results.
+    pub fn finish(self, reply: Value, observer: &Observer) {
+        let Ok((results, events)) = read_reply(reply) else {
+            return fail(self.calls, &wrong_shape());
+        };
+        observer(&events);
+        let mut results = results.into_iter();
+        for Call { request, responder } in self.calls {
+            let own: Vec<_> = results.by_ref().take(request.rows).collect();
+            responder.answer(match own.len() {
+                0 => Ok(Response::NotReached(request)),
+                rows if rows == request.rows => Ok(Response::Results(own)),
+                _ => Err(wrong_shape()),
+            });
+        }
+    }
+}
+
+fn read_reply(reply: Value) -> Parsed<(Vec<Value>, Vec<Event>)> {
+    let [Value::Array(results), Value::Array(events)] = parse::<[Value; 2]>(reply)? else {
+        return Err("not a pair of arrays".into());
+    };
+    let events = events.into_iter().map(read_event);
+    Ok((results, events.collect::<Parsed<_>>()?))
+}

@@ -1,0 +1,172 @@
+//! One connection to one server, with a time limit on everything.
+//!
+//! The redis crate's own reconnecting clients are not used. Its Cluster client resends a command
+//! whose reply was lost, and a second cancel would give a false `NotFound`. Its `ConnectionManager`
+//! reconnects on neither a timeout nor `READONLY`, and does not ask Sentinel.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ErrorKind, FromRedisValue,
+    IntoConnectionInfo, Pipeline, PushInfo, PushKind, RedisConnectionInfo, RedisError,
+    TlsCertificates, Value,
+};
+use tokio::sync::watch;
+
+use super::settings::{Address, Settings};
+use crate::error::{Error, Kind};
+
+const OLDEST_VERSION: u32 = 7;
+
+#[derive(Clone)]
+pub(super) struct Connection {
+    pub address: Address,
+    inner: MultiplexedConnection,
+    /// Changes on each message. True once the connection or its subscription has ended.
+    pub pushes: watch::Receiver<bool>,
+}
+
+/// What a server says of itself.
+pub(super) struct Hello {
+    pub is_cluster: bool,
+    pub is_primary: bool,
+}
+
+impl Connection {
+    pub async fn open(
+        settings: &Settings,
+        address: &Address,
+        login: &RedisConnectionInfo,
+    ) -> Result<Self, Error> {
+        let fail = |error| failure(address, error);
+        let (sender, pushes) = watch::channel(false);
+        let on_push = move |push: PushInfo| {
+            let ends = matches!(push.kind, PushKind::Disconnection | PushKind::SUnsubscribe);
+            // The subscriber repeats `SSUBSCRIBE` as a health check. Its reply must wake no consumer.
+            if push.kind != PushKind::SSubscribe {
+                sender.send_modify(|ended| *ended |= ends);
+            }
+            Ok::<(), Infallible>(())
+        };
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(connect_limit(settings)))
+            .set_response_timeout(Some(settings.timeout))
+            .set_push_sender(on_push);
+        let client = client(settings, address, login).map_err(fail)?;
+        let connection = client.get_multiplexed_async_connection_with_config(&config);
+        Ok(Self {
+            inner: connection.await.map_err(fail)?,
+            address: address.clone(),
+            pushes,
+        })
+    }
+
+    pub fn is_broken(&self) -> bool {
+        *self.pushes.borrow()
+    }
+
+    pub async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {
+        let answer = command.query_async(&mut self.inner).await;
+        answer.map_err(|error| failure(&self.address, error))
+    }
+
+    /// One value for each command, which may be an error of its own.
+    pub async fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>, Error> {
+        let replies = (self.inner).send_packed_commands(pipeline, 0, pipeline.len());
+        replies.await.map_err(|error| failure(&self.address, error))
+    }
+
+    pub async fn hello(&mut self) -> Result<Hello, Error> {
+        let facts: HashMap<String, Value> = self.ask(&redis::cmd("HELLO")).await?;
+        let fact = |name| {
+            facts
+                .get(name)
+                .and_then(|v| String::from_redis_value_ref(v).ok())
+        };
+        let version = fact("version").unwrap_or_default();
+        let major = version.split('.').next().and_then(|n| n.parse().ok());
+        let mode = fact("mode").unwrap_or_default();
+        let address = &self.address;
+        if major.is_none_or(|major: u32| major < OLDEST_VERSION) {
+            return Err(Kind::Incompatible.error(format!(
+                "Redis at {address} is version {version}, and duewheel needs {OLDEST_VERSION}.0"
+            )));
+        }
+        if mode == "sentinel" {
+            return Err(Kind::InvalidInput.error(format!(
+                "{address} is a Sentinel: use redis+sentinel://{address}/SERVICE"
+            )));
+        }
+        Ok(Hello {
+            is_cluster: mode == "cluster",
+            is_primary: fact("role").is_some_and(|role| role == "master"),
+        })
+    }
+}
+
+/// Short enough that a call can get past a silent node within its own limit.
+fn connect_limit(settings: &Settings) -> Duration {
+    settings.timeout / 2
+}
+
+fn client(
+    settings: &Settings,
+    Address { host, port }: &Address,
+    login: &RedisConnectionInfo,
+) -> Result<Client, RedisError> {
+    let info = (host.clone(), *port).into_connection_info()?;
+    let tcp = TcpSettings::default().set_nodelay(true);
+    let info = info.set_redis_settings(login.clone()).set_tcp_settings(tcp);
+    if !settings.tls {
+        return Client::open(info);
+    }
+    crate::client::tls::ensure_provider();
+    let info = info.set_addr(ConnectionAddr::TcpTls {
+        host: host.clone(),
+        port: *port,
+        insecure: false,
+        tls_params: None,
+    });
+    let certificates = TlsCertificates {
+        client_tls: None,
+        root_cert: settings.ca.clone().map(String::into_bytes),
+    };
+    Client::build_with_tls(info, certificates)
+}
+
+pub(super) fn failure(address: &Address, error: RedisError) -> Error {
+    let detail = error.detail().unwrap_or_default();
+    let says = |words| detail.contains(words);
+    let (kind, what) = match (error.code(), error.kind()) {
+        (Some("DUEWHEEL"), _) => {
+            return Kind::Incompatible.error(format!("Redis at {address}: {detail}"));
+        }
+        // The server's words are left out, since they repeat the arguments, password and all.
+        _ if says("unknown command") && says("HELLO") => {
+            return Kind::Incompatible.error(format!(
+                "Redis at {address} has no HELLO command, and duewheel needs version {OLDEST_VERSION}.0"
+            ));
+        }
+        (Some("OOM"), _) => (Kind::Full, "is out of memory"),
+        (Some("NOAUTH" | "WRONGPASS"), _) | (_, ErrorKind::AuthenticationFailed) => {
+            (Kind::Denied, "refused the user or password")
+        }
+        (Some("NOPERM"), _) => (Kind::Denied, "refused the user a permission"),
+        // Within a script, a refusal has no code of its own. The first wording is Redis 7.0's.
+        _ if says("The user executing the script") || says("ACL failure in script") => {
+            (Kind::Denied, "refused the user a permission")
+        }
+        _ if says("DB index is out of range") || says("SELECT is not allowed") => {
+            (Kind::InvalidInput, "has no such database")
+        }
+        (_, ErrorKind::RESP3NotSupported) => (Kind::Incompatible, "is older than version 7.0"),
+        (_, ErrorKind::InvalidClientConfig) => (Kind::InvalidInput, "cannot be used as given"),
+        (Some(_), _) => (Kind::Unavailable, "refused the call"),
+        (None, _) => (Kind::Unavailable, "could not be reached"),
+    };
+    kind.because(format_args!("Redis at {address} {what}"), error)
+}

@@ -1,0 +1,160 @@
+//! Finding the server to write to: as given, through Sentinel, or by a Cluster's redirections.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{FromRedisValue, InfoDict, Value, cmd};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::connection::Connection;
+use super::settings::{Address, Sentinel, Settings};
+use crate::error::{Error, Kind};
+
+/// Short beside the second or more that Sentinel takes to announce a new primary.
+const ASK_SENTINEL_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub(super) struct Discovery {
+    pub settings: Arc<Settings>,
+    /// The servers, Cluster nodes or Sentinels to try, in order.
+    pub candidates: Vec<Address>,
+}
+
+impl Discovery {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            candidates: settings.seeds.clone(),
+            settings: Arc::new(settings),
+        }
+    }
+
+    /// Tries each candidate once. In a Cluster any node will do, since it redirects.
+    pub async fn connect(&mut self) -> Result<Connection, Error> {
+        let mut left = self.candidates.len();
+        loop {
+            left -= 1;
+            match self.connect_to_first().await {
+                Err(error) if error.is_unavailable() => {
+                    self.try_next_first();
+                    if left == 0 {
+                        return Err(error);
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Moves the first candidate to the back, after it has failed.
+    pub fn try_next_first(&mut self) {
+        self.candidates.rotate_left(1);
+    }
+
+    pub fn try_first(&mut self, address: Address) {
+        self.candidates.retain(|other| *other != address);
+        self.candidates.insert(0, address);
+    }
+
+    /// Polls a Sentinel for the primary's address, if the URL has any. Waiting for an error would
+    /// lose data: a replaced primary takes writes for about 10 s more, and then discards them.
+    pub async fn follow_sentinels(self, primary: watch::Sender<Option<Address>>) -> Infallible {
+        let Some(Sentinel { service, login }) = &self.settings.sentinel else {
+            return std::future::pending().await;
+        };
+        let mut sentinels = self.candidates;
+        loop {
+            if let Ok(mut connection) = Connection::open(&self.settings, &sentinels[0], login).await
+            {
+                while let Ok(address) = ask_sentinel(&mut connection, service).await {
+                    primary.send_replace(Some(address));
+                    sleep(ASK_SENTINEL_EVERY).await;
+                }
+            }
+            sentinels.rotate_left(1);
+            sleep(ASK_SENTINEL_EVERY).await;
+        }
+    }
+
+    async fn connect_to_first(&mut self) -> Result<Connection, Error> {
+        let settings = self.settings.clone();
+        let address = match &settings.sentinel {
+            Some(Sentinel { service, login }) => {
+                let mut connection =
+                    Connection::open(&settings, &self.candidates[0], login).await?;
+                ask_sentinel(&mut connection, service).await?
+            }
+            None => self.candidates[0].clone(),
+        };
+        let mut connection = Connection::open(&settings, &address, &settings.login).await?;
+        let hello = connection.hello().await?;
+        if hello.is_cluster {
+            self.learn_cluster(&mut connection).await?;
+        } else if !hello.is_primary {
+            return Err(
+                Kind::Unavailable.error(format!("Redis at {address} is a read-only replica"))
+            );
+        }
+        Ok(connection)
+    }
+
+    /// Makes every node a candidate, so that the queue survives the loss of the one in the URL.
+    async fn learn_cluster(&mut self, connection: &mut Connection) -> Result<(), Error> {
+        let ranges: Vec<Vec<Value>> = connection.ask(cmd("CLUSTER").arg("SLOTS")).await?;
+        let nodes = ranges.iter().flat_map(|range| range.iter().skip(2));
+        let nodes = nodes.filter_map(|node| {
+            let [host, port, ..] = node.as_sequence()? else {
+                return None;
+            };
+            let host = String::from_redis_value_ref(host).unwrap_or_default();
+            Some(
+                connection
+                    .address
+                    .announced(&host, u16::from_redis_value_ref(port).ok()?),
+            )
+        });
+        let known: Vec<_> = nodes.chain(self.settings.seeds.iter().cloned()).collect();
+        // The order is kept, so that nodes that failed are not tried before the others.
+        (self.candidates)
+            .retain(|address| *address == connection.address || known.contains(address));
+        for address in known {
+            if !self.candidates.contains(&address) {
+                self.candidates.push(address);
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn ask_sentinel(connection: &mut Connection, service: &str) -> Result<Address, Error> {
+    let mut question = cmd("SENTINEL");
+    question.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
+    let primary: Option<(String, u16)> = connection.ask(&question).await?;
+    let address = &connection.address;
+    let unknown = || format!("the Sentinel at {address} knows no service {service:?}");
+    let (host, port) = primary.ok_or_else(|| Kind::Unavailable.error(unknown()))?;
+    Ok(Address { host, port })
+}
+
+/// Warns of server settings that can lose tasks. It refuses nothing, since some hosts hide them.
+pub(super) async fn warn_of_risks(connection: &mut Connection) {
+    let info = connection
+        .ask(cmd("INFO").arg("memory").arg("persistence"))
+        .await;
+    let setting = |name| {
+        info.as_ref()
+            .ok()
+            .and_then(|info: &InfoDict| info.get(name))
+    };
+    let server = tracing::field::display(&connection.address);
+    let policy: String = setting("maxmemory_policy").unwrap_or_else(|| "unknown".to_owned());
+    if policy != "noeviction" {
+        let message = "Redis may evict tasks: set maxmemory-policy to noeviction";
+        tracing::warn!(server, policy, "{message}");
+    }
+    if setting("aof_enabled").is_none_or(|enabled: String| enabled != "1") {
+        let message = "Redis persistence is off or unknown, so a restart may lose tasks: set appendonly to yes";
+        tracing::warn!(server, "{message}");
+    }
+}

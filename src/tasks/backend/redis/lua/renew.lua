@@ -1,0 +1,10 @@
+-- Row     id, token, the lease in ms
+-- Result  1, or 0 if the token is stale
+
+return reply(for_each_row(3, function(id, token, lease)
+  if not is_holder(records[id], token) then
+    return 0
+  end
+  records[id][UNTIL] = due_time('after', lease * 1000)
+  return 1
+end))

@@ -1,0 +1,129 @@
+//! `redis://`: the model's rules as Lua scripts on the server, so that any number of processes can
+//! share a queue.
+//!
+//! `calls` turns each call into rows of arguments for one of the `scripts`. The queue's `driver`
+//! takes the waiting calls, and its `session` sends them in a `batch` over a `connection` that
+//! `discovery` found. `replies` reads the results. The `subscriber` wakes consumers.
+
+mod batch;
+mod calls;
+mod connection;
+mod discovery;
+mod driver;
+mod keys;
+mod replies;
+mod scripts;
+mod session;
+mod settings;
+mod subscriber;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::{Answer, Backend, Observer, QueueStore};
+use crate::client::closing::Closing;
+use crate::client::mailbox;
+use crate::error::Error;
+use calls::RedisQueue;
+use discovery::Discovery;
+use driver::Driver;
+use keys::Keys;
+use session::Session;
+use settings::Settings;
+use subscriber::Subscriber;
+
+pub struct Redis {
+    discovery: Discovery,
+    /// Handles with one name share their connections.
+    queues: Mutex<HashMap<String, Weak<RedisQueue>>>,
+    closing: Closing,
+}
+
+impl Redis {
+    pub async fn open(url: &str) -> Result<Self, Error> {
+        let mut discovery = Discovery::new(Settings::parse(url).await?);
+        discovery::warn_of_risks(&mut discovery.connect().await?).await;
+        Ok(Self {
+            discovery,
+            queues: Mutex::default(),
+            closing: Closing::default(),
+        })
+    }
+
+    fn find_or_start(&self, name: &str, observer: Observer) -> Arc<RedisQueue> {
+        let mut queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let running = queues.get(name).and_then(Weak::upgrade);
+        (running.filter(|queue| queue.mailbox.is_served())).unwrap_or_else(|| {
+            let queue = Arc::new(self.start(name, observer));
+            queues.insert(name.to_owned(), Arc::downgrade(&queue));
+            queue
+        })
+    }
+
+    fn start(&self, name: &str, observer: Observer) -> RedisQueue {
+        let discovery = self.discovery.clone();
+        let settings = discovery.settings.clone();
+        let keys = Arc::new(Keys::of(&settings.prefix, name));
+        let (mailbox, inbox) = mailbox::open(&self.closing, Some(settings.timeout));
+        let (name_primary, primary) = watch::channel(None);
+        let session = Session::new(
+            name,
+            inbox,
+            keys.clone(),
+            observer,
+            discovery.clone(),
+            primary,
+        );
+        let subscriber = Subscriber {
+            queue: name.to_owned(),
+            keys,
+            settings,
+            server: session.server.subscribe(),
+            wanted: Arc::default(),
+            wake_up: watch::Sender::new(()),
+        };
+        let queue = RedisQueue {
+            mailbox,
+            wake_ups: subscriber.wake_up.subscribe(),
+            subscribe: subscriber.wanted.clone(),
+        };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = Driver::new(session).run() => {}
+                never = subscriber.run() => match never {},
+                never = discovery.follow_sentinels(name_primary) => match never {},
+            }
+        });
+        queue
+    }
+}
+
+impl Backend for Redis {
+    fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
+        Box::pin(async move {
+            let queue = self.find_or_start(name, observer);
+            // Every script checks the keys and their format. No task has the empty id.
+            queue.status(String::new()).await?;
+            Ok(queue as _)
+        })
+    }
+
+    fn close(&self) -> Answer<'_, ()> {
+        Box::pin(async {
+            // After the time limit, the callers of any calls that are left have given up.
+            let _ = timeout(self.discovery.settings.timeout, self.closing.close()).await;
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Debug for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "redis://{}", self.discovery.settings.seeds[0])
+    }
+}

@@ -1,0 +1,267 @@
+//! One queue's dealings with its server: connects, sends a round of scripts, and acts on what
+//! comes back.
+//!
+//! A call is sent again only if the server said that it did not run it. After a timeout or a
+//! broken connection its outcome is unknown, and its caller is told so.
+
+use std::sync::Arc;
+
+use futures_core::future::BoxFuture;
+use redis::{Cmd, Pipeline, ServerError, Value, cmd};
+use tokio::sync::watch;
+
+use super::batch::{self, Batch, Call, Request, Response};
+use super::connection::{Connection, failure};
+use super::discovery::Discovery;
+use super::keys::Keys;
+use super::scripts::{self, Script};
+use super::settings::Address;
+use crate::client::batcher::{Batcher, fail};
+use crate::client::mailbox::Inbox;
+use crate::error::{Error, Kind};
+use crate::tasks::backend::Observer;
+
+/// A healthy Cluster may answer `MOVED`, and the right node may then answer `NOSCRIPT`.
+const RETRIES_WITHOUT_PAUSE: u32 = 2;
+
+pub(super) struct Session {
+    pub batcher: Batcher<Request, Response>,
+    /// Where calls last succeeded, which is where to subscribe.
+    pub server: watch::Sender<Option<Address>>,
+    /// The server that Sentinel last named as the primary.
+    sentinel_primary: watch::Receiver<Option<Address>>,
+    keys: Arc<Keys>,
+    observer: Observer,
+    discovery: Discovery,
+    connection: Option<Connection>,
+    /// The scripts that the server is thought to have.
+    cached: Vec<&'static Script>,
+    /// Whether the replicas that the URL asks for confirmed the last write.
+    has_replicas: bool,
+}
+
+/// A round that was sent, and what came back.
+pub(super) struct Round {
+    batches: Vec<Batch>,
+    address: Address,
+    awaits_replicas: bool,
+    replies: Result<Vec<Value>, Error>,
+}
+
+impl Session {
+    pub fn new(
+        queue: &str,
+        inbox: Inbox<Call>,
+        keys: Arc<Keys>,
+        observer: Observer,
+        discovery: Discovery,
+        sentinel_primary: watch::Receiver<Option<Address>>,
+    ) -> Self {
+        Self {
+            batcher: Batcher::new(queue, inbox, RETRIES_WITHOUT_PAUSE),
+            server: watch::Sender::new(None),
+            sentinel_primary,
+            keys,
+            observer,
+            discovery,
+            connection: None,
+            cached: Vec::new(),
+            has_replicas: false,
+        }
+    }
+
+    /// Whether a round may be sent while another is in flight. With replicas it may not, because
+    /// `WAIT` holds up the whole connection.
+    pub fn can_overlap(&self) -> bool {
+        self.connection.is_some()
+            && self.discovery.settings.replicas == 0
+            && !self.batcher.has_retries()
+    }
+
+    /// Drops the connection if it is broken, or if Sentinel has named another primary.
+    pub fn is_connected(&mut self) -> bool {
+        // Each of Sentinel's answers is acted on once. So a Sentinel that lags behind the others
+        // costs a few reconnections, and not one for every round.
+        if self.sentinel_primary.has_changed().unwrap_or(false) {
+            let named = self.sentinel_primary.borrow_and_update();
+            (self.connection).take_if(|open| named.as_ref() != Some(&open.address));
+        }
+        self.connection.take_if(|open| open.is_broken());
+        self.connection.is_some()
+    }
+
+    /// Prepares a round, which is sent when its future is first polled. With `None`, each call
+    /// has been failed or will be retried.
+    pub async fn start(&mut self, calls: Vec<Call>) -> Option<BoxFuture<'static, Round>> {
+        let mut connection = match self.connect().await {
+            Ok(connection) => connection,
+            Err(error) => {
+                self.batcher.could_not_connect(calls, error);
+                return None;
+            }
+        };
+        let mut batches = batch::group(calls);
+        let is_claim = |batch: &Batch| *batch.script == scripts::CLAIM;
+        if batches.iter().any(is_claim)
+            && let Err(error) = self.check_replicas(&mut connection).await
+        {
+            let claims = batches.extract_if(.., |batch| is_claim(batch));
+            fail(claims.flat_map(|batch| batch.calls), &error);
+            if batches.is_empty() {
+                // Perhaps this server has no replicas because it is no longer the primary.
+                self.disconnect();
+                return None;
+            }
+        }
+        let awaits_replicas = self.discovery.settings.replicas > 0
+            && batches.iter().any(|batch| batch.script.is_write);
+        let pipeline = self.pipeline(&batches, awaits_replicas);
+        Some(Box::pin(async move {
+            Round {
+                replies: connection.send(&pipeline).await,
+                address: connection.address,
+                batches,
+                awaits_replicas,
+            }
+        }))
+    }
+
+    /// Answers the round's calls, or has them retried if they are known not to have run.
+    pub fn finish(&mut self, round: Round) {
+        let Round {
+            batches,
+            address,
+            awaits_replicas,
+            replies,
+        } = round;
+        let mut replies = match replies {
+            Ok(replies) => replies,
+            Err(error) => {
+                self.disconnect();
+                self.batcher.report_outage(error.clone());
+                return fail(batches.into_iter().flat_map(|batch| batch.calls), &error);
+            }
+        };
+        let confirmations = awaits_replicas.then(|| replies.pop()).flatten();
+        let unconfirmed = confirmations.and_then(|count| self.check_wait(&address, &count).err());
+        if awaits_replicas {
+            self.has_replicas = unconfirmed.is_none();
+        }
+        for (batch, reply) in batches.into_iter().zip(replies) {
+            match (reply, &unconfirmed) {
+                (Value::ServerError(error), _) => self.refused(batch, &address, error),
+                (_, Some(error)) if batch.script.is_write => fail(batch.calls, error),
+                (reply, _) => {
+                    self.note_success(&address);
+                    batch.finish(reply, &self.observer);
+                }
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Connection, Error> {
+        self.is_connected();
+        if let Some(connection) = &self.connection {
+            return Ok(connection.clone());
+        }
+        self.cached.clear();
+        let connection = self.discovery.connect().await?;
+        Ok(self.connection.insert(connection).clone())
+    }
+
+    fn disconnect(&mut self) {
+        if self.connection.take().is_some() {
+            self.discovery.try_next_first();
+        }
+    }
+
+    /// A claim that the replicas do not confirm costs an attempt, so a long outage of theirs would
+    /// use up every task's attempts. While they are in doubt, they are counted first.
+    async fn check_replicas(&self, connection: &mut Connection) -> Result<(), Error> {
+        let settings = &self.discovery.settings;
+        let (wanted, limit) = (settings.replicas, settings.timeout / 4);
+        if wanted == 0 || self.has_replicas {
+            return Ok(());
+        }
+        let mut wait = cmd("WAIT");
+        wait.arg((wanted, limit.as_millis() as u64));
+        if connection.ask::<u32>(&wait).await? < wanted {
+            let address = &connection.address;
+            let message = format!("Redis at {address} has fewer than {wanted} replicas in step");
+            return Err(Kind::Unavailable.error(message));
+        }
+        Ok(())
+    }
+
+    fn pipeline(&mut self, batches: &[Batch], awaits_replicas: bool) -> Pipeline {
+        let mut pipeline = Pipeline::with_capacity(batches.len() + 1);
+        for batch in batches {
+            let (script, mut command) = (batch.script, Cmd::new());
+            if self.cached.contains(&script) {
+                command.arg("EVALSHA").arg(&*script.hash);
+            } else {
+                self.cached.push(script);
+                command.arg("EVAL").arg(script.source);
+            }
+            command.arg(self.keys.all.len()).arg(&self.keys.all);
+            command.arg((&self.keys.channel, awaits_replicas && script.is_write));
+            batch.write_arguments(&mut command);
+            pipeline.add_command(command);
+        }
+        if awaits_replicas {
+            let settings = &self.discovery.settings;
+            let limit_ms = (settings.timeout / 2).as_millis() as u64;
+            pipeline.cmd("WAIT").arg((settings.replicas, limit_ms));
+        }
+        pipeline
+    }
+
+    /// Reads the answer to a round's `WAIT`.
+    fn check_wait(&self, address: &Address, confirmations: &Value) -> Result<(), Error> {
+        let wanted = self.discovery.settings.replicas;
+        match confirmations {
+            Value::Int(count) if *count >= wanted.into() => Ok(()),
+            Value::ServerError(error) => {
+                let context = format_args!("Redis at {address} could not wait for replicas");
+                Err(Kind::Unavailable.because(context, error.clone()))
+            }
+            _ => Err(Kind::Unavailable.error(format!(
+                "Redis at {address} has the write, but fewer than {wanted} replicas confirmed it"
+            ))),
+        }
+    }
+
+    /// Retries a script that the server would not start, if it may later. Otherwise fails it.
+    fn refused(&mut self, batch: Batch, address: &Address, error: ServerError) {
+        match error.code() {
+            "NOSCRIPT" => self.cached.clear(),
+            "MOVED" => {
+                let target = error.details().and_then(|details| {
+                    let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
+                    Some(address.announced(host, port.parse().ok()?))
+                });
+                (self.discovery).try_first(target.unwrap_or_else(|| address.clone()));
+                self.connection = None;
+            }
+            // This server is no longer the one to write to.
+            "READONLY" | "MASTERDOWN" | "CLUSTERDOWN" => {
+                self.disconnect();
+                self.batcher.report_outage(failure(address, error.into()));
+            }
+            // `ASK` is not followed, since a script needs all its keys on one node. It waits for
+            // the slot's migration to end.
+            "ASK" | "TRYAGAIN" | "LOADING" | "BUSY" => {
+                self.batcher.report_outage(failure(address, error.into()));
+            }
+            _ => return fail(batch.calls, &failure(address, error.into())),
+        }
+        self.batcher.retry(batch.calls);
+    }
+
+    fn note_success(&self, address: &Address) {
+        self.batcher.report_success();
+        if self.server.borrow().as_ref() != Some(address) {
+            self.server.send_replace(Some(address.clone()));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Wakes a queue's consumers when a script publishes that something is due soon.
+//! Messages can be lost, so consumers also look every few seconds.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::cmd;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::connection::Connection;
+use super::keys::Keys;
+use super::settings::{Address, Settings};
+use crate::client::backoff::Backoff;
+use crate::error::Error;
+
+/// Subscribing again this often shows whether the connection still carries anything.
+const CHECK_EVERY: Duration = Duration::from_secs(5);
+
+pub(super) struct Subscriber {
+    pub queue: String,
+    pub keys: Arc<Keys>,
+    pub settings: Arc<Settings>,
+    pub server: watch::Receiver<Option<Address>>,
+    /// Notified once the queue has a consumer. Until then it needs no second connection.
+    pub wanted: Arc<Notify>,
+    pub wake_up: watch::Sender<()>,
+}
+
+impl Subscriber {
+    pub async fn run(mut self) -> Infallible {
+        self.wanted.notified().await;
+        let mut failures = 0;
+        loop {
+            let mut server = self.server.clone();
+            let address = server.borrow_and_update().clone();
+            if let Some(address) = address {
+                tokio::select! {
+                    Ok(()) = server.changed() => continue,
+                    ended = self.listen(&address, &mut failures) => {
+                        if let (Err(error), 0) = (ended, failures) {
+                            tracing::warn!(queue = self.queue, %error, "could not subscribe");
+                        }
+                    }
+                }
+            }
+            if failures == 0 {
+                // The driver reconnects only when it has a call to send, so make a consumer claim.
+                self.wake_up.send_replace(());
+            }
+            failures = failures.saturating_add(1);
+            sleep(Backoff::OUTAGE.after(failures)).await;
+        }
+    }
+
+    async fn listen(&mut self, address: &Address, failures: &mut u32) -> Result<(), Error> {
+        let mut connection =
+            Connection::open(&self.settings, address, &self.settings.login).await?;
+        let mut subscribe = cmd("SSUBSCRIBE");
+        subscribe.arg(&self.keys.channel);
+        connection.ask::<()>(&subscribe).await?;
+        *failures = 0;
+        // Something may have been announced before we listened.
+        self.wake_up.send_replace(());
+        while !connection.is_broken() {
+            let check_at = Instant::now() + CHECK_EVERY;
+            match timeout_at(check_at, connection.pushes.changed()).await {
+                Ok(Ok(())) => self.wake_up.send_replace(()),
+                Ok(Err(_)) => break,
+                Err(_) => connection.ask(&subscribe).await?,
+            }
+        }
+        Ok(())
+    }
+}

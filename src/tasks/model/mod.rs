@@ -1,0 +1,16 @@
+//! The rules of a task's life, with no I/O and no clock: each rule is handed the time.
+//!
+//! This is the specification. `memory:` and `sqlite:` run it as it is. A store on a server
+//! restates it in that server's language, and the model test compares the two answer by answer.
+//!
+//! A [`Record`] is all that is kept for one id, and [`Entry`] has the rules that change it. The
+//! one rule that involves several ids, the order of delivery, is [`Job::rank`].
+
+mod record;
+mod request;
+mod rules;
+pub mod time;
+
+pub use record::{ActiveLease, Job, Phase, Rank, Record};
+pub use request::{Edit, Ending, NewTask, Policy};
+pub use rules::{Entry, Transition};

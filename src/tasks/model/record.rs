@@ -1,0 +1,126 @@
+//! Everything that a queue knows about one id.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::time::system_time;
+use crate::tasks::{State, Status};
+
+/// One version of a task.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Job {
+    /// Dropped once it is done.
+    pub payload: Option<Arc<str>>,
+    pub version: u64,
+    pub due_ms: u64,
+    /// Counts up with each add, and breaks ties in the order of delivery.
+    pub arrival: u64,
+    pub attempts: u32,
+    pub priority: u8,
+    /// It has been claimed, or was due before its due time changed. Either makes it too late to
+    /// cancel, whatever `due_ms` says.
+    pub fell_due: bool,
+    /// The last error. An `Arc<String>` is half as wide as an `Arc<str>`, and few jobs have one.
+    pub error: Option<Arc<String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    pub job: Job,
+    pub phase: Phase,
+    /// The done version that `job` followed, which comes back if `job` is cancelled.
+    pub earlier: Option<Box<Record>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Phase {
+    /// Waiting or due. Only the clock tells the two apart, so falling due changes no record.
+    Waiting,
+    Leased(Box<ActiveLease>),
+    Done {
+        /// When the id becomes free again.
+        forget_ms: u64,
+    },
+    Dead,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ActiveLease {
+    pub token: u64,
+    pub until_ms: u64,
+    pub max_attempts: u32,
+    pub remember_ms: u64,
+    /// A higher version, which takes over when the lease ends.
+    pub successor: Option<Job>,
+}
+
+/// Priority, due time and arrival. Among due jobs, the lowest rank is delivered first.
+pub type Rank = (Reverse<u8>, u64, u64);
+
+impl Job {
+    pub fn rank(&self) -> Rank {
+        (Reverse(self.priority), self.due_ms, self.arrival)
+    }
+
+    pub fn has_fallen_due(&self, now_ms: u64) -> bool {
+        self.fell_due || self.due_ms <= now_ms
+    }
+
+    fn status(&self, id: &str, state: State) -> Status {
+        Status {
+            id: id.to_owned(),
+            state,
+            version: self.version,
+            priority: self.priority,
+            due: system_time(self.due_ms),
+            attempts: self.attempts,
+            payload: self.payload.as_deref().map(str::to_owned),
+            last_error: self.error.as_deref().cloned(),
+            leased_until: None,
+            successor: None,
+        }
+    }
+}
+
+impl Record {
+    pub fn new(job: Job, phase: Phase) -> Self {
+        Self {
+            job,
+            phase,
+            earlier: None,
+        }
+    }
+
+    /// The job that has yet to run: the waiting one, or a lease's successor.
+    pub fn pending(&mut self) -> Option<&mut Job> {
+        match &mut self.phase {
+            Phase::Waiting => Some(&mut self.job),
+            Phase::Leased(lease) => lease.successor.as_mut(),
+            Phase::Done { .. } | Phase::Dead => None,
+        }
+    }
+
+    pub fn is_forgotten(&self, now_ms: u64) -> bool {
+        matches!(self.phase, Phase::Done { forget_ms } if forget_ms <= now_ms)
+    }
+
+    pub fn state(&self, now_ms: u64) -> State {
+        match self.phase {
+            Phase::Waiting if self.job.due_ms <= now_ms => State::Due,
+            Phase::Waiting => State::Waiting,
+            Phase::Leased(_) => State::Leased,
+            Phase::Done { .. } => State::Done,
+            Phase::Dead => State::Dead,
+        }
+    }
+
+    pub fn status(&self, id: &str, now_ms: u64) -> Status {
+        let mut status = self.job.status(id, self.state(now_ms));
+        if let Phase::Leased(lease) = &self.phase {
+            status.leased_until = Some(system_time(lease.until_ms));
+            let successor = lease.successor.as_ref();
+            status.successor = successor.map(|job| Box::new(job.status(id, State::Waiting)));
+        }
+        status
+    }
+}

@@ -1,0 +1,273 @@
+//! Every change that one id can go through.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::record::{ActiveLease, Job, Phase, Record};
+use super::request::{Edit, Ending, NewTask, Policy};
+use super::time::{When, floor_millis};
+use crate::Cancel;
+use crate::tasks::{Added, OnDuplicate, Status};
+
+const LEASE_EXPIRED: &str = "the lease expired";
+const OUT_OF_ATTEMPTS: &str = "out of attempts";
+
+/// Something that happened to a task and that the result of the call does not show.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Transition {
+    /// Its lease ran out. One of the other transitions follows.
+    Expired,
+    /// An attempt failed, and it waits for another.
+    Retried,
+    /// It was buried, or its last attempt failed.
+    Dead,
+    /// A higher version took over from it, at the end of its lease or while it was dead.
+    Superseded,
+}
+
+/// One id at one moment. A store loads the record, calls a rule, and saves the record.
+pub struct Entry {
+    /// `None` while the id is free.
+    pub record: Option<Record>,
+    /// In the order in which they happened.
+    pub transitions: Vec<Transition>,
+    /// Since 1970.
+    now: Duration,
+}
+
+impl Entry {
+    /// Applies what time alone does: a lease expires, and a done id is forgotten. So no rule ever
+    /// sees a record that is out of date, and a store needs no background work to be correct.
+    pub fn new(record: Option<Record>, now: Duration) -> Self {
+        let mut entry = Self {
+            record,
+            transitions: Vec::new(),
+            now,
+        };
+        entry.expire_lease();
+        let now_ms = entry.now_ms();
+        entry.record.take_if(|record| record.is_forgotten(now_ms));
+        entry
+    }
+
+    fn now_ms(&self) -> u64 {
+        floor_millis(self.now)
+    }
+
+    fn expire_lease(&mut self) {
+        let Some(Record {
+            job,
+            phase: Phase::Leased(lease),
+            ..
+        }) = &self.record
+        else {
+            return;
+        };
+        if lease.until_ms > self.now_ms() {
+            return;
+        }
+        let retry = Ending::Retry {
+            // Keeping its due time keeps its place in the order.
+            when: When::At(Duration::from_millis(job.due_ms)),
+            error: Some(LEASE_EXPIRED.to_owned()),
+        };
+        // Dated from the expiry, so that the result is the same however late this runs.
+        let expiry = Duration::from_millis(lease.until_ms);
+        self.transitions.push(Transition::Expired);
+        self.end_lease_at(retry, expiry);
+    }
+
+    pub fn status(&self, id: &str) -> Option<Status> {
+        Some(self.record.as_ref()?.status(id, self.now_ms()))
+    }
+
+    /// `arrival` must be higher than any before it in the queue.
+    pub fn add(&mut self, task: &NewTask, arrival: u64, policy: Policy) -> Added {
+        let now_ms = self.now_ms();
+        let new = Job {
+            payload: Some(task.payload.clone()),
+            version: task.version,
+            due_ms: task.when.due_ms(self.now),
+            arrival,
+            attempts: 0,
+            priority: task.priority,
+            fell_due: false,
+            error: None,
+        };
+        let Some(record) = &mut self.record else {
+            self.record = Some(Record::new(new, Phase::Waiting));
+            return Added::New;
+        };
+        if let Some(old) = record.pending() {
+            return replace_or_keep(old, new, task.on_duplicate, now_ms);
+        }
+        let is_higher = new.version > record.job.version;
+        match record.phase {
+            Phase::Leased(ref mut lease) if is_higher => lease.successor = Some(new),
+            Phase::Leased(_) => return Added::AlreadyRunning,
+            _ if !is_higher => return Added::AlreadyDone,
+            Phase::Done { forget_ms } => supersede(record, new, forget_ms),
+            _ => {
+                supersede(record, new, now_ms.saturating_add(policy.remember_ms));
+                self.transitions.push(Transition::Superseded);
+            }
+        }
+        Added::New
+    }
+
+    /// Leases a task that the store has found to be first among the due ones.
+    pub fn claim(&mut self, token: u64, policy: Policy) -> Option<&Job> {
+        let record = self.record.as_mut()?;
+        record.job.attempts = record.job.attempts.saturating_add(1);
+        record.job.fell_due = true;
+        record.phase = Phase::Leased(Box::new(ActiveLease {
+            token,
+            until_ms: lease_end(self.now, policy),
+            max_attempts: policy.max_attempts,
+            remember_ms: policy.remember_ms,
+            successor: None,
+        }));
+        Some(&record.job)
+    }
+
+    /// Gives the payload if the task was cancelled.
+    pub fn cancel(&mut self) -> Cancel<Arc<str>> {
+        let now_ms = self.now_ms();
+        let Some(record) = &mut self.record else {
+            return Cancel::NotFound;
+        };
+        let Some(job) = record.pending().filter(|job| !job.has_fallen_due(now_ms)) else {
+            return Cancel::TooLate;
+        };
+        let payload = job.payload.take().unwrap_or_default();
+        match &mut record.phase {
+            Phase::Leased(lease) => lease.successor = None,
+            _ => self.record = record.earlier.take().map(|done| *done),
+        }
+        Cancel::Cancelled(payload)
+    }
+
+    /// Frees the id in any state, and gives what was there.
+    pub fn remove(&mut self, id: &str) -> Option<Status> {
+        let status = self.status(id);
+        self.record = None;
+        status
+    }
+
+    /// False if the task's state rules the edit out.
+    pub fn edit(&mut self, edit: Edit) -> bool {
+        let (now, now_ms) = (self.now, self.now_ms());
+        let Some(record) = &mut self.record else {
+            return false;
+        };
+        match (edit, record.pending()) {
+            (Edit::Reschedule(when), Some(job)) => {
+                job.fell_due = job.has_fallen_due(now_ms);
+                job.due_ms = when.due_ms(now);
+            }
+            (Edit::SetPriority(priority), Some(job)) => job.priority = priority,
+            (Edit::Revive, None) => return revive(record, now_ms),
+            _ => return false,
+        }
+        true
+    }
+
+    /// False if the lease with this token has ended.
+    pub fn renew(&mut self, token: u64, policy: Policy) -> bool {
+        let until_ms = lease_end(self.now, policy);
+        let lease = self.lease(token);
+        lease.map(|lease| lease.until_ms = until_ms).is_some()
+    }
+
+    /// False if the lease with this token has ended already.
+    pub fn end_lease(&mut self, token: u64, ending: Ending) -> bool {
+        let is_held = self.lease(token).is_some();
+        if is_held {
+            self.end_lease_at(ending, self.now);
+        }
+        is_held
+    }
+
+    fn lease(&mut self, token: u64) -> Option<&mut ActiveLease> {
+        match &mut self.record.as_mut()?.phase {
+            Phase::Leased(lease) if lease.token == token => Some(lease),
+            _ => None,
+        }
+    }
+
+    fn end_lease_at(&mut self, ending: Ending, time: Duration) {
+        let record = self.record.as_mut().expect("the caller found a lease");
+        let Phase::Leased(lease) = std::mem::replace(&mut record.phase, Phase::Waiting) else {
+            unreachable!("the caller found a lease");
+        };
+        let forget_ms = floor_millis(time).saturating_add(lease.remember_ms);
+        if let Some(successor) = lease.successor {
+            supersede(record, successor, forget_ms);
+            return self.transitions.push(Transition::Superseded);
+        }
+        let job = &mut record.job;
+        match ending {
+            Ending::Ack => return finish(record, forget_ms),
+            Ending::Retry { when, error } => {
+                job.error = error.map(Arc::new).or(job.error.take());
+                if job.attempts < lease.max_attempts {
+                    job.due_ms = when.due_ms(time);
+                    return self.transitions.push(Transition::Retried);
+                }
+                (job.error).get_or_insert_with(|| Arc::new(OUT_OF_ATTEMPTS.to_owned()));
+            }
+            Ending::Bury { reason } => job.error = Some(Arc::new(reason)),
+        }
+        record.phase = Phase::Dead;
+        self.transitions.push(Transition::Dead);
+    }
+}
+
+/// Decides between a new job and the one that is waiting under the same id.
+fn replace_or_keep(old: &mut Job, mut new: Job, rule: OnDuplicate, now_ms: u64) -> Added {
+    match (new.version.cmp(&old.version), rule) {
+        (Ordering::Less, _) | (Ordering::Equal, OnDuplicate::KeepFirst) => return Added::Duplicate,
+        (Ordering::Equal, OnDuplicate::KeepBest) if new.rank() > old.rank() => {
+            return Added::Duplicate;
+        }
+        // The same version is the same work, so it gains no attempts and no new chance to cancel.
+        (Ordering::Equal, _) => {
+            new.attempts = old.attempts;
+            new.fell_due = old.has_fallen_due(now_ms);
+            new.error = old.error.take();
+        }
+        (Ordering::Greater, _) => {}
+    }
+    *old = new;
+    Added::Replaced
+}
+
+fn revive(record: &mut Record, now_ms: u64) -> bool {
+    if record.phase != Phase::Dead {
+        return false;
+    }
+    record.phase = Phase::Waiting;
+    record.job.attempts = 0;
+    record.job.error = None;
+    record.job.due_ms = now_ms;
+    true
+}
+
+fn finish(record: &mut Record, forget_ms: u64) {
+    record.job.payload = None;
+    record.job.error = None;
+    record.phase = Phase::Done { forget_ms };
+    record.earlier = None;
+}
+
+/// However the old version ended, it counts as done from now on, so that it never runs again.
+fn supersede(record: &mut Record, new: Job, forget_ms: u64) {
+    finish(record, forget_ms);
+    let done = std::mem::replace(record, Record::new(new, Phase::Waiting));
+    record.earlier = Some(Box::new(done));
+}
+
+fn lease_end(now: Duration, policy: Policy) -> u64 {
+    When::After(Duration::from_millis(policy.lease_ms)).due_ms(now)
+}

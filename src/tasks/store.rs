@@ -1,0 +1,111 @@
+//! The public `Store`: chooses a backend by URL, and opens its queues.
+
+use std::path::Path;
+use std::sync::Arc;
+
+#[cfg(feature = "redis")]
+use super::backend::redis;
+use super::backend::{Backend, local};
+use super::handle::Handle;
+use super::{Options, TaskQueue, events};
+use crate::error::{Error, Kind};
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// A place where queues of tasks are kept. Clones share it.
+#[derive(Debug, Clone)]
+pub struct Store(Arc<dyn Backend>);
+
+impl Store {
+    /// Opens a store, and creates it if it is new.
+    ///
+    /// | URL | Feature | Clock |
+    /// | --- | --- | --- |
+    /// | `memory:` | `tasks` | tokio's, from the system time at opening, so paused time works |
+    /// | `sqlite:shop.db`, `sqlite://shop.db`, `sqlite:///abs/shop.db` | `sqlite` | the system's |
+    /// | `redis://USER:PASSWORD@HOST:PORT/DB`, or any node of a Cluster | `redis` | the server's |
+    /// | `redis+sentinel://USER:PASSWORD@SENTINEL:PORT/SERVICE/DB` | `redis` | the server's |
+    ///
+    /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
+    /// must be. One process owns a SQLite file, and opens it once.
+    ///
+    /// For Redis over TLS write `rediss`. `docs/redis.md` lists the parameters of a Redis URL.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::is_invalid_input`]: a malformed URL, a scheme that is unknown or whose feature is
+    ///   off, or a missing directory.
+    /// - [`Error::is_unavailable`]: the file is in use, or the server cannot be reached.
+    /// - [`Error::is_denied`]: the server refused the credentials, or the file is not writable.
+    /// - [`Error::is_incompatible`]: the file is not ours, is damaged or is in a newer format, or the
+    ///   server is older than Redis 7.0.
+    pub async fn open(url: &str) -> Result<Self, Error> {
+        let invalid = |message: String| Err(Kind::InvalidInput.error(message));
+        #[cfg(not(all(feature = "sqlite", feature = "redis")))]
+        let needs = |feature: &str| {
+            invalid(format!(
+                "this URL needs duewheel's `{feature}` feature, which is off"
+            ))
+        };
+        let expected = "expected memory:, sqlite:PATH or redis://HOST";
+        // Anything else before the colon could be a password, and must not be quoted.
+        let in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+        let parts = url.trim().split_once(':');
+        let Some((scheme, rest)) = parts.filter(|(scheme, _)| scheme.chars().all(in_scheme)) else {
+            return invalid(format!("the store's URL has no scheme: {expected}"));
+        };
+        match (scheme.to_ascii_lowercase().as_str(), rest) {
+            ("memory", "" | "//") => Ok(Self(Arc::new(local::Memory::new()))),
+            ("memory", _) => invalid("nothing may follow `memory:`".to_owned()),
+            #[cfg(feature = "sqlite")]
+            ("sqlite", _) => Ok(Self(Arc::new(local::Sqlite::open(rest).await?))),
+            #[cfg(not(feature = "sqlite"))]
+            ("sqlite", _) => needs("sqlite"),
+            #[cfg(feature = "redis")]
+            ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => {
+                Ok(Self(Arc::new(redis::Redis::open(url).await?)))
+            }
+            #[cfg(not(feature = "redis"))]
+            ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => needs("redis"),
+            _ => invalid(format!("unknown URL scheme {scheme:?}: {expected}")),
+        }
+    }
+
+    /// A handle to the queue called `name`, which is any text of 1 to 128 bytes. Queues are
+    /// independent, and handles with one name share their tasks whatever their options.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`] for a name or an option that is out of range. On Redis,
+    /// [`Error::is_incompatible`] if the queue's keys are not ours or are in a newer format.
+    pub async fn queue<T>(&self, name: &str, options: Options) -> Result<TaskQueue<T>, Error> {
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+            let message = format!("a queue's name must be 1 to {MAX_NAME_BYTES} bytes");
+            return Err(Kind::InvalidInput.error(message));
+        }
+        Ok(TaskQueue::new(Handle {
+            policy: options.policy()?,
+            max_payload: options.max_payload,
+            name: name.to_owned(),
+            store: self.0.clone().queue(name, events::observer(name)).await?,
+        }))
+    }
+
+    /// Writes a consistent copy of a `sqlite:` store to a new file. Other calls wait meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`] on any other kind of store, or if the file exists.
+    pub async fn backup(&self, to: impl AsRef<Path>) -> Result<(), Error> {
+        self.0.backup(to.as_ref()).await
+    }
+
+    /// Finishes the calls that have reached the store, ends its consumers and workers, and
+    /// releases it. Later calls on any clone fail with [`Error::is_closed`]; closing again is `Ok`.
+    ///
+    /// Dropping every handle releases it too, but without waiting. Nothing is lost either way,
+    /// except that a `memory:` store forgets its tasks.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.0.close().await
+    }
+}
