@@ -15,6 +15,9 @@ mod redis_server;
 #[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/server.rs"]
 mod server;
+#[allow(dead_code, reason = "shared with the conformance suite")]
+#[path = "../tasks/sleeper.rs"]
+mod sleeper;
 #[allow(dead_code, unused_macros, reason = "the next module needs it")]
 #[path = "../tasks/stores.rs"]
 mod stores;

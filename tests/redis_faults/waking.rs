@@ -5,42 +5,49 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+use duewheel::tasks::Lease;
 use redis::InfoDict;
 use tokio::time::sleep;
 
 use crate::child::{Role, say};
+use crate::sleeper::{Sleeper, next_lease};
 use crate::support::*;
+
+/// A consumer that is subscribed and waiting, and that cannot poll.
+async fn asleep(server: &Redis, queue: &Queue) -> Sleeper<Option<Lease<u32>>> {
+    let sleeper = Sleeper::on_held_clock(next_lease(queue.consumer()));
+    sleeper.wait_until_idle(queue).await;
+    server.settle_with_subscribers(1).await;
+    sleeper
+}
 
 #[tokio::test]
 async fn an_earlier_task_from_another_store_is_announced() {
     let server = Redis::start("");
     let (producer, queue) = (jobs(&server.url()).await, jobs(&server.url()).await);
-    add(&producer, task("later").after(secs(50))).await;
-    let started = Instant::now();
-    let mut deliveries = Deliveries::start(&server, &queue).await;
+    add(&producer, task("later").after(FAR)).await;
+    let sleeper = asleep(&server, &queue).await;
 
     let added = Instant::now();
-    add(&producer, task("sooner").after(millis(300))).await;
-    assert_eq!(deliveries.next().await.unwrap().id(), "sooner");
-    assert!(added.elapsed() >= millis(300));
-    assert!(started.elapsed() < SLOW_CHECK, "no hint woke it");
+    add(&producer, task("sooner").after(BRIEF)).await;
+    assert_eq!(sleeper.output().await.unwrap().id(), "sooner");
+    assert!(added.elapsed() >= BRIEF);
 }
 
 #[tokio::test]
 async fn a_killed_subscription_is_renewed_and_deliveries_go_on() {
     let server = Redis::start("");
     let (producer, queue) = (jobs(&server.url()).await, jobs(&server.url()).await);
-    let mut deliveries = Deliveries::start(&server, &queue).await;
     for round in 0..3 {
-        let killed = Instant::now();
-        assert_eq!(server.ask::<u32>("CLIENT KILL TYPE pubsub"), 1);
         for moment in ["unsubscribed", "subscribed"] {
+            let sleeper = asleep(&server, &queue).await;
+            if moment == "unsubscribed" {
+                assert_eq!(server.ask::<u32>("CLIENT KILL TYPE pubsub"), 1);
+            }
             let id = format!("{moment} {round}");
             add(&producer, task(&id)).await;
-            assert_eq!(deliveries.next().await.unwrap().id(), id);
-            server.settle_with_subscribers(1).await;
+            assert_eq!(sleeper.output().await.unwrap().id(), id);
         }
-        assert!(killed.elapsed() < SLOW_CHECK, "no hint woke it");
     }
 }
 

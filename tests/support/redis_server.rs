@@ -13,6 +13,7 @@ pub struct Redis {
     pub process: Option<Process>,
     pub directory: TempDir,
     arguments: Vec<String>,
+    environment: Vec<(&'static str, String)>,
 }
 
 impl Redis {
@@ -22,6 +23,19 @@ impl Redis {
     }
 
     pub fn start_with(port: u16, config: &str, arguments: &[&str]) -> Self {
+        Self::launch(port, config, arguments, Vec::new())
+    }
+
+    pub fn start_with_environment(environment: Vec<(&'static str, String)>) -> Self {
+        Self::launch(free_port(), "", &[], environment)
+    }
+
+    fn launch(
+        port: u16,
+        config: &str,
+        arguments: &[&str],
+        environment: Vec<(&'static str, String)>,
+    ) -> Self {
         let directory = TempDir::new().unwrap();
         let config = format!("bind 127.0.0.1\nport {port}\nsave \"\"\n{config}\n");
         fs::write(directory.path().join("redis.conf"), config).unwrap();
@@ -30,6 +44,7 @@ impl Redis {
             process: None,
             directory,
             arguments: arguments.iter().map(|&word| word.to_owned()).collect(),
+            environment,
         };
         redis.restart();
         redis
@@ -49,7 +64,8 @@ impl Redis {
         let log = File::create(directory.join("log")).unwrap();
         command
             .arg(directory.join("redis.conf"))
-            .args(&self.arguments);
+            .args(&self.arguments)
+            .envs(self.environment.clone());
         command
             .current_dir(directory)
             .stderr(log.try_clone().unwrap())

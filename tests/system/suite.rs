@@ -14,6 +14,7 @@ mod proxy;
 #[allow(dead_code, reason = "shared with the benchmarks")]
 #[path = "../support/rabbitmq_server.rs"]
 mod rabbitmq_server;
+#[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/redis_server.rs"]
 mod redis_server;
 #[path = "../support/server.rs"]

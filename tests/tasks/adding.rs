@@ -6,7 +6,7 @@ use duewheel::tasks::{State, Task};
 use futures::FutureExt;
 use futures::future::join_all;
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -21,8 +21,8 @@ on_every_store!(
     a_dropped_add_happens_wholly_or_not_at_all,
 );
 
-async fn add_follows_its_table(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn add_follows_its_table(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     for (rule, same) in [
         (KeepFirst, Duplicate),
         (Replace, Replaced),
@@ -59,8 +59,8 @@ async fn add_follows_its_table(bench: Bench) {
     }
 }
 
-async fn keep_best_compares_priority_then_time_and_keeps_the_old_on_a_tie(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn keep_best_compares_priority_then_time_and_keeps_the_old_on_a_tie(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     for (priority, time, expected) in [
         (6, 200, Replaced),
         (5, 99, Replaced),
@@ -79,27 +79,27 @@ async fn keep_best_compares_priority_then_time_and_keeps_the_old_on_a_tie(bench:
     }
 }
 
-async fn a_duplicate_is_dropped_by_default(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_duplicate_is_dropped_by_default(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, Task::new("a", 1)).await;
     assert_eq!(add(&queue, Task::new("a", 2).priority(9)).await, Duplicate);
     assert_eq!(*claim(&queue).await.payload(), 1);
 }
 
-async fn a_worse_replacement_takes_the_old_due_time_away(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_worse_replacement_takes_the_old_due_time_away(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, task("a").priority(9).after(BRIEF)).await;
     assert_eq!(
         add(&queue, task("a").after(FAR).on_duplicate(Replace)).await,
         Replaced
     );
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert_nothing_due(&queue).await;
     assert_eq!(counts(&queue).await, [1, 0, 0, 0, 0]);
 }
 
-async fn the_largest_versions_are_told_apart(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn the_largest_versions_are_told_apart(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, task("a")).await;
     for version in [
         1 << 53,
@@ -116,8 +116,8 @@ async fn the_largest_versions_are_told_apart(bench: Bench) {
     assert_eq!(claim(&queue).await.version(), u64::MAX);
 }
 
-async fn add_all_applies_in_order(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn add_all_applies_in_order(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     assert_eq!(queue.add_all([]).await.unwrap(), []);
     let again = [task("999"), task("0").version(1), task("0")];
     let outcomes = queue.add_all(numbered(1_000).chain(again)).await.unwrap();
@@ -125,8 +125,8 @@ async fn add_all_applies_in_order(bench: Bench) {
     assert_eq!(outcomes[1_000..], [Duplicate, Replaced, Duplicate]);
 }
 
-async fn add_all_stores_nothing_if_one_task_is_invalid(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn add_all_stores_nothing_if_one_task_is_invalid(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     assert_refused(
         queue.add_all(numbered(1_000).chain([task("")])).await,
         "index 1000",
@@ -134,8 +134,8 @@ async fn add_all_stores_nothing_if_one_task_is_invalid(bench: Bench) {
     assert_eq!(counts(&queue).await, [0; 5]);
 }
 
-async fn one_of_many_racing_adds_is_new(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn one_of_many_racing_adds_is_new(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let outcomes = join_all((0..64).map(|payload| add(&queue, Task::new("a", payload)))).await;
     let winner = *claim(&queue).await.payload() as usize;
     let mut expected = [Duplicate; 64];
@@ -143,8 +143,8 @@ async fn one_of_many_racing_adds_is_new(bench: Bench) {
     assert_eq!(outcomes, expected);
 }
 
-async fn a_dropped_add_happens_wholly_or_not_at_all(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_dropped_add_happens_wholly_or_not_at_all(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     drop(queue.add(task("never polled")));
     drop(queue.add(task("a")).now_or_never());
     assert!(matches!(add(&queue, task("a")).await, New | Duplicate));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use duewheel::tasks::{Added, OnDuplicate, State};
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -19,8 +19,8 @@ on_every_store!(
     a_lease_follows_the_options_of_the_handle_that_claimed_it,
 );
 
-async fn a_task_is_dead_after_its_last_retry(bench: Bench) {
-    let queue = bench.jobs_with(lasting().max_attempts(3)).await;
+async fn a_task_is_dead_after_its_last_retry(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().max_attempts(3)).await;
     add(&queue, task("a")).await;
     for attempt in 1..=3 {
         let lease = claim(&queue).await;
@@ -33,12 +33,12 @@ async fn a_task_is_dead_after_its_last_retry(bench: Bench) {
     assert!(dead.last_error.unwrap().contains("attempts"));
 }
 
-async fn a_task_is_dead_after_its_last_lease_expires(bench: Bench) {
-    let queue = bench.jobs_with(brief().max_attempts(2)).await;
+async fn a_task_is_dead_after_its_last_lease_expires(fixture: Fixture) {
+    let queue = fixture.jobs_with(brief().max_attempts(2)).await;
     add(&queue, task("a")).await;
     for attempt in 1..=2 {
         assert_eq!(claim(&queue).await.attempt(), attempt);
-        bench.pass(BRIEF).await;
+        fixture.pass(BRIEF).await;
     }
     assert_eq!(counts(&queue).await, [0, 0, 0, 0, 1]);
     assert!(
@@ -50,8 +50,8 @@ async fn a_task_is_dead_after_its_last_lease_expires(bench: Bench) {
     );
 }
 
-async fn attempts_survive_rescheduling_and_replacement_but_not_a_new_version(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn attempts_survive_rescheduling_and_replacement_but_not_a_new_version(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     lease(&queue, task("a"))
         .await
         .retry_after(FAR)
@@ -69,8 +69,8 @@ async fn attempts_survive_rescheduling_and_replacement_but_not_a_new_version(ben
     );
 }
 
-async fn revive_runs_a_dead_task_again_from_its_first_attempt(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn revive_runs_a_dead_task_again_from_its_first_attempt(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put(&queue, task("a").priority(4).version(2), State::Dead).await;
     assert!(queue.revive("a").await.unwrap());
     let lease = claim(&queue).await;
@@ -80,8 +80,8 @@ async fn revive_runs_a_dead_task_again_from_its_first_attempt(bench: Bench) {
     );
 }
 
-async fn an_edit_refuses_a_task_in_the_wrong_state(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn an_edit_refuses_a_task_in_the_wrong_state(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put_in_every_state(&queue).await;
     for id in ["Leased", "Done", "Dead", "absent"] {
         let before = queue.status(id).await.unwrap();
@@ -95,11 +95,11 @@ async fn an_edit_refuses_a_task_in_the_wrong_state(bench: Bench) {
     assert_eq!(counts(&queue).await, [1; 5]);
 }
 
-async fn done_ids_are_forgotten_and_dead_tasks_are_kept(bench: Bench) {
-    let queue = bench.jobs_with(lasting().remember_done(BRIEF)).await;
+async fn done_ids_are_forgotten_and_dead_tasks_are_kept(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().remember_done(BRIEF)).await;
     put(&queue, task("done"), State::Done).await;
     put(&queue, task("dead"), State::Dead).await;
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert_eq!(add(&queue, task("done")).await, Added::New);
     assert_eq!(add(&queue, task("dead")).await, Added::AlreadyDone);
     let dead = status(&queue, "dead").await;
@@ -109,30 +109,30 @@ async fn done_ids_are_forgotten_and_dead_tasks_are_kept(bench: Bench) {
     );
 }
 
-async fn thousands_of_done_ids_are_forgotten_together(bench: Bench) {
-    let queue = bench.jobs_with(lasting().remember_done(BRIEF)).await;
+async fn thousands_of_done_ids_are_forgotten_together(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().remember_done(BRIEF)).await;
     queue.add_all(numbered(2_000)).await.unwrap();
     let leases = claim_many(&queue, 2_000).await;
     futures::future::try_join_all(leases.iter().map(|lease| lease.ack()))
         .await
         .unwrap();
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert_eq!(state(&queue, "1999").await, None);
     assert_eq!(counts(&queue).await, [0; 5]);
 }
 
-async fn forgetting_an_old_version_leaves_the_new_one(bench: Bench) {
-    let queue = bench.jobs_with(lasting().remember_done(BRIEF)).await;
+async fn forgetting_an_old_version_leaves_the_new_one(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().remember_done(BRIEF)).await;
     put(&queue, task("a"), State::Done).await;
     put(&queue, task("a").version(1), State::Waiting).await;
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert_eq!(counts(&queue).await, [1, 0, 0, 0, 0]);
 }
 
-async fn a_lease_follows_the_options_of_the_handle_that_claimed_it(bench: Bench) {
-    let lenient = bench.jobs().await;
-    let strict = bench.jobs_with(brief().max_attempts(1)).await;
-    let forgetful = bench
+async fn a_lease_follows_the_options_of_the_handle_that_claimed_it(fixture: Fixture) {
+    let lenient = fixture.jobs().await;
+    let strict = fixture.jobs_with(brief().max_attempts(1)).await;
+    let forgetful = fixture
         .jobs_with(lasting().remember_done(Duration::ZERO))
         .await;
 
@@ -144,7 +144,7 @@ async fn a_lease_follows_the_options_of_the_handle_that_claimed_it(bench: Bench)
     claim(&forgetful).await.ack().await.unwrap();
     add(&forgetful, task("remembered")).await;
     claim(&lenient).await.ack().await.unwrap();
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
 
     assert_eq!(state(&lenient, "dead").await, Some(State::Dead));
     assert_eq!(state(&lenient, "forgotten").await, None);

@@ -4,7 +4,7 @@ use duewheel::Cancel::{Cancelled, NotFound, TooLate};
 use duewheel::tasks::{Added, OnDuplicate, State, Task};
 use futures::future::join_all;
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -18,8 +18,8 @@ on_every_store!(
     remove_takes_a_task_in_any_state_and_forgets_its_id,
 );
 
-async fn cancel_wins_only_on_a_waiting_task(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn cancel_wins_only_on_a_waiting_task(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put_in_every_state(&queue).await;
     for id in ["Due", "Leased", "Done", "Dead"] {
         assert_eq!(queue.cancel(id).await.unwrap(), TooLate, "{id}");
@@ -29,24 +29,24 @@ async fn cancel_wins_only_on_a_waiting_task(bench: Bench) {
     assert_eq!(counts(&queue).await, [0, 1, 1, 1, 1]);
 }
 
-async fn a_cancelled_id_can_be_added_again(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_cancelled_id_can_be_added_again(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, Task::new("a", 1).version(5).after(FAR)).await;
     assert_eq!(queue.cancel("a").await.unwrap(), Cancelled(1));
     assert_eq!(add(&queue, Task::new("a", 2)).await, Added::New);
     assert_eq!(*claim(&queue).await.payload(), 2);
 }
 
-async fn cancel_is_too_late_although_no_consumer_has_looked(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn cancel_is_too_late_although_no_consumer_has_looked(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, task("a").after(BRIEF)).await;
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert_eq!(queue.cancel("a").await.unwrap(), TooLate);
     assert_eq!(drain(&queue).await, ["a"]);
 }
 
-async fn a_version_that_fell_due_stays_too_late_when_it_waits_again(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_version_that_fell_due_stays_too_late_when_it_waits_again(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     lease(&queue, task("retried"))
         .await
         .retry_after(FAR)
@@ -54,7 +54,7 @@ async fn a_version_that_fell_due_stays_too_late_when_it_waits_again(bench: Bench
         .unwrap();
     add(&queue, task("rescheduled").after(BRIEF)).await;
     add(&queue, task("replaced").after(BRIEF)).await;
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert!(queue.reschedule("rescheduled", FAR).await.unwrap());
     add(
         &queue,
@@ -71,8 +71,8 @@ async fn a_version_that_fell_due_stays_too_late_when_it_waits_again(bench: Bench
     }
 }
 
-async fn a_task_that_never_fell_due_can_be_cancelled_after_edits(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_task_that_never_fell_due_can_be_cancelled_after_edits(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put(&queue, task("a"), State::Waiting).await;
     assert!(queue.reschedule("a", 2 * FAR).await.unwrap());
     assert!(queue.set_priority("a", 9).await.unwrap());
@@ -86,8 +86,8 @@ async fn a_task_that_never_fell_due_can_be_cancelled_after_edits(bench: Bench) {
     assert_eq!(queue.cancel("a").await.unwrap(), Cancelled(2));
 }
 
-async fn cancel_leaves_an_earlier_versions_done_record(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn cancel_leaves_an_earlier_versions_done_record(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put(&queue, task("a").version(1), State::Done).await;
     put(&queue, task("a").version(2), State::Waiting).await;
     add(&queue, task("a").version(3).after(FAR)).await;
@@ -96,8 +96,8 @@ async fn cancel_leaves_an_earlier_versions_done_record(bench: Bench) {
     assert_eq!(add(&queue, task("a").version(2)).await, Added::New);
 }
 
-async fn one_of_many_racing_cancels_wins(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn one_of_many_racing_cancels_wins(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put(&queue, task("a"), State::Waiting).await;
     let outcomes = join_all((0..32).map(|_| queue.cancel("a"))).await;
     let mut outcomes: Vec<_> = outcomes.into_iter().map(Result::unwrap).collect();
@@ -105,8 +105,8 @@ async fn one_of_many_racing_cancels_wins(bench: Bench) {
     assert_eq!(outcomes, [Cancelled(0)]);
 }
 
-async fn remove_takes_a_task_in_any_state_and_forgets_its_id(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn remove_takes_a_task_in_any_state_and_forgets_its_id(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     for state in STATES {
         put(&queue, task("a"), State::Done).await;
         put(&queue, task("a").version(1), state).await;

@@ -8,7 +8,7 @@ use duewheel::tasks::{Task, TaskQueue};
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -77,9 +77,9 @@ impl Drop for Log {
     }
 }
 
-async fn dead_tasks_and_lost_leases_are_warnings_and_success_is_not(bench: Bench) {
+async fn dead_tasks_and_lost_leases_are_warnings_and_success_is_not(fixture: Fixture) {
     let log = Log::listen();
-    let queue = bench.store.queue(&log.queue, lasting()).await.unwrap();
+    let queue = fixture.store.queue(&log.queue, lasting()).await.unwrap();
     lease(&queue, task("fine")).await.ack().await.unwrap();
     assert!(log.count(&["DEBUG", "fine"]) > 0);
     assert_eq!(log.count(&["WARN"]), 0);
@@ -89,9 +89,9 @@ async fn dead_tasks_and_lost_leases_are_warnings_and_success_is_not(bench: Bench
         .bury("broken")
         .await
         .unwrap();
-    let strict = bench.store.queue(&log.queue, brief().max_attempts(1));
+    let strict = fixture.store.queue(&log.queue, brief().max_attempts(1));
     let slow = lease(&strict.await.unwrap(), task("slow")).await;
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert_lost(slow.ack().await);
     assert_eq!(counts(&queue).await, [0, 0, 0, 1, 2]);
     for (message, id) in [("dead", "buried"), ("dead", "slow"), ("lease lost", "slow")] {
@@ -99,11 +99,11 @@ async fn dead_tasks_and_lost_leases_are_warnings_and_success_is_not(bench: Bench
     }
 }
 
-async fn a_payload_is_in_no_event_and_no_debug_output(bench: Bench) {
+async fn a_payload_is_in_no_event_and_no_debug_output(fixture: Fixture) {
     let log = Log::listen();
     let options = lasting().max_attempts(1);
-    let texts: TaskQueue<String> = bench.store.queue(&log.queue, options).await.unwrap();
-    let numbers = bench.store.queue(&log.queue, lasting()).await.unwrap();
+    let texts: TaskQueue<String> = fixture.store.queue(&log.queue, options).await.unwrap();
+    let numbers = fixture.store.queue(&log.queue, lasting()).await.unwrap();
     let secret = |id| Task::new(id, SECRET.to_owned());
 
     texts
@@ -133,5 +133,5 @@ async fn a_payload_is_in_no_event_and_no_debug_output(bench: Bench) {
     assert_eq!(log.count(&["WARN", "dead"]), 3);
     assert_eq!(log.count(&["WARN", "panicked"]), 1);
     assert!(!log.text().contains(SECRET));
-    assert!(!format!("{held:?} {texts:?} {:?}", bench.store).contains(SECRET));
+    assert!(!format!("{held:?} {texts:?} {:?}", fixture.store).contains(SECRET));
 }

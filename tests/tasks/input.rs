@@ -7,7 +7,7 @@ use duewheel::Cancel;
 use duewheel::tasks::{Added, Options, State, Task, TaskQueue};
 use futures::StreamExt;
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -37,34 +37,34 @@ fn awkward(longest: usize) -> Vec<String> {
     short.map(String::from).into_iter().chain(long).collect()
 }
 
-async fn awkward_ids_stay_distinct_and_unchanged(mut bench: Bench) {
+async fn awkward_ids_stay_distinct_and_unchanged(mut fixture: Fixture) {
     let ids = awkward(512);
-    bench
+    fixture
         .jobs()
         .await
         .add_all(ids.iter().map(|id| task(id)))
         .await
         .unwrap();
-    if bench.is_durable() {
-        bench.reopen().await;
+    if fixture.is_durable() {
+        fixture.reopen().await;
     }
-    assert_eq!(drain(&bench.jobs().await).await, ids);
+    assert_eq!(drain(&fixture.jobs().await).await, ids);
 }
 
-async fn awkward_queue_names_stay_distinct(mut bench: Bench) {
+async fn awkward_queue_names_stay_distinct(mut fixture: Fixture) {
     for (name, number) in awkward(128).iter().zip(0..) {
-        let queue = bench.store.queue(name, lasting()).await.unwrap();
+        let queue = fixture.store.queue(name, lasting()).await.unwrap();
         assert_eq!(
             add(&queue, Task::new("a", number)).await,
             Added::New,
             "{name:?}"
         );
     }
-    if bench.is_durable() {
-        bench.reopen().await;
+    if fixture.is_durable() {
+        fixture.reopen().await;
     }
     for (name, number) in awkward(128).iter().zip(0..) {
-        let queue = bench.store.queue(name, lasting()).await.unwrap();
+        let queue = fixture.store.queue(name, lasting()).await.unwrap();
         assert_eq!(
             (queue.name(), *claim(&queue).await.payload()),
             (&**name, number)
@@ -72,8 +72,8 @@ async fn awkward_queue_names_stay_distinct(mut bench: Bench) {
     }
 }
 
-async fn a_payload_comes_back_as_it_was(bench: Bench) {
-    let queue = bench.jobs_with(lasting()).await;
+async fn a_payload_comes_back_as_it_was(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting()).await;
     let payload = (
         awkward(64),
         u64::MAX,
@@ -85,8 +85,8 @@ async fn a_payload_comes_back_as_it_was(bench: Bench) {
     assert_eq!(*queue.claim().await.unwrap().unwrap().payload(), payload);
 }
 
-async fn an_id_outside_the_limit_is_refused_by_every_call(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn an_id_outside_the_limit_is_refused_by_every_call(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     for id in [&String::new(), &"x".repeat(513), &"🦀".repeat(129)] {
         assert_refused(queue.add(task(id)).await, "512 bytes");
         assert_refused(queue.cancel(id).await, "512 bytes");
@@ -98,13 +98,13 @@ async fn an_id_outside_the_limit_is_refused_by_every_call(bench: Bench) {
     }
 }
 
-async fn a_payload_may_reach_its_limit_and_not_pass_it(bench: Bench) {
+async fn a_payload_may_reach_its_limit_and_not_pass_it(fixture: Fixture) {
     for (options, limit) in [
         (lasting(), 1 << 20),
         (lasting().max_payload(10), 10),
         (lasting().max_payload(1_100_000), 1_100_000),
     ] {
-        let queue: TaskQueue<String> = bench.jobs_with(options).await;
+        let queue: TaskQueue<String> = fixture.jobs_with(options).await;
         let quoted = |bytes: usize| Task::new(limit.to_string(), "x".repeat(bytes - 2));
         assert_refused(
             queue.add(quoted(limit + 1)).await,
@@ -118,8 +118,8 @@ async fn a_payload_may_reach_its_limit_and_not_pass_it(bench: Bench) {
     }
 }
 
-async fn a_payload_that_cannot_be_json_is_refused(bench: Bench) {
-    let queue = bench.jobs_with(lasting()).await;
+async fn a_payload_that_cannot_be_json_is_refused(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting()).await;
     assert_refused(
         queue
             .add(Task::new("a", HashMap::from([((1, 2), 3)])))
@@ -128,9 +128,9 @@ async fn a_payload_that_cannot_be_json_is_refused(bench: Bench) {
     );
 }
 
-async fn a_due_time_runs_from_1970_to_a_century_ahead(bench: Bench) {
-    let queue = bench.jobs().await;
-    let furthest = bench.now().await + CENTURY - FAR;
+async fn a_due_time_runs_from_1970_to_a_century_ahead(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    let furthest = fixture.now().await + CENTURY - FAR;
     add(&queue, task("a").at(furthest)).await;
     add(&queue, task("b").after(CENTURY).priority(255)).await;
     for time in [UNIX_EPOCH - millis(1), furthest + 2 * FAR] {
@@ -145,7 +145,7 @@ async fn a_due_time_runs_from_1970_to_a_century_ahead(bench: Bench) {
     assert_eq!(counts(&queue).await, [2, 0, 0, 0, 0]);
 }
 
-async fn a_name_or_an_option_out_of_range_is_refused(bench: Bench) {
+async fn a_name_or_an_option_out_of_range_is_refused(fixture: Fixture) {
     let defaults = Options::default;
     for (name, options, naming) in [
         ("", defaults(), "128 bytes"),
@@ -155,24 +155,24 @@ async fn a_name_or_an_option_out_of_range_is_refused(bench: Bench) {
         ("a", defaults().max_payload(0), "max_payload"),
         ("a", defaults().max_payload(usize::MAX), "256 MiB"),
     ] {
-        assert_refused(bench.store.queue::<u32>(name, options).await, naming);
+        assert_refused(fixture.store.queue::<u32>(name, options).await, naming);
     }
 }
 
-async fn the_largest_options_work(bench: Bench) {
+async fn the_largest_options_work(fixture: Fixture) {
     let options = lasting()
         .lease(Duration::MAX)
         .max_attempts(u32::MAX)
         .remember_done(Duration::MAX);
-    let queue = bench.jobs_with(options).await;
+    let queue = fixture.jobs_with(options).await;
     let lease = lease(&queue, task("a")).await;
     lease.renew().await.unwrap();
     lease.ack().await.unwrap();
     assert_eq!(counts(&queue).await, [0, 0, 0, 1, 0]);
 }
 
-async fn a_long_reason_is_cut_between_characters(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_long_reason_is_cut_between_characters(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     lease(&queue, task("a"))
         .await
         .bury("€".repeat(2_000))
@@ -184,8 +184,8 @@ async fn a_long_reason_is_cut_between_characters(bench: Bench) {
     );
 }
 
-async fn a_payload_that_does_not_decode_is_buried_and_blocks_nothing(bench: Bench) {
-    let (queue, texts) = (bench.jobs().await, bench.jobs_with(lasting()).await);
+async fn a_payload_that_does_not_decode_is_buried_and_blocks_nothing(fixture: Fixture) {
+    let (queue, texts) = (fixture.jobs().await, fixture.jobs_with(lasting()).await);
     for round in ["claim", "consumer"] {
         let bad = (0..3).map(|number| Task::new(format!("{round} {number}"), "text"));
         texts.add_all(bad).await.unwrap();
@@ -208,8 +208,8 @@ async fn a_payload_that_does_not_decode_is_buried_and_blocks_nothing(bench: Benc
     }
 }
 
-async fn cancel_takes_effect_although_the_payload_does_not_decode(bench: Bench) {
-    let (queue, texts) = (bench.jobs().await, bench.jobs_with(lasting()).await);
+async fn cancel_takes_effect_although_the_payload_does_not_decode(fixture: Fixture) {
+    let (queue, texts) = (fixture.jobs().await, fixture.jobs_with(lasting()).await);
     texts.add(Task::new("a", "text").after(FAR)).await.unwrap();
     let error = queue.cancel("a").await.unwrap_err();
     assert!(

@@ -2,7 +2,7 @@
 
 use duewheel::tasks::{Added, State};
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -37,8 +37,8 @@ async fn listed(
     }
 }
 
-async fn status_and_list_describe_a_task_in_each_state(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn status_and_list_describe_a_task_in_each_state(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     assert_eq!(counts(&queue).await, [0; 5]);
     put_in_every_state(&queue).await;
     assert_eq!(counts(&queue).await, [1; 5]);
@@ -68,14 +68,14 @@ async fn status_and_list_describe_a_task_in_each_state(bench: Bench) {
     }
 }
 
-async fn inspection_sees_time_pass_without_a_consumer(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn inspection_sees_time_pass_without_a_consumer(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     queue
         .add_all(numbered(2_000).map(|task| task.after(BRIEF)))
         .await
         .unwrap();
     add(&queue, task("2000").priority(1)).await;
-    drop(bench.expired_lease().await);
+    drop(fixture.expired_lease().await);
     assert_eq!(
         listed(&queue, State::Due, 900, async |_| ()).await,
         Vec::from_iter(0..=2_000)
@@ -83,9 +83,9 @@ async fn inspection_sees_time_pass_without_a_consumer(bench: Bench) {
     assert_eq!(counts(&queue).await, [0, 2_001, 0, 0, 0]);
 }
 
-async fn pages_show_tasks_with_one_due_time_once_each(bench: Bench) {
-    let queue = bench.jobs().await;
-    let due = bench.now().await + FAR;
+async fn pages_show_tasks_with_one_due_time_once_each(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    let due = fixture.now().await + FAR;
     queue
         .add_all(numbered(600).map(|task| task.at(due)))
         .await
@@ -99,8 +99,8 @@ async fn pages_show_tasks_with_one_due_time_once_each(bench: Bench) {
     }
 }
 
-async fn removing_listed_tasks_between_pages_skips_no_other(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn removing_listed_tasks_between_pages_skips_no_other(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     queue
         .add_all(numbered(50).map(|task| task.at(past(5))))
         .await
@@ -116,15 +116,15 @@ async fn removing_listed_tasks_between_pages_skips_no_other(bench: Bench) {
     );
 }
 
-async fn a_bad_limit_or_cursor_is_refused(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_bad_limit_or_cursor_is_refused(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     assert_refused(queue.list(State::Due, None, 0).await, "at least 1");
     assert_refused(queue.list(State::Due, Some("not one"), 1).await, "cursor");
 }
 
-async fn queues_do_not_share_tasks(bench: Bench) {
-    let queue = bench.jobs().await;
-    let other = bench.store.queue("other", lasting()).await.unwrap();
+async fn queues_do_not_share_tasks(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    let other = fixture.store.queue("other", lasting()).await.unwrap();
     put_in_every_state(&queue).await;
     assert_nothing_due(&other).await;
     for state in STATES {

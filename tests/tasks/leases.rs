@@ -5,7 +5,7 @@ use std::time::Duration;
 use duewheel::tasks::{Lease, State, Task};
 use futures::FutureExt;
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -34,8 +34,8 @@ async fn call(lease: &Lease<u32>, name: &str) -> Result<(), duewheel::tasks::Err
     }
 }
 
-async fn a_lease_shows_its_task_and_keeps_it_from_others(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_lease_shows_its_task_and_keeps_it_from_others(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let lease = lease(&queue, Task::new("a", 7).version(3).priority(9).at(past(5))).await;
     assert_eq!((lease.id(), *lease.payload(), lease.version()), ("a", 7, 3));
     assert_eq!(
@@ -46,20 +46,20 @@ async fn a_lease_shows_its_task_and_keeps_it_from_others(bench: Bench) {
     assert_nothing_due(&queue).await;
 }
 
-async fn an_expired_lease_changes_nothing(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn an_expired_lease_changes_nothing(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, task("a")).await;
     for name in CALLS {
-        assert_lost(call(&bench.expired_lease().await, name).await);
+        assert_lost(call(&fixture.expired_lease().await, name).await);
         assert_eq!(state(&queue, "a").await, Some(State::Due), "{name}");
     }
 }
 
-async fn a_slow_worker_cannot_disturb_the_next_claim(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_slow_worker_cannot_disturb_the_next_claim(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     for name in CALLS {
         add(&queue, task(name)).await;
-        let slow = bench.expired_lease().await;
+        let slow = fixture.expired_lease().await;
         let next = claim(&queue).await;
         assert_eq!((next.id(), next.attempt()), (name, 2));
         let before = status(&queue, name).await;
@@ -69,8 +69,8 @@ async fn a_slow_worker_cannot_disturb_the_next_claim(bench: Bench) {
     }
 }
 
-async fn a_token_does_not_fit_a_later_task_with_the_same_id(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_token_does_not_fit_a_later_task_with_the_same_id(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let removed = lease(&queue, task("a")).await;
     queue.remove("a").await.unwrap();
     let current = lease(&queue, task("a")).await;
@@ -78,8 +78,8 @@ async fn a_token_does_not_fit_a_later_task_with_the_same_id(bench: Bench) {
     current.ack().await.unwrap();
 }
 
-async fn repeating_an_ending_is_ok_and_any_other_call_is_lost(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn repeating_an_ending_is_ok_and_any_other_call_is_lost(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     for (ending, state) in CALLS
         .into_iter()
         .zip([State::Done, State::Waiting, State::Dead])
@@ -96,8 +96,8 @@ async fn repeating_an_ending_is_ok_and_any_other_call_is_lost(bench: Bench) {
     }
 }
 
-async fn a_dropped_ending_can_be_repeated(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_dropped_ending_can_be_repeated(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     for name in CALLS {
         let lease = lease(&queue, task(name)).await;
         drop(call(&lease, name).now_or_never());
@@ -106,55 +106,55 @@ async fn a_dropped_ending_can_be_repeated(bench: Bench) {
     assert_eq!(counts(&queue).await, [1, 0, 1, 1, 1]);
 }
 
-async fn renew_makes_a_lease_last_its_length_from_now(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn renew_makes_a_lease_last_its_length_from_now(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let lease = lease(&queue, task("a")).await;
     for _ in 0..2 {
-        bench.pass(BRIEF).await;
-        let earliest = bench.now().await + FAR;
+        fixture.pass(BRIEF).await;
+        let earliest = fixture.now().await + FAR;
         lease.renew().await.unwrap();
-        let latest = bench.now().await + FAR + millis(1);
+        let latest = fixture.now().await + FAR + millis(1);
         assert!((earliest..=latest).contains(&status(&queue, "a").await.leased_until.unwrap()));
     }
 }
 
-async fn a_retry_is_due_after_its_delay(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_retry_is_due_after_its_delay(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let first = lease(&queue, task("a").at(past(5))).await;
-    let earliest = bench.now().await + BRIEF;
+    let earliest = fixture.now().await + BRIEF;
     first.retry_after(BRIEF).await.unwrap();
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert!(claim(&queue).await.due() >= earliest);
 }
 
-async fn an_acknowledged_task_does_not_return_when_its_lease_would_have_expired(bench: Bench) {
+async fn an_acknowledged_task_does_not_return_when_its_lease_would_have_expired(fixture: Fixture) {
     let length = 10 * BRIEF;
-    let queue = bench.jobs_with(lasting().lease(length)).await;
+    let queue = fixture.jobs_with(lasting().lease(length)).await;
     add(&queue, task("a")).await;
     // On a loaded machine a lease may run out before its ack arrives.
     while claim(&queue).await.ack().await.is_err() {}
-    bench.pass(length).await;
+    fixture.pass(length).await;
     assert_eq!(counts(&queue).await, [0, 0, 0, 1, 0]);
 }
 
-async fn a_refused_retry_leaves_the_lease_usable(bench: Bench) {
-    let lease = lease(&bench.jobs().await, task("a")).await;
+async fn a_refused_retry_leaves_the_lease_usable(fixture: Fixture) {
+    let lease = lease(&fixture.jobs().await, task("a")).await;
     assert_refused(lease.retry_after(Duration::MAX).await, "100 years");
     lease.ack().await.unwrap();
 }
 
-async fn ten_thousand_expired_leases_are_all_delivered_again(bench: Bench) {
+async fn ten_thousand_expired_leases_are_all_delivered_again(fixture: Fixture) {
     const COUNT: u32 = 10_000;
-    let queue = bench.jobs().await;
+    let queue = fixture.jobs().await;
     queue.add_all(numbered(COUNT)).await.unwrap();
     let length = secs(2);
-    let crashed = claim_many(&bench.jobs_with(lasting().lease(length)).await, COUNT).await;
+    let crashed = claim_many(&fixture.jobs_with(lasting().lease(length)).await, COUNT).await;
     // On a slow machine, early leases expire and are claimed again before the rest are reached.
     let mut expected = vec![1; COUNT as usize];
     for lease in crashed {
         expected[*lease.payload() as usize] += 1;
     }
-    bench.pass(length).await;
+    fixture.pass(length).await;
     let mut attempts = vec![0; COUNT as usize];
     for lease in claim_many(&queue, COUNT).await {
         attempts[*lease.payload() as usize] = lease.attempt();

@@ -5,6 +5,10 @@
 #[macro_use]
 mod stores;
 
+#[cfg(all(target_os = "linux", any(feature = "sqlite", feature = "redis")))]
+#[allow(dead_code, reason = "each store uses a part")]
+#[path = "../support/frozen_clock.rs"]
+mod frozen_clock;
 #[cfg(feature = "redis")]
 #[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/redis_server.rs"]
@@ -14,9 +18,6 @@ mod redis_server;
 #[path = "../support/server.rs"]
 mod server;
 
-mod model;
-mod reference;
-
 mod adding;
 mod attempts;
 mod cancelling;
@@ -25,11 +26,14 @@ mod events;
 mod input;
 mod inspection;
 mod leases;
+mod model;
 mod order;
 mod reopening;
+mod sleeper;
 mod successors;
 mod support;
 mod timing;
 mod traits;
 mod urls;
+mod wake_ups;
 mod worker;

@@ -6,7 +6,7 @@ use duewheel::Cancel;
 use duewheel::tasks::{Added, OnDuplicate, State, Status};
 use futures::StreamExt;
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_durable_stores!(
@@ -26,18 +26,18 @@ async fn everything(queue: &Queue) -> Vec<Status> {
     all
 }
 
-async fn every_state_survives(mut bench: Bench) {
-    let queue = bench.jobs().await;
+async fn every_state_survives(mut fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put_in_every_state(&queue).await;
     add(&queue, task("Leased").version(u64::MAX).priority(255)).await;
     let before = everything(&queue).await;
     assert_eq!(before.len(), 5);
-    bench.reopen().await;
-    assert_eq!(everything(&bench.jobs().await).await, before);
+    fixture.reopen().await;
+    assert_eq!(everything(&fixture.jobs().await).await, before);
 }
 
-async fn order_of_arrival_survives(mut bench: Bench) {
-    let queue = bench.jobs().await;
+async fn order_of_arrival_survives(mut fixture: Fixture) {
+    let queue = fixture.jobs().await;
     for id in ["z", "y", "x", "z"] {
         add(
             &queue,
@@ -45,29 +45,29 @@ async fn order_of_arrival_survives(mut bench: Bench) {
         )
         .await;
     }
-    bench.reopen().await;
-    let queue = bench.jobs().await;
+    fixture.reopen().await;
+    let queue = fixture.jobs().await;
     add(&queue, task("a").at(past(5))).await;
     assert_eq!(drain(&queue).await, ["y", "x", "z", "a"]);
 }
 
-async fn cancelled_and_removed_tasks_stay_gone(mut bench: Bench) {
-    let queue = bench.jobs().await;
+async fn cancelled_and_removed_tasks_stay_gone(mut fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put_in_every_state(&queue).await;
     assert_eq!(queue.cancel("Waiting").await.unwrap(), Cancel::Cancelled(7));
     queue.remove("Done").await.unwrap();
-    bench.reopen().await;
-    assert_eq!(counts(&bench.jobs().await).await, [0, 1, 1, 0, 1]);
+    fixture.reopen().await;
+    assert_eq!(counts(&fixture.jobs().await).await, [0, 1, 1, 0, 1]);
 }
 
-async fn having_fallen_due_and_an_earlier_done_version_survive(mut bench: Bench) {
-    let queue = bench.jobs().await;
+async fn having_fallen_due_and_an_earlier_done_version_survive(mut fixture: Fixture) {
+    let queue = fixture.jobs().await;
     put(&queue, task("versioned"), State::Done).await;
     put(&queue, task("versioned").version(1), State::Waiting).await;
     put(&queue, task("postponed"), State::Due).await;
     assert!(queue.reschedule("postponed", FAR).await.unwrap());
-    bench.reopen().await;
-    let queue = bench.jobs().await;
+    fixture.reopen().await;
+    let queue = fixture.jobs().await;
     assert_eq!(queue.cancel("postponed").await.unwrap(), Cancel::TooLate);
     assert_eq!(
         queue.cancel("versioned").await.unwrap(),
@@ -76,23 +76,23 @@ async fn having_fallen_due_and_an_earlier_done_version_survive(mut bench: Bench)
     assert_eq!(add(&queue, task("versioned")).await, Added::AlreadyDone);
 }
 
-async fn leases_expire_on_the_terms_of_their_claims(mut bench: Bench) {
-    let strict = bench.jobs_with(brief().max_attempts(1)).await;
+async fn leases_expire_on_the_terms_of_their_claims(mut fixture: Fixture) {
+    let strict = fixture.jobs_with(brief().max_attempts(1)).await;
     drop(lease(&strict, task("last attempt")).await);
-    drop(lease(&bench.jobs_with(brief()).await, task("a")).await);
-    bench.reopen().await;
-    bench.pass(BRIEF).await;
-    let queue = bench.jobs().await;
+    drop(lease(&fixture.jobs_with(brief()).await, task("a")).await);
+    fixture.reopen().await;
+    fixture.pass(BRIEF).await;
+    let queue = fixture.jobs().await;
     let again = claim(&queue).await;
     assert_eq!((again.id(), again.attempt()), ("a", 2));
     assert_eq!(state(&queue, "last attempt").await, Some(State::Dead));
 }
 
-async fn a_waiting_task_is_delivered_with_no_further_add(mut bench: Bench) {
-    add(&bench.jobs().await, task("a").after(5 * BRIEF)).await;
-    bench.reopen().await;
-    let mut consumer = bench.jobs().await.consumer();
+async fn a_waiting_task_is_delivered_with_no_further_add(mut fixture: Fixture) {
+    add(&fixture.jobs().await, task("a").after(5 * BRIEF)).await;
+    fixture.reopen().await;
+    let mut consumer = fixture.jobs().await.consumer();
     let lease = eventually(consumer.next()).await.unwrap().unwrap();
     assert_eq!(lease.id(), "a");
-    assert!(bench.now().await >= lease.due());
+    assert!(fixture.now().await >= lease.due());
 }

@@ -4,15 +4,15 @@ use std::time::{Duration, SystemTime};
 
 use duewheel::tasks::{Options, Store, Task, TaskQueue};
 
-/// Makes a test for each store from each `async fn case(bench: Bench)`, named `case::store`.
+/// Makes a test for each store from each `async fn case(fixture: Fixture)`, named `case::store`.
 macro_rules! on_every_store {
     ($($case:ident),+ $(,)?) => {$(
         mod $case {
-            use $crate::stores::{Bench, Kind};
+            use $crate::stores::{Fixture, Kind};
 
             #[tokio::test(start_paused = true)]
             async fn memory() {
-                super::$case(Bench::open(Kind::Memory).await).await;
+                super::$case(Fixture::open(Kind::Memory).await).await;
             }
 
             on_store!($case, sqlite, Sqlite, feature = "sqlite");
@@ -27,7 +27,7 @@ macro_rules! on_durable_stores {
     ($($case:ident),+ $(,)?) => {$(
         #[cfg(any(feature = "sqlite", feature = "redis"))]
         mod $case {
-            use $crate::stores::{Bench, Kind};
+            use $crate::stores::{Fixture, Kind};
 
             on_store!($case, sqlite, Sqlite, feature = "sqlite");
             on_store!($case, redis, Redis, feature = "redis");
@@ -41,7 +41,7 @@ macro_rules! on_store {
         #[cfg($condition)]
         #[tokio::test]
         async fn $test() {
-            super::$case(Bench::open(Kind::$kind).await).await;
+            super::$case(Fixture::open(Kind::$kind).await).await;
         }
     };
 }
@@ -72,14 +72,14 @@ fn place_in_shared_cluster() -> String {
 }
 
 /// A new, empty store, and what keeps it alive.
-pub struct Bench {
+pub struct Fixture {
     pub store: Store,
     kind: Kind,
     url: String,
     _backing: Box<dyn Send + Sync>,
 }
 
-impl Bench {
+impl Fixture {
     pub async fn open(kind: Kind) -> Self {
         let (url, backing): (_, Box<dyn Send + Sync>) = match kind {
             Kind::Memory => ("memory:".to_owned(), Box::new(())),
@@ -97,6 +97,11 @@ impl Bench {
             #[cfg(feature = "redis")]
             Kind::RedisCluster => (place_in_shared_cluster(), Box::new(())),
         };
+        Self::open_url(kind, url, backing).await
+    }
+
+    /// On a file or a server that the test has set up itself, and that `backing` keeps alive.
+    pub async fn open_url(kind: Kind, url: String, backing: Box<dyn Send + Sync>) -> Self {
         Self {
             store: Store::open(&url).await.unwrap(),
             kind,

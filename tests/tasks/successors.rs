@@ -3,7 +3,7 @@
 use duewheel::Cancel;
 use duewheel::tasks::{Added, Lease, OnDuplicate, State, Task};
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -35,8 +35,8 @@ async fn assert_only_the_successor_runs(queue: &Queue) {
     queue.remove("a").await.unwrap();
 }
 
-async fn a_successor_is_held_while_the_lease_lasts(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_successor_is_held_while_the_lease_lasts(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let old = succeeded(&queue, successor()).await;
     old.renew().await.unwrap();
     assert_nothing_due(&queue).await;
@@ -45,9 +45,11 @@ async fn a_successor_is_held_while_the_lease_lasts(bench: Bench) {
     assert_eq!((held.version, held.state), (2, State::Waiting));
 }
 
-async fn only_the_successor_runs_after_an_ack_a_retry_or_a_burial(bench: Bench) {
+async fn only_the_successor_runs_after_an_ack_a_retry_or_a_burial(fixture: Fixture) {
     for max_attempts in [1, 10] {
-        let queue = bench.jobs_with(lasting().max_attempts(max_attempts)).await;
+        let queue = fixture
+            .jobs_with(lasting().max_attempts(max_attempts))
+            .await;
         succeeded(&queue, successor()).await.ack().await.unwrap();
         assert_only_the_successor_runs(&queue).await;
         succeeded(&queue, successor())
@@ -65,33 +67,33 @@ async fn only_the_successor_runs_after_an_ack_a_retry_or_a_burial(bench: Bench) 
     }
 }
 
-async fn only_the_successor_runs_after_an_expiry(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn only_the_successor_runs_after_an_expiry(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let length = 10 * BRIEF;
     for max_attempts in [1, 10] {
-        let slow = bench
+        let slow = fixture
             .jobs_with(lasting().lease(length).max_attempts(max_attempts))
             .await;
         let old = lease(&slow, task("a").version(1)).await;
         // On a real clock the lease may be over already, which must end the same way.
         add(&queue, successor()).await;
-        bench.pass(length).await;
+        fixture.pass(length).await;
         assert_lost(old.ack().await);
         assert_only_the_successor_runs(&queue).await;
     }
 }
 
-async fn a_successor_keeps_its_own_due_time(bench: Bench) {
-    let queue = bench.jobs().await;
-    let due = bench.now().await + FAR;
+async fn a_successor_keeps_its_own_due_time(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    let due = fixture.now().await + FAR;
     let old = succeeded(&queue, successor().at(due)).await;
     old.retry_after(millis(0)).await.unwrap();
     assert_nothing_due(&queue).await;
     assert_eq!(status(&queue, "a").await.due, due);
 }
 
-async fn add_and_edits_treat_a_successor_as_the_waiting_task(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn add_and_edits_treat_a_successor_as_the_waiting_task(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let old = succeeded(&queue, successor().after(FAR)).await;
     for (new, expected) in [
         (task("a").version(1), Added::Duplicate),
@@ -112,8 +114,8 @@ async fn add_and_edits_treat_a_successor_as_the_waiting_task(bench: Bench) {
     assert_eq!((new.version(), new.due(), new.priority()), (3, past(7), 9));
 }
 
-async fn cancel_takes_a_successor_and_leaves_the_lease(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn cancel_takes_a_successor_and_leaves_the_lease(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let old = succeeded(&queue, successor().after(FAR)).await;
     assert_eq!(queue.cancel("a").await.unwrap(), Cancel::Cancelled(2));
     assert_eq!(add(&queue, successor()).await, Added::New);
@@ -122,8 +124,8 @@ async fn cancel_takes_a_successor_and_leaves_the_lease(bench: Bench) {
     assert_only_the_successor_runs(&queue).await;
 }
 
-async fn the_old_version_stays_finished_when_its_successor_is_cancelled_later(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn the_old_version_stays_finished_when_its_successor_is_cancelled_later(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let old = succeeded(&queue, successor().after(FAR)).await;
     old.retry_after(millis(0)).await.unwrap();
     assert_eq!(queue.cancel("a").await.unwrap(), Cancel::Cancelled(2));
@@ -131,8 +133,8 @@ async fn the_old_version_stays_finished_when_its_successor_is_cancelled_later(be
     assert_nothing_due(&queue).await;
 }
 
-async fn remove_takes_the_lease_and_the_successor(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn remove_takes_the_lease_and_the_successor(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let old = succeeded(&queue, successor()).await;
     let removed = queue.remove("a").await.unwrap().unwrap();
     assert_eq!(

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use duewheel::tasks::{Added, Error, Lease, Options, State, Status, Task, TaskQueue};
 use tokio::time::{sleep, timeout};
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 
 pub type Queue = TaskQueue<u32>;
 
@@ -55,7 +55,7 @@ pub fn brief() -> Options {
     Options::default().lease(BRIEF)
 }
 
-impl Bench {
+impl Fixture {
     pub async fn jobs(&self) -> Queue {
         self.jobs_with(lasting()).await
     }

@@ -8,14 +8,14 @@ use duewheel::tasks::{Options, State};
 use futures::StreamExt;
 use tokio::time::{Instant, advance};
 
-use crate::stores::{Bench, Kind};
+use crate::stores::{Fixture, Kind};
 use crate::support::*;
 use crate::worker::Crew;
 
-async fn paused(options: Options) -> (Bench, Queue) {
-    let bench = Bench::open(Kind::Memory).await;
-    let queue = bench.jobs_with(options).await;
-    (bench, queue)
+async fn paused(options: Options) -> (Fixture, Queue) {
+    let fixture = Fixture::open(Kind::Memory).await;
+    let queue = fixture.jobs_with(options).await;
+    (fixture, queue)
 }
 
 async fn assert_changes_after(queue: &Queue, time: Duration, from: State, to: Option<State>) {
@@ -27,8 +27,8 @@ async fn assert_changes_after(queue: &Queue, time: Duration, from: State, to: Op
 
 #[tokio::test(start_paused = true)]
 async fn a_future_time_rounds_up_and_the_clock_rounds_down() {
-    let (bench, queue) = paused(lasting()).await;
-    let (start, micros) = (bench.now().await, Duration::from_micros);
+    let (fixture, queue) = paused(lasting()).await;
+    let (start, micros) = (fixture.now().await, Duration::from_micros);
     advance(micros(400)).await;
     for (id, task, due) in [
         ("zero", task("zero"), start),
@@ -49,14 +49,14 @@ async fn a_future_time_rounds_up_and_the_clock_rounds_down() {
 
 #[tokio::test(start_paused = true)]
 async fn cancel_wins_until_the_due_millisecond() {
-    let (bench, queue) = paused(lasting()).await;
+    let (fixture, queue) = paused(lasting()).await;
     queue
         .add_all(numbered(2).map(|task| task.after(secs(5))))
         .await
         .unwrap();
-    bench.pass(millis(4_999)).await;
+    fixture.pass(millis(4_999)).await;
     assert_eq!(queue.cancel("0").await.unwrap(), Cancel::Cancelled(0));
-    bench.pass(millis(1)).await;
+    fixture.pass(millis(1)).await;
     assert_eq!(queue.cancel("1").await.unwrap(), Cancel::TooLate);
 }
 
@@ -80,9 +80,9 @@ async fn the_defaults_are_ten_leases_of_30_seconds_and_an_hour_of_memory() {
 
 #[tokio::test(start_paused = true)]
 async fn a_renewed_lease_outlives_its_first_expiry_and_is_stale_from_its_second() {
-    let (bench, queue) = paused(lasting().lease(secs(10))).await;
+    let (fixture, queue) = paused(lasting().lease(secs(10))).await;
     let lease = lease(&queue, task("a")).await;
-    bench.pass(millis(9_999)).await;
+    fixture.pass(millis(9_999)).await;
     lease.renew().await.unwrap();
     assert_changes_after(&queue, secs(10), State::Leased, Some(State::Due)).await;
     assert_lost(lease.ack().await);
@@ -98,7 +98,7 @@ async fn an_id_can_be_remembered_for_ever() {
 
 #[tokio::test(start_paused = true)]
 async fn a_consumer_waiting_50_seconds_gets_a_3_second_task_on_time() {
-    let (bench, queue) = paused(lasting()).await;
+    let (fixture, queue) = paused(lasting()).await;
     let start = Instant::now();
     add(&queue, task("late").after(secs(50))).await;
     let arrivals = queue
@@ -106,8 +106,8 @@ async fn a_consumer_waiting_50_seconds_gets_a_3_second_task_on_time() {
         .take(2)
         .map(move |lease| (lease.unwrap().id().to_owned(), start.elapsed()));
     let arrivals = tokio::spawn(arrivals.collect::<Vec<_>>());
-    bench.pass(secs(1)).await;
-    add(&bench.jobs().await, task("soon").after(secs(3))).await;
+    fixture.pass(secs(1)).await;
+    add(&fixture.jobs().await, task("soon").after(secs(3))).await;
     assert_eq!(
         arrivals.await.unwrap(),
         [("soon".into(), secs(4)), ("late".into(), secs(50))]

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use duewheel::tasks::{Consumer, Error, Lease, Store, TaskQueue, Worker};
 use futures::Stream;
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 const fn shared<T: Clone + Debug + Send + Sync + 'static>() {}
@@ -30,8 +30,8 @@ const _: () = {
 
 on_every_store!(every_call_can_run_in_a_spawned_task,);
 
-async fn every_call_can_run_in_a_spawned_task(bench: Bench) {
-    let store = bench.store.clone();
+async fn every_call_can_run_in_a_spawned_task(fixture: Fixture) {
+    let store = fixture.store.clone();
     let calls = async move {
         let queue = store.queue("jobs", lasting()).await?;
         queue.add_all([task("a"), task("b")]).await?;

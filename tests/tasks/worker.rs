@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::stores::Bench;
+use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
@@ -61,21 +61,21 @@ impl Crew {
     }
 }
 
-async fn a_worker_claims_only_for_its_free_slots(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_worker_claims_only_for_its_free_slots(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     queue.add_all(numbered(10)).await.unwrap();
     let mut crew = Crew::start(queue.worker().concurrency(3));
     let mut busy = vec![crew.next().await, crew.next().await, crew.next().await];
     for done in 0..2 {
-        bench.pass(BRIEF).await;
+        fixture.pass(BRIEF).await;
         assert_eq!(counts(&queue).await, [0, 7 - done, 3, done, 0]);
         busy.remove(0).1.send(Ok(())).unwrap();
         busy.push(crew.next().await);
     }
 }
 
-async fn a_handler_that_takes_the_payload_still_has_its_task_settled(bench: Bench) {
-    let queue = bench.store.queue("jobs", lasting()).await.unwrap();
+async fn a_handler_that_takes_the_payload_still_has_its_task_settled(fixture: Fixture) {
+    let queue = fixture.store.queue("jobs", lasting()).await.unwrap();
     queue.add(Task::new("a", 7)).await.unwrap();
     let mut crew = Crew::start(queue.worker());
     let (lease, finish) = crew.next().await;
@@ -85,8 +85,8 @@ async fn a_handler_that_takes_the_payload_still_has_its_task_settled(bench: Benc
     assert_eq!(queue.counts().await.unwrap().done, 1);
 }
 
-async fn a_worker_runs_each_task_once(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_worker_runs_each_task_once(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     let mut crew = Crew::start(queue.worker());
     queue.add_all(numbered(300)).await.unwrap();
     let mut ran = Vec::new();
@@ -99,15 +99,15 @@ async fn a_worker_runs_each_task_once(bench: Bench) {
     assert_eq!(counts(&queue).await, [0, 0, 0, 300, 0]);
 }
 
-async fn a_worker_renews_the_lease_of_a_running_handler(bench: Bench) {
-    let queue = bench.jobs_with(lasting().lease(secs(6))).await;
+async fn a_worker_renews_the_lease_of_a_running_handler(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().lease(secs(6))).await;
     add(&queue, task("a")).await;
     let mut crew = Crew::start(queue.worker());
     let handler = crew.next().await;
     let first = status(&queue, "a").await.leased_until;
     until(async || status(&queue, "a").await.leased_until > first).await;
-    if bench.is_exact() {
-        bench.pass(secs(600)).await;
+    if fixture.is_exact() {
+        fixture.pass(secs(600)).await;
     }
     assert_eq!(status(&queue, "a").await.attempts, 1);
     drop(handler);
@@ -115,8 +115,8 @@ async fn a_worker_renews_the_lease_of_a_running_handler(bench: Bench) {
     assert_eq!(state(&queue, "a").await, Some(State::Done));
 }
 
-async fn a_failing_task_is_retried_and_dies_with_its_last_error(bench: Bench) {
-    let queue = bench.jobs_with(lasting().max_attempts(2)).await;
+async fn a_failing_task_is_retried_and_dies_with_its_last_error(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().max_attempts(2)).await;
     add(&queue, task("a")).await;
     let mut crew = Crew::start(queue.worker().backoff(millis(1), BRIEF));
     for error in ["first", "second"] {
@@ -130,8 +130,8 @@ async fn a_failing_task_is_retried_and_dies_with_its_last_error(bench: Bench) {
     );
 }
 
-async fn a_panic_fails_only_its_own_task(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_panic_fails_only_its_own_task(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     queue.add_all(numbered(3)).await.unwrap();
     let worker = queue.worker().concurrency(1).backoff(FAR, FAR);
     let settled = until(async || counts(&queue).await == [2, 0, 0, 1, 0]);
@@ -155,8 +155,8 @@ async fn a_panic_fails_only_its_own_task(bench: Bench) {
     }
 }
 
-async fn shutdown_waits_for_handlers_and_claims_no_more(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn shutdown_waits_for_handlers_and_claims_no_more(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     queue.add_all(numbered(3)).await.unwrap();
     let mut crew = Crew::start(queue.worker().concurrency(2));
     let handlers = [crew.next().await, crew.next().await];
@@ -167,8 +167,8 @@ async fn shutdown_waits_for_handlers_and_claims_no_more(bench: Bench) {
     assert_eq!(counts(&queue).await, [0, 1, 0, 2, 0]);
 }
 
-async fn a_handler_that_settles_its_lease_has_the_last_word(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_handler_that_settles_its_lease_has_the_last_word(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     queue.add_all(numbered(3)).await.unwrap();
     let mut crew = Crew::start(queue.worker());
     for _ in 0..3 {
@@ -185,8 +185,8 @@ async fn a_handler_that_settles_its_lease_has_the_last_word(bench: Bench) {
     assert_eq!(counts(&queue).await, [1, 0, 0, 1, 1]);
 }
 
-async fn a_handler_can_add_its_own_id_at_a_higher_version(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn a_handler_can_add_its_own_id_at_a_higher_version(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, task("a")).await;
     let mut crew = Crew::start(queue.worker());
     for version in 0..3 {
@@ -199,8 +199,8 @@ async fn a_handler_can_add_its_own_id_at_a_higher_version(bench: Bench) {
     }
 }
 
-async fn the_result_of_a_handler_that_lost_its_lease_is_discarded(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn the_result_of_a_handler_that_lost_its_lease_is_discarded(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, task("a")).await;
     let mut crew = Crew::start(queue.worker());
     let handler = crew.next().await;
@@ -211,8 +211,8 @@ async fn the_result_of_a_handler_that_lost_its_lease_is_discarded(bench: Bench) 
     assert_eq!(counts(&queue).await, [1, 0, 0, 0, 0]);
 }
 
-async fn dropping_a_worker_aborts_its_handlers_and_leaves_their_leases(bench: Bench) {
-    let queue = bench.jobs().await;
+async fn dropping_a_worker_aborts_its_handlers_and_leaves_their_leases(fixture: Fixture) {
+    let queue = fixture.jobs().await;
     add(&queue, task("a")).await;
     let mut crew = Crew::start(queue.worker());
     let (_lease, mut finish) = crew.next().await;
@@ -221,11 +221,11 @@ async fn dropping_a_worker_aborts_its_handlers_and_leaves_their_leases(bench: Be
     assert_eq!(state(&queue, "a").await, Some(State::Leased));
 }
 
-async fn closing_the_store_ends_a_worker(bench: Bench) {
-    let worker = bench.jobs().await.worker();
+async fn closing_the_store_ends_a_worker(fixture: Fixture) {
+    let worker = fixture.jobs().await.worker();
     let running = tokio::spawn(worker.run(|_| pending::<Result<(), Error>>()));
-    bench.pass(BRIEF).await;
+    fixture.pass(BRIEF).await;
     assert!(!running.is_finished());
-    bench.store.close().await.unwrap();
+    fixture.store.close().await.unwrap();
     eventually(running).await.unwrap();
 }

@@ -13,7 +13,7 @@ pub const EXHAUSTED: &str = "out of attempts";
 
 /// The options of one handle.
 #[derive(Debug, Clone, Copy)]
-pub struct Terms {
+pub struct Settings {
     pub lease: u64,
     pub max_attempts: u32,
     /// `u64::MAX` is for ever.
@@ -59,12 +59,12 @@ struct Running {
     task: Queued,
     token: usize,
     until: u64,
-    terms: Terms,
+    settings: Settings,
 }
 
 /// All that is known of one id. While a task is running, the queued one is its successor.
 #[derive(Default)]
-struct Slot {
+struct Entry {
     running: Option<Running>,
     queued: Option<Queued>,
     dead: Option<Queued>,
@@ -72,22 +72,22 @@ struct Slot {
     done: Option<(Job, u64)>,
 }
 
-/// The rare turns that a run took, so that it can prove that it took them.
+/// The rare branches that a run took, so that it can prove that it took them.
 pub type Reached = BTreeSet<&'static str>;
 
-impl Slot {
-    fn finish(&mut self, mut job: Job, now: u64, terms: Terms) {
+impl Entry {
+    fn finish(&mut self, mut job: Job, now: u64, settings: Settings) {
         job.payload = None;
-        self.done = Some((job, now.saturating_add(terms.remember)));
+        self.done = Some((job, now.saturating_add(settings.remember)));
     }
 
     /// With no call, the lease has expired.
     fn end_lease(&mut self, call: Option<&LeaseCall>, now: u64) -> &'static str {
         let Running {
-            mut task, terms, ..
+            mut task, settings, ..
         } = self.running.take().unwrap();
         if self.queued.is_some() {
-            self.finish(task.job, now, terms);
+            self.finish(task.job, now, settings);
             return call.map_or("expired with a successor", |_| "ended with a successor");
         }
         if call.is_none() {
@@ -95,7 +95,7 @@ impl Slot {
         }
         match call {
             Some(LeaseCall::Ack) => {
-                self.finish(task.job, now, terms);
+                self.finish(task.job, now, settings);
                 "acknowledged"
             }
             Some(LeaseCall::Bury(reason)) => {
@@ -103,7 +103,7 @@ impl Slot {
                 self.dead = Some(task);
                 "buried"
             }
-            _ if task.job.attempts >= terms.max_attempts => {
+            _ if task.job.attempts >= settings.max_attempts => {
                 self.dead = Some(task);
                 call.map_or("expired to death", |_| "retried to death")
             }
@@ -143,7 +143,7 @@ impl Slot {
 pub struct Reference {
     pub now: u64,
     pub reached: Reached,
-    slots: BTreeMap<String, Slot>,
+    entries: BTreeMap<String, Entry>,
     arrivals: u64,
     /// By token: the call that ended the lease, if one did.
     endings: Vec<Option<LeaseCall>>,
@@ -153,30 +153,36 @@ impl Reference {
     /// Does what time does. Call it before and after each operation.
     pub fn advance_to(&mut self, now: u64) {
         self.now = now;
-        for slot in self.slots.values_mut() {
-            let until = slot.running.as_ref().map(|running| running.until);
+        for entry in self.entries.values_mut() {
+            let until = entry.running.as_ref().map(|running| running.until);
             if let Some(until) = until.filter(|until| *until <= now) {
-                self.reached.insert(slot.end_lease(None, until));
+                self.reached.insert(entry.end_lease(None, until));
+                if until == now {
+                    self.reached.insert("expired on the millisecond");
+                }
             }
-            if let Some(task) = &mut slot.queued {
+            if let Some(task) = &mut entry.queued {
                 task.fell_due |= task.job.due <= now;
             }
-            if slot.done.take_if(|(_, until)| *until <= now).is_some() {
+            if let Some((_, until)) = entry.done.take_if(|(_, until)| *until <= now) {
                 self.reached.insert("forgotten");
+                if until == now {
+                    self.reached.insert("forgotten on the millisecond");
+                }
             }
         }
     }
 
-    pub fn add(&mut self, id: &str, job: Job, rule: OnDuplicate, terms: Terms) -> Added {
+    pub fn add(&mut self, id: &str, job: Job, rule: OnDuplicate, settings: Settings) -> Added {
         self.arrivals += 1;
-        let slot = self.slots.entry(id.to_owned()).or_default();
+        let entry = self.entries.entry(id.to_owned()).or_default();
         let mut new = Queued {
             fell_due: job.due <= self.now,
             arrival: self.arrivals,
             bury_reason: None,
             job,
         };
-        if let Some(old) = &mut slot.queued {
+        if let Some(old) = &mut entry.queued {
             let rank = |job: &Job| (Reverse(job.priority), job.due);
             let same_version = new.job.version == old.job.version;
             let wins = match rule {
@@ -199,17 +205,17 @@ impl Reference {
             *old = new;
             return Added::Replaced;
         }
-        match slot.view(self.now) {
+        match entry.view(self.now) {
             Some(old) if old.job.version < new.job.version => {}
             Some(old) if old.state == State::Leased => return Added::AlreadyRunning,
             Some(_) => return Added::AlreadyDone,
             None => {}
         }
-        if let Some(dead) = slot.dead.take() {
-            slot.finish(dead.job, self.now, terms);
+        if let Some(dead) = entry.dead.take() {
+            entry.finish(dead.job, self.now, settings);
             self.reached.insert("superseded when dead");
         }
-        slot.queued = Some(new);
+        entry.queued = Some(new);
         Added::New
     }
 
@@ -217,14 +223,14 @@ impl Reference {
         let Some(view) = self.status(id) else {
             return Cancel::NotFound;
         };
-        let slot = self.slots.get_mut(id).unwrap();
-        let Some(task) = slot.queued.take_if(|task| !task.fell_due) else {
+        let entry = self.entries.get_mut(id).unwrap();
+        let Some(task) = entry.queued.take_if(|task| !task.fell_due) else {
             if view.state == State::Waiting {
                 self.reached.insert("too late though waiting");
             }
             return Cancel::TooLate;
         };
-        self.reached.insert(match (&slot.running, &slot.done) {
+        self.reached.insert(match (&entry.running, &entry.done) {
             (Some(_), _) => "cancelled a successor",
             (_, Some(_)) => "cancelled over a done record",
             _ => "cancelled",
@@ -233,32 +239,35 @@ impl Reference {
     }
 
     pub fn remove(&mut self, id: &str) -> Option<View> {
-        self.slots.remove(id)?.view(self.now)
+        self.entries.remove(id)?.view(self.now)
     }
 
     /// Changes the waiting or due task, or the successor.
     pub fn edit(&mut self, id: &str, change: impl FnOnce(&mut Job)) -> bool {
-        let task = self.slots.get_mut(id).and_then(|slot| slot.queued.as_mut());
+        let task = self
+            .entries
+            .get_mut(id)
+            .and_then(|entry| entry.queued.as_mut());
         task.map(|task| change(&mut task.job)).is_some()
     }
 
     pub fn revive(&mut self, id: &str) -> bool {
-        let slot = self.slots.entry(id.to_owned()).or_default();
-        let Some(mut task) = slot.dead.take() else {
+        let entry = self.entries.entry(id.to_owned()).or_default();
+        let Some(mut task) = entry.dead.take() else {
             return false;
         };
         (task.job.due, task.job.attempts) = (self.now, 0);
         task.bury_reason = None;
-        slot.queued = Some(task);
+        entry.queued = Some(task);
         self.reached.insert("revived");
         true
     }
 
     /// The tokens of successful claims count up from 0.
-    pub fn claim(&mut self, terms: Terms) -> Option<(String, Job)> {
+    pub fn claim(&mut self, settings: Settings) -> Option<(String, Job)> {
         let mut due = Vec::new();
-        for (id, slot) in &self.slots {
-            if let (Some(Queued { job, arrival, .. }), None) = (&slot.queued, &slot.running)
+        for (id, entry) in &self.entries {
+            if let (Some(Queued { job, arrival, .. }), None) = (&entry.queued, &entry.running)
                 && job.due <= self.now
             {
                 due.push(((Reverse(job.priority), job.due), *arrival, id.clone()));
@@ -269,15 +278,15 @@ impl Reference {
         if due.get(1).is_some_and(|second| second.0 == rank) {
             self.reached.insert("decided by arrival");
         }
-        let slot = self.slots.get_mut(&id).unwrap();
-        let mut task = slot.queued.take().unwrap();
+        let entry = self.entries.get_mut(&id).unwrap();
+        let mut task = entry.queued.take().unwrap();
         task.job.attempts += 1;
         let job = task.job.clone();
-        slot.running = Some(Running {
+        entry.running = Some(Running {
             task,
             token: self.endings.len(),
-            until: self.now + terms.lease,
-            terms,
+            until: self.now + settings.lease,
+            settings,
         });
         self.endings.push(None);
         Some((id, job))
@@ -291,30 +300,30 @@ impl Reference {
                 .insert(if repeated { "repeated" } else { "ended twice" });
             return repeated;
         }
-        let slot = self.slots.entry(id.to_owned()).or_default();
-        let turn = match &mut slot.running {
+        let entry = self.entries.entry(id.to_owned()).or_default();
+        let branch = match &mut entry.running {
             None => "stale",
             Some(running) if running.token != token => "stale while another holds the id",
             Some(running) if *call == LeaseCall::Renew => {
-                running.until = self.now + running.terms.lease;
+                running.until = self.now + running.settings.lease;
                 "renewed"
             }
             Some(_) => {
                 self.endings[token] = Some(call.clone());
-                slot.end_lease(Some(call), self.now)
+                entry.end_lease(Some(call), self.now)
             }
         };
-        self.reached.insert(turn);
-        !turn.starts_with("stale")
+        self.reached.insert(branch);
+        !branch.starts_with("stale")
     }
 
     pub fn status(&self, id: &str) -> Option<View> {
-        self.slots.get(id)?.view(self.now)
+        self.entries.get(id)?.view(self.now)
     }
 
     /// Sorted by id.
     pub fn list(&self, state: State) -> Vec<(String, View)> {
-        let ids = self.slots.keys();
+        let ids = self.entries.keys();
         let views = ids.filter_map(|id| Some((id.clone(), self.status(id)?)));
         views.filter(|(_, view)| view.state == state).collect()
     }

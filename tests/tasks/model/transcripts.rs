@@ -1,0 +1,74 @@
+//! `memory:` is the specification: given the same calls at the same times, a durable store must
+//! give the same answers, word for word. Its clock is frozen, and moves only when the run says.
+
+use tokio::runtime::{Builder, Runtime};
+
+use super::clock::{Clock, HOUR, millis};
+use super::run_seeds;
+use crate::frozen_clock::FrozenClock;
+use crate::stores::{Fixture, Kind};
+
+/// Few, because libfaketime opens its file each time that Redis reads the clock.
+const SEEDS: u64 = 2;
+const STEPS: u32 = 2_000;
+
+#[cfg(feature = "redis")]
+#[test]
+fn redis_answers_as_memory_does() {
+    let clock = FrozenClock::start();
+    let server = crate::redis_server::Redis::start_with_environment(clock.environment());
+    crate::frozen_clock::unlink_shared_memory(server.process.as_ref().unwrap().group().as_raw());
+    let fixture = Fixture::open_url(Kind::Redis, server.url(), Box::new(server));
+    assert_answers_as_memory_does(fixture, clock);
+}
+
+/// SQLite reads the clock of its own process, so this test runs itself again under libfaketime.
+#[cfg(feature = "sqlite")]
+#[test]
+fn sqlite_answers_as_memory_does() {
+    use std::{env, process::Command, thread};
+
+    if let Some(clock) = FrozenClock::inherited() {
+        return assert_answers_as_memory_does(Fixture::open(Kind::Sqlite), clock);
+    }
+    let clock = FrozenClock::start();
+    let child = Command::new(env::current_exe().unwrap())
+        // The harness names each test's thread after the test.
+        .args([thread::current().name().unwrap(), "--exact"])
+        .envs(clock.environment())
+        .output()
+        .unwrap();
+    let printed = [child.stdout, child.stderr].concat();
+    let printed = String::from_utf8_lossy(&printed);
+    assert!(printed.contains("ok. 1 passed"), "{printed}");
+}
+
+fn runtime(paused: bool) -> Runtime {
+    let mut builder = Builder::new_current_thread();
+    builder.enable_all().start_paused(paused).build().unwrap()
+}
+
+fn assert_answers_as_memory_does(open: impl Future<Output = Fixture>, clock: FrozenClock) {
+    let (start, expected) = runtime(true).block_on(async {
+        let mut memory = Fixture::open(Kind::Memory).await;
+        // Some due times are whole hours, so starting on one makes a seed repeat exactly.
+        let now = millis(memory.now().await);
+        let start = now.next_multiple_of(HOUR);
+        Clock::Paused.advance(now, start).await;
+        let transcript = run_seeds(&mut memory, &Clock::Paused, SEEDS, STEPS).await;
+        (start, transcript)
+    });
+    let actual = runtime(false).block_on(async {
+        let clock = Clock::Frozen(clock);
+        let mut fixture = open.await;
+        clock.advance(millis(fixture.now().await), start).await;
+        assert_eq!(millis(fixture.now().await), start, "its clock is not ours");
+        run_seeds(&mut fixture, &clock, SEEDS, STEPS).await
+    });
+
+    for (line, (actual, in_memory)) in actual.iter().zip(&expected).enumerate() {
+        let earlier = || expected[line.saturating_sub(40)..line].join("\n");
+        assert_eq!(actual, in_memory, "line {line}, after:\n{}", earlier());
+    }
+    assert_eq!(actual.len(), expected.len());
+}
