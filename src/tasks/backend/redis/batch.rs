@@ -3,6 +3,8 @@
 //! Every script takes rows of arguments and gives one result for each row, in order. A script that
 //! has done its share of work stops early, and the calls that it did not reach are made again.
 
+use std::time::Instant;
+
 use redis::{Arg, Cmd, Value};
 
 use super::replies::{Parsed, parse, read_event, wrong_shape};
@@ -22,9 +24,15 @@ pub(super) struct Request {
 }
 
 pub(super) enum Response {
-    /// One for each row.
-    Results(Vec<Value>),
+    Results(Results),
     NotReached(Request),
+}
+
+pub(super) struct Results {
+    /// One for each row.
+    pub values: Vec<Value>,
+    /// When the driver read them. The caller may look much later.
+    pub received: Instant,
 }
 
 pub(super) type Call = ServerCall<Request, Response>;
@@ -85,12 +93,12 @@ impl Batch {
             return fail(self.calls, &wrong_shape());
         };
         observer(&events);
-        let mut results = results.into_iter();
+        let (mut results, received) = (results.into_iter(), Instant::now());
         for Call { request, responder } in self.calls {
-            let own: Vec<_> = results.by_ref().take(request.rows).collect();
-            responder.answer(match own.len() {
+            let values: Vec<_> = results.by_ref().take(request.rows).collect();
+            responder.answer(match values.len() {
                 0 => Ok(Response::NotReached(request)),
-                rows if rows == request.rows => Ok(Response::Results(own)),
+                rows if rows == request.rows => Ok(Response::Results(Results { values, received })),
                 _ => Err(wrong_shape()),
             });
         }

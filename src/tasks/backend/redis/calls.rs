@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redis::{Cmd, ToRedisArgs, Value};
 use tokio::sync::{Notify, watch};
 
-use super::batch::{Call, Request, Response};
+use super::batch::{Call, Request, Response, Results};
 use super::replies::{self, Parsed, STATES, parse, wrong_shape};
 use super::scripts::{self, Script};
 use crate::Cancel;
@@ -50,7 +50,7 @@ fn alone(request: Request) -> Request {
 impl RedisQueue {
     /// Gives a result for each row. Each try has a time limit of its own, so a long catch-up with
     /// the clock is not mistaken for an outage.
-    async fn run(&self, mut request: Request) -> Result<Vec<Value>, Error> {
+    async fn run(&self, mut request: Request) -> Result<Results, Error> {
         loop {
             let call = |responder| Call { request, responder };
             match self.mailbox.call(call).await? {
@@ -66,7 +66,12 @@ impl RedisQueue {
         read: impl FnOnce(Value) -> Parsed<T> + Send + 'static,
     ) -> Answer<'_, T> {
         Box::pin(async move {
-            let result = self.run(request).await?.pop().ok_or_else(wrong_shape)?;
+            let result = self
+                .run(request)
+                .await?
+                .values
+                .pop()
+                .ok_or_else(wrong_shape)?;
             read(result).map_err(|_| wrong_shape())
         })
     }
@@ -93,7 +98,7 @@ impl QueueStore for RedisQueue {
             bytes: tasks.iter().map(|task| task.payload.len()).sum(),
         };
         Box::pin(async move {
-            let outcomes = self.run(request).await?.into_iter();
+            let outcomes = self.run(request).await?.values.into_iter();
             let outcomes: Parsed<_> = outcomes.map(replies::read_added).collect();
             outcomes.map_err(|_| wrong_shape())
         })
@@ -110,7 +115,11 @@ impl QueueStore for RedisQueue {
             tasks: limit,
             ..row(&scripts::CLAIM, arguments)
         };
-        self.run_row(request, replies::read_claimed)
+        Box::pin(async move {
+            let mut results = self.run(request).await?;
+            let result = results.values.pop().ok_or_else(wrong_shape)?;
+            replies::read_claimed(result, results.received).map_err(|_| wrong_shape())
+        })
     }
 
     fn renew(&self, lease: LeaseId, policy: Policy) -> Answer<'_, bool> {

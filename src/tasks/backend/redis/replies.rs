@@ -70,8 +70,7 @@ pub(super) fn read_cancel(value: Value) -> Parsed<Cancel<Arc<str>>> {
     })
 }
 
-pub(super) fn read_claimed(value: Value) -> Parsed<Claimed> {
-    let granted = Instant::now();
+pub(super) fn read_claimed(value: Value, granted: Instant) -> Parsed<Claimed> {
     let [wait_micros, tasks] = parse(value)?;
     let tasks = parse::<Vec<Value>>(tasks)?;
     if tasks.is_empty() {
