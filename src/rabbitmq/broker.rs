@@ -1,4 +1,4 @@
-//! What an `amqp://` URL says, and how that broker's failures are put to the caller.
+//! A broker's settings, parsed from its URL, and the conversion of its failures to `Error`.
 
 use std::fmt;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use url::Url;
 use crate::client::tls;
 use crate::error::{Error, Kind};
 
-/// A silent connection is given up after twice this. The broker's default is 60.
+/// A connection that is silent for twice this long counts as lost. The broker's default is 60.
 const HEARTBEAT_SECONDS: u16 = 10;
 const PARAMETERS: [&str; 5] = [
     "cacertfile",
@@ -29,7 +29,7 @@ pub(super) struct Broker {
     pub timeout: Duration,
 }
 
-/// No message quotes the URL, or a part that a misplaced password could end up in.
+/// `message` must not quote the URL, or any part of it that a misplaced password could end up in.
 fn invalid(message: impl fmt::Display) -> Error {
     Kind::InvalidInput.error(format!("bad RabbitMQ URL: {message}"))
 }
@@ -52,7 +52,7 @@ impl Broker {
         if uri.vhost.len() > usize::from(u8::MAX) {
             return Err(invalid("a vhost has at most 255 bytes"));
         }
-        // By the letter, a trailing slash names the vhost "", which nobody means.
+        // Read strictly, a trailing slash names the vhost "". Users mean the default vhost.
         if uri.vhost.is_empty() {
             uri.vhost = "/".to_owned();
         }
@@ -85,23 +85,24 @@ impl Broker {
         }
     }
 
-    /// Gives one request its time limit.
-    pub async fn ask<T>(
+    /// Awaits one request to the broker, within the time limit.
+    pub async fn request<T>(
         &self,
         request: impl Future<Output = lapin::Result<T>>,
     ) -> Result<T, Error> {
         match timeout(self.timeout, request).await {
-            Ok(answer) => answer.map_err(|error| self.failure(error)),
-            Err(_) => Err(self.silence()),
+            Ok(reply) => reply.map_err(|error| self.classify(error)),
+            Err(_) => Err(self.timeout_error()),
         }
     }
 
-    pub fn silence(&self) -> Error {
+    pub fn timeout_error(&self) -> Error {
         Kind::Unavailable.error(format!("{self} gave no answer within {:?}", self.timeout))
     }
 
-    pub fn failure(&self, error: lapin::Error) -> Error {
-        let (kind, what) = match refusal(&error) {
+    /// Converts lapin's error to the kind of `Error` that tells the caller what to do about it.
+    pub fn classify(&self, error: lapin::Error) -> Error {
+        let (kind, what) = match amqp_error_kind(&error) {
             Some(AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED)) => (
                 Kind::Denied,
                 "refused the user, the password or a permission",
@@ -119,7 +120,7 @@ impl Broker {
     }
 }
 
-fn refusal(error: &lapin::Error) -> Option<&AMQPErrorKind> {
+fn amqp_error_kind(error: &lapin::Error) -> Option<&AMQPErrorKind> {
     match error.kind() {
         lapin::ErrorKind::ProtocolError(error) => Some(error.kind()),
         _ => None,

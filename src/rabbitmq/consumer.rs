@@ -10,9 +10,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
 
-use super::Delivery;
-use super::delivery::{OUT_OF_ATTEMPTS, Receipt};
-use super::queue::Shared;
+use super::delivery::{Delivery, DeliveryHandle, OUT_OF_ATTEMPTS};
+use super::shared::Shared;
 use super::subscription::Subscription;
 use crate::client::backoff::Backoff;
 use crate::client::payload;
@@ -20,11 +19,11 @@ use crate::error::Error;
 
 type Item<T> = Result<Delivery<T>, Error>;
 
-/// Where an item waits for the next poll. The feeder can take back one that is never collected,
-/// which it could not from a channel.
-struct Slot<T>(Mutex<Option<Item<T>>>);
+/// Passes one item from the `ConsumerTask` to the `Consumer`. Unlike a channel, it lets the task
+/// take back, and requeue, an item that the consumer never collects.
+struct NextItem<T>(Mutex<Option<Item<T>>>);
 
-impl<T> Slot<T> {
+impl<T> NextItem<T> {
     fn replace(&self, item: Option<Item<T>>) -> Option<Item<T>> {
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         std::mem::replace(&mut held, item)
@@ -49,9 +48,9 @@ pub struct Consumer<T> {
     shared: Arc<Shared>,
     /// `None` until the first poll.
     requests: Option<mpsc::Sender<oneshot::Sender<()>>>,
-    /// Says that the slot is filled.
+    /// Completes when the task has filled `next_item`.
     answer: Option<oneshot::Receiver<()>>,
-    slot: Arc<Slot<T>>,
+    next_item: Arc<NextItem<T>>,
     has_ended: bool,
 }
 
@@ -61,7 +60,7 @@ impl<T> Consumer<T> {
             shared,
             requests: None,
             answer: None,
-            slot: Arc::new(Slot(Mutex::new(None))),
+            next_item: Arc::new(NextItem(Mutex::new(None))),
             has_ended: false,
         }
     }
@@ -78,23 +77,23 @@ impl<T: DeserializeOwned + Send + 'static> Stream for Consumer<T> {
         }
         let requests = this.requests.get_or_insert_with(|| {
             let (requests, inbox) = mpsc::channel(1);
-            let feeder = Feeder {
+            let task = ConsumerTask {
                 _closing: this.shared.closing.watch(),
                 shared: this.shared.clone(),
                 subscription: None,
                 failures: 0,
             };
-            tokio::spawn(feeder.run(inbox, this.slot.clone()));
+            tokio::spawn(task.run(inbox, this.next_item.clone()));
             requests
         });
         let answer = this.answer.get_or_insert_with(|| {
             let (request, answer) = oneshot::channel();
-            // There is one request at a time, so this fails only if the feeder has ended.
+            // There is one request at a time, so this fails only if the task has ended.
             let _ = requests.try_send(request);
             answer
         });
         let filled = ready!(Pin::new(answer).poll(cx)).ok();
-        let item = filled.and_then(|()| this.slot.replace(None));
+        let item = filled.and_then(|()| this.next_item.replace(None));
         (this.answer, this.has_ended) = (None, item.is_none());
         Poll::Ready(item)
     }
@@ -114,8 +113,9 @@ impl<T> fmt::Debug for Consumer<T> {
     }
 }
 
-/// A task, so that `close` can end a subscription whose consumer is not being polled.
-struct Feeder {
+/// Owns the subscription, and fetches one item for each request of the `Consumer`. It is a separate
+/// task so that `close` can end a subscription whose consumer is not being polled.
+struct ConsumerTask {
     shared: Arc<Shared>,
     subscription: Option<Subscription>,
     failures: u32,
@@ -123,18 +123,18 @@ struct Feeder {
     _closing: watch::Receiver<bool>,
 }
 
-impl Feeder {
+impl ConsumerTask {
     async fn run<T: DeserializeOwned>(
         mut self,
         mut inbox: mpsc::Receiver<oneshot::Sender<()>>,
-        slot: Arc<Slot<T>>,
+        next_item: Arc<NextItem<T>>,
     ) {
         let closing = self.shared.closing.clone();
         let serving = async {
             while let Some(mut request) = inbox.recv().await {
                 tokio::select! {
                     () = request.closed() => return,
-                    item = self.next() => slot.replace(Some(item)),
+                    item = self.next() => next_item.replace(Some(item)),
                 };
                 let _ = request.send(());
             }
@@ -143,40 +143,42 @@ impl Feeder {
             () = closing.wait() => {}
             () = serving => {}
         }
-        let unseen = slot.replace(None).and_then(Result::ok);
-        let unseen = unseen.map(Delivery::into_receipt);
+        let unyielded = next_item.replace(None).and_then(Result::ok);
+        let unyielded = unyielded.map(Delivery::into_handle);
         if let Some(subscription) = self.subscription.take() {
-            subscription.end(unseen).await;
+            subscription.end(unyielded).await;
         }
     }
 
     async fn next<T: DeserializeOwned>(&mut self) -> Item<T> {
         loop {
-            let receipt = self.next_receipt().await?;
-            let reason = match payload::decode(&receipt.body) {
-                _ if receipt.attempt > self.shared.options.max_attempts => {
+            let handle = self.next_handle().await?;
+            let reason = match payload::decode(&handle.body) {
+                _ if handle.attempt > self.shared.options.max_attempts => {
                     OUT_OF_ATTEMPTS.to_owned()
                 }
-                Ok(payload) => return Ok(Delivery::new(receipt, payload)),
+                Ok(payload) => return Ok(Delivery::new(handle, payload)),
                 Err(error) => error.to_string(),
             };
             // If this fails, the message comes back and is buried then.
-            if let Err(error) = receipt.bury(reason).await {
+            if let Err(error) = handle.bury(reason).await {
                 tracing::warn!(queue = self.shared.topology.name, %error, "could not bury");
             }
         }
     }
 
-    /// A subscription that ends is made again. Only a failure to do so is an error.
-    async fn next_receipt(&mut self) -> Result<Receipt, Error> {
+    /// Waits for the next message, and subscribes again if the subscription is lost. Only a failure
+    /// to subscribe is an error.
+    async fn next_handle(&mut self) -> Result<DeliveryHandle, Error> {
         let queue = &self.shared.topology.name;
         loop {
             if let Some(subscription) = &mut self.subscription {
                 match subscription.next().await {
-                    Ok(receipt) => return Ok(receipt),
+                    Ok(handle) => return Ok(handle),
                     Err(error) => tracing::warn!(queue, %error, "subscription lost"),
                 }
-                // Deliveries that are still out can be settled if only a queue was deleted.
+                // End it rather than drop it: if only a queue was deleted, the connection still
+                // works and the unsettled deliveries can be settled.
                 if let Some(lost) = self.subscription.take() {
                     tokio::spawn(lost.end(None));
                 }
@@ -185,7 +187,8 @@ impl Feeder {
             if self.failures > 0 {
                 sleep(Backoff::OUTAGE.after(self.failures)).await;
             }
-            // `open` has declared everything, so the first try takes that on trust.
+            // `RabbitQueue::open` has declared the topology, so declare it again only after a
+            // failure.
             match Subscription::open(&self.shared, self.failures > 0).await {
                 Ok(subscription) => self.subscription = Some(subscription),
                 Err(_) if self.failures == 0 => self.failures = 1,

@@ -10,8 +10,9 @@ use lapin::options::BasicRejectOptions;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
 
-use super::message::{self, Fate, Message};
-use super::queue::{Shared, check_delay};
+use super::ladder::check_delay;
+use super::message::{self, Destination, Message};
+use super::shared::Shared;
 use crate::client::backoff::Backoff;
 use crate::client::payload;
 use crate::error::{Error, Kind};
@@ -34,18 +35,18 @@ use crate::error::{Error, Kind};
 /// A dropped call loses nothing. The next call on the delivery completes it first.
 #[must_use = "a delivery that is dropped is delivered again"]
 pub struct Delivery<T> {
-    receipt: Receipt,
+    handle: DeliveryHandle,
     payload: T,
 }
 
-// The futures borrow only the receipt, so that they are `Send` whatever the payload.
+// The futures borrow only `handle`, not the payload, so that they are `Send` for any `T`.
 impl<T> Delivery<T> {
-    pub(super) fn new(receipt: Receipt, payload: T) -> Self {
-        Self { receipt, payload }
+    pub(super) fn new(handle: DeliveryHandle, payload: T) -> Self {
+        Self { handle, payload }
     }
 
-    pub(super) fn into_receipt(self) -> Receipt {
-        self.receipt
+    pub(super) fn into_handle(self) -> DeliveryHandle {
+        self.handle
     }
 
     /// The message's payload.
@@ -60,26 +61,26 @@ impl<T> Delivery<T> {
 
     /// Which delivery of the message it is, from 1.
     pub fn attempt(&self) -> u32 {
-        self.receipt.attempt
+        self.handle.attempt
     }
 
     /// Removes the message. The broker does not confirm this, so one that fails just afterwards
     /// may deliver it again.
     pub fn ack(&self) -> impl Future<Output = Result<(), Error>> + Send {
-        self.receipt.settle(Ending::Ack, None)
+        self.handle.settle(Settlement::Ack, None)
     }
 
     /// Has the message delivered again after `delay`, or makes it dead if this was its last
     /// attempt. The delay is limited as in [`publish`](super::RabbitQueue::publish).
     pub fn retry_after(&self, delay: Duration) -> impl Future<Output = Result<(), Error>> + Send {
-        let receipt = &self.receipt;
+        let handle = &self.handle;
         async move {
             check_delay(delay)?;
-            let fate = match receipt.attempt < receipt.shared.options.max_attempts {
-                true => Fate::after(delay, receipt.attempt),
+            let destination = match handle.attempt < handle.shared.options.max_attempts {
+                true => Destination::after(delay, handle.attempt),
                 false => dead(OUT_OF_ATTEMPTS.to_owned()),
             };
-            receipt.settle(Ending::Retry, Some(fate)).await
+            handle.settle(Settlement::Retry, Some(destination)).await
         }
     }
 
@@ -89,14 +90,14 @@ impl<T> Delivery<T> {
         &self,
         reason: impl Into<String>,
     ) -> impl Future<Output = Result<(), Error>> + Send {
-        self.receipt.bury(reason.into())
+        self.handle.bury(reason.into())
     }
 }
 
 impl<T> fmt::Debug for Delivery<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Delivery")
-            .field("queue", &self.receipt.shared.topology.name)
+            .field("queue", &self.handle.shared.topology.name)
             .field("attempt", &self.attempt())
             .finish_non_exhaustive()
     }
@@ -104,80 +105,87 @@ impl<T> fmt::Debug for Delivery<T> {
 
 pub(super) const OUT_OF_ATTEMPTS: &str = "out of attempts";
 
-fn dead(reason: String) -> Fate {
+fn dead(reason: String) -> Destination {
     let reason = payload::shorten(reason);
-    Fate::Dead { reason }
+    Destination::Dead { reason }
 }
 
-/// A delivery without its payload.
-pub(super) struct Receipt {
+/// A delivery without its decoded payload: all that is needed to settle it.
+pub(super) struct DeliveryHandle {
     shared: Arc<Shared>,
     pub acker: Acker,
     pub body: Arc<[u8]>,
     pub attempt: u32,
-    progress: Mutex<Progress>,
+    state: Mutex<SettleState>,
     runtime: Handle,
-    /// Keeps the connection open after the consumer is dropped.
-    tether: watch::Receiver<()>,
+    /// Keeps the subscription's connection open for this delivery after the consumer is dropped.
+    keep_open: watch::Receiver<()>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
+enum Settlement {
     Ack,
     Retry,
     Bury,
 }
 
-enum Progress {
+enum SettleState {
     Held,
-    /// Kept here so that a dropped call is not made twice.
-    Settling(Ending, BoxFuture<'static, Result<(), Error>>),
-    Settled(Ending),
+    /// The future is stored so that, if its caller is dropped, the next call resumes it and does
+    /// not publish a second copy.
+    Settling(Settlement, BoxFuture<'static, Result<(), Error>>),
+    Settled(Settlement),
 }
 
-impl Receipt {
+impl DeliveryHandle {
     pub fn new(
         shared: Arc<Shared>,
         raw: lapin::message::Delivery,
-        tether: watch::Receiver<()>,
+        keep_open: watch::Receiver<()>,
     ) -> Self {
         Self {
             shared,
             attempt: message::earlier_attempts(&raw.properties).saturating_add(1),
             acker: raw.acker,
             body: raw.data.into(),
-            progress: Mutex::new(Progress::Held),
+            state: Mutex::new(SettleState::Held),
             runtime: Handle::current(),
-            tether,
+            keep_open,
         }
     }
 
     pub async fn bury(&self, reason: String) -> Result<(), Error> {
-        self.settle(Ending::Bury, Some(dead(reason))).await
+        self.settle(Settlement::Bury, Some(dead(reason))).await
     }
 
-    /// `fate` is that of the copy that takes this message's place, if one does.
-    async fn settle(&self, ending: Ending, mut fate: Option<Fate>) -> Result<(), Error> {
-        let mut progress = self.progress.lock().await;
-        let mut is_own = false;
+    /// Acknowledges the message. Given a `destination`, it first publishes a copy there.
+    async fn settle(
+        &self,
+        settlement: Settlement,
+        mut destination: Option<Destination>,
+    ) -> Result<(), Error> {
+        let mut state = self.state.lock().await;
+        let mut started_here = false;
         loop {
-            match &mut *progress {
-                Progress::Settled(earlier) if *earlier == ending => return Ok(()),
-                Progress::Settled(_) => {
+            match &mut *state {
+                SettleState::Settled(earlier) if *earlier == settlement => return Ok(()),
+                SettleState::Settled(_) => {
                     return Err(Kind::LeaseLost.error("the delivery was settled in another way"));
                 }
-                Progress::Held => {
+                SettleState::Held => {
                     let body = self.body.clone();
-                    let copy = fate.take().map(|fate| Message { body, fate });
-                    let replacing = replace(self.shared.clone(), self.acker.clone(), copy);
-                    *progress = Progress::Settling(ending, Box::pin(replacing));
-                    is_own = true;
+                    let copy = destination
+                        .take()
+                        .map(|destination| Message { body, destination });
+                    let settling = copy_then_ack(self.shared.clone(), self.acker.clone(), copy);
+                    *state = SettleState::Settling(settlement, Box::pin(settling));
+                    started_here = true;
                 }
-                Progress::Settling(started, replacing) => match replacing.await {
-                    Ok(()) => *progress = Progress::Settled(*started),
+                SettleState::Settling(started, settling) => match settling.await {
+                    Ok(()) => *state = SettleState::Settled(*started),
                     Err(error) => {
-                        *progress = Progress::Held;
-                        if is_own {
+                        *state = SettleState::Held;
+                        if started_here {
                             return Err(error);
                         }
                     }
@@ -189,7 +197,11 @@ impl Receipt {
 
 /// The copy is confirmed before the original is acknowledged, so a failure in between repeats the
 /// message rather than losing it.
-async fn replace(shared: Arc<Shared>, acker: Acker, copy: Option<Message>) -> Result<(), Error> {
+async fn copy_then_ack(
+    shared: Arc<Shared>,
+    acker: Acker,
+    copy: Option<Message>,
+) -> Result<(), Error> {
     let queue = &shared.topology.name;
     let lost = || Kind::LeaseLost.error("the delivery's connection was lost, so it comes again");
     if shared.closing.is_set() {
@@ -200,13 +212,13 @@ async fn replace(shared: Arc<Shared>, acker: Acker, copy: Option<Message>) -> Re
         return Err(lost());
     }
     if let Some(copy) = copy {
-        let is_dead = matches!(copy.fate, Fate::Dead { .. });
+        let is_dead = matches!(copy.destination, Destination::Dead { .. });
         shared.publish(copy).await?;
         if is_dead {
             tracing::warn!(queue, "message is dead");
         }
     }
-    if !shared.broker.ask(acker.ack(Default::default())).await? {
+    if !shared.broker.request(acker.ack(Default::default())).await? {
         let message = "the connection was lost while settling, so the message may come twice";
         return Err(Kind::Unavailable.error(message));
     }
@@ -214,21 +226,21 @@ async fn replace(shared: Arc<Shared>, acker: Acker, copy: Option<Message>) -> Re
     Ok(())
 }
 
-impl Drop for Receipt {
+impl Drop for DeliveryHandle {
     fn drop(&mut self) {
         if !self.acker.usable() {
             return;
         }
-        let progress = std::mem::replace(self.progress.get_mut(), Progress::Held);
+        let state = std::mem::replace(self.state.get_mut(), SettleState::Held);
         let (acker, pause) = (self.acker.clone(), Backoff::OUTAGE.after(self.attempt));
-        let tether = self.tether.clone();
+        let keep_open = self.keep_open.clone();
         self.runtime.spawn(async move {
-            if let Progress::Settling(_, replacing) = progress
-                && replacing.await.is_ok()
+            if let SettleState::Settling(_, settling) = state
+                && settling.await.is_ok()
             {
                 return;
             }
-            drop(tether);
+            drop(keep_open);
             // Without a pause, a handler that keeps failing would spend every attempt at once.
             tokio::time::sleep(pause).await;
             let _ = acker.reject(BasicRejectOptions { requeue: true }).await;

@@ -1,6 +1,6 @@
-//! The arithmetic of the ladder: a delay is written in base 4, and waits once for each digit that
-//! is not zero, highest first. Every message in one queue waits equally long, so none holds up
-//! another.
+//! The arithmetic of the *ladder*: the levels of wait queues, each queue with one fixed TTL, that a
+//! message passes through. A delay is written in base 4, and waits once for each digit that is not
+//! zero, highest first. Every message in one queue waits equally long, so none holds up another.
 //!
 //! 499 ms and 1 of padding is 13310 in base 4: it waits 256, 3 × 64, 3 × 16 and 4 ms. Its routing
 //! key has the lowest digit first, `0.1.3.3.1`, so that a level finds its digit however long the
@@ -8,15 +8,25 @@
 
 use std::time::Duration;
 
+use crate::error::{Error, Kind};
+
 /// The longest delay: 8 years of 365 days.
 pub const MAX_DELAY: Duration = Duration::from_secs(8 * 365 * 24 * 60 * 60);
 
-/// Part of format 1. docs/reference/formats.md weighs it against 2 and 8.
+/// Part of stored format 1, so it cannot change. docs/rabbitmq.md compares it with 2 and 8.
 const BASE: u64 = 4;
 /// The broker rounds the time of arrival down, which would otherwise make a message early.
 const PADDING_MS: u64 = 1;
 const LONGEST_MS: u64 = MAX_DELAY.as_millis() as u64 + PADDING_MS;
 pub(super) const LEVELS: u32 = LONGEST_MS.ilog(BASE) + 1;
+
+pub(super) fn check_delay(delay: Duration) -> Result<(), Error> {
+    if delay > MAX_DELAY {
+        let message = format!("a delay of {delay:?} is over the limit of 8 years (MAX_DELAY)");
+        return Err(Kind::InvalidInput.error(message));
+    }
+    Ok(())
+}
 
 /// Where a message enters the ladder, and its routing key.
 pub(super) struct Route {
@@ -37,7 +47,7 @@ pub(super) fn route(delay: Duration) -> Option<Route> {
 }
 
 /// Each digit that has a queue at `level`, with that queue's wait in milliseconds.
-pub(super) fn rungs(level: u32) -> impl Iterator<Item = (u64, u64)> {
+pub(super) fn wait_queues(level: u32) -> impl Iterator<Item = (u64, u64)> {
     let all = (1..BASE).map(move |digit| (digit, digit * BASE.pow(level)));
     all.filter(|&(_, wait_ms)| wait_ms <= LONGEST_MS)
 }
@@ -57,7 +67,12 @@ mod tests {
         assert!(*level < LEVELS && key.len() <= 255, "{key}");
         let waits = (0..=*level).map(|level| match digits[level as usize] {
             0 => 0,
-            digit => rungs(level).find(|rung| rung.0 == digit).unwrap().1,
+            digit => {
+                wait_queues(level)
+                    .find(|wait_queue| wait_queue.0 == digit)
+                    .unwrap()
+                    .1
+            }
         });
         Duration::from_millis(waits.sum())
     }

@@ -1,4 +1,4 @@
-//! Format 1: a message is JSON, with a count of its attempts in a header.
+//! Stored format 1: a message is JSON, with a count of its attempts in a header.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, ShortString};
 
 use super::ladder;
-use super::topology::{End, Topology, table, text};
+use super::topology::{FinalQueue, Topology, table, text};
 
 const ATTEMPTS: &str = "duewheel-attempts";
 const REASON: &str = "duewheel-reason";
@@ -17,17 +17,19 @@ const PERSISTENT: u8 = 2;
 
 pub(super) struct Message {
     pub body: Arc<[u8]>,
-    pub fate: Fate,
+    pub destination: Destination,
 }
 
-pub(super) enum Fate {
-    /// `attempts` have been used up so far.
+/// Where a published message is to end up.
+pub(super) enum Destination {
+    /// The ready queue, at the time `at`. `attempts` have been used up so far.
     Due { at: Instant, attempts: u32 },
-    /// It has no count, so that moving it to the ready queue starts it afresh.
+    /// The dead queue. The message carries no count of attempts, so an operator who moves it to the
+    /// ready queue starts it afresh.
     Dead { reason: String },
 }
 
-impl Fate {
+impl Destination {
     pub fn after(delay: Duration, attempts: u32) -> Self {
         let at = Instant::now() + delay;
         Self::Due { at, attempts }
@@ -37,20 +39,23 @@ impl Fate {
 impl Message {
     /// The exchange and routing key. Time spent waiting for the broker counts toward the delay.
     pub fn address(&self, topology: &Topology) -> (ShortString, ShortString) {
-        let Fate::Due { at, .. } = self.fate else {
-            return (topology.end(End::Dead), "".into());
+        let Destination::Due { at, .. } = self.destination else {
+            return (topology.final_queue(FinalQueue::Dead), "".into());
         };
         match ladder::route(at.saturating_duration_since(Instant::now())) {
             Some(route) => (topology.level(route.level), route.key.into()),
-            None => (topology.end(End::Ready), "".into()),
+            None => (topology.final_queue(FinalQueue::Ready), "".into()),
         }
     }
 
-    /// Always new ones: the broker drops a message whose old `x-death` header looks like a cycle.
+    /// Properties are built anew, never copied from a delivery: the broker drops a message whose
+    /// old `x-death` header looks like a dead-letter cycle.
     pub fn properties(&self) -> BasicProperties {
-        let header = match &self.fate {
-            Fate::Due { attempts, .. } => (ATTEMPTS, AMQPValue::LongLongInt((*attempts).into())),
-            Fate::Dead { reason } => (REASON, text(reason)),
+        let header = match &self.destination {
+            Destination::Due { attempts, .. } => {
+                (ATTEMPTS, AMQPValue::LongLongInt((*attempts).into()))
+            }
+            Destination::Dead { reason } => (REASON, text(reason)),
         };
         BasicProperties::default()
             .with_content_type("application/json".into())

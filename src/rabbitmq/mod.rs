@@ -23,17 +23,18 @@
 //! Every future here needs a tokio runtime with I/O and time enabled, and may panic without one.
 
 mod broker;
+mod connection;
 mod consumer;
 mod delivery;
-mod greeting;
 mod ladder;
-mod line;
 mod message;
 mod options;
 mod publisher;
 mod queue;
+mod shared;
 mod subscription;
 mod topology;
+mod version;
 
 pub use crate::error::Error;
 pub use consumer::Consumer;

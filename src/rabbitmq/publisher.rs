@@ -1,13 +1,13 @@
-//! The task that publishes one queue's messages, all those that are waiting with one wait for
-//! the broker's confirmations.
+//! The task that publishes one queue's messages. It sends all waiting messages as a batch, so that
+//! they share one wait for the broker's confirmations.
 //!
-//! A message is sent again only if the broker gave it back. After a timeout or a broken
-//! connection its outcome is unknown, and its caller is told so.
+//! A message is sent again only if the broker returned it as unroutable. After a timeout or a
+//! broken connection its outcome is unknown, and its caller is told so.
 
 use std::sync::Arc;
 
 use super::broker::Broker;
-use super::line::{Line, Outcome};
+use super::connection::{Connection, PublishOutcome};
 use super::message::Message;
 use super::topology::Topology;
 use crate::client::batcher::{Batcher, ServerCall, fail};
@@ -18,23 +18,25 @@ pub(super) type Call = ServerCall<Message, ()>;
 /// A message that finds a queue missing is sent again as soon as that queue is declared.
 pub(super) const RETRIES_WITHOUT_PAUSE: u32 = 2;
 
-/// Messages that are sent together share one time limit, which many large ones would all miss.
+/// The most payload in one batch. A batch shares one time limit, so too large a batch would time
+/// out as a whole.
 const BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Publisher {
     pub batcher: Batcher<Message, ()>,
     pub broker: Arc<Broker>,
     pub topology: Arc<Topology>,
-    pub line: Option<Line>,
-    /// A blocked line is kept only to learn when the block ends.
-    pub is_spoilt: bool,
+    pub connection: Option<Connection>,
+    /// The last send failed, so `connection` must not publish again. It is kept while the broker
+    /// blocks it, only to learn when the block ends.
+    pub must_reconnect: bool,
 }
 
 /// Connects, and declares whatever is missing.
-pub(super) async fn connect(broker: &Broker, topology: &Topology) -> Result<Line, Error> {
-    let line = Line::open(broker, format!("publisher of {}", topology.name)).await?;
-    topology.declare(broker, &line.channel).await?;
-    Ok(line)
+pub(super) async fn connect(broker: &Broker, topology: &Topology) -> Result<Connection, Error> {
+    let connection = Connection::open(broker, format!("publisher of {}", topology.name)).await?;
+    topology.declare(broker, &connection.channel).await?;
+    Ok(connection)
 }
 
 impl Publisher {
@@ -45,39 +47,44 @@ impl Publisher {
                 self.send(batch).await;
             }
         }
-        if let Some(line) = self.line.take() {
-            line.close().await;
+        if let Some(connection) = self.connection.take() {
+            connection.close().await;
         }
     }
 
+    /// Publishes one batch. Each call is answered, or is tried again if its message is known not to
+    /// be stored.
     async fn send(&mut self, mut calls: Vec<Call>) {
-        let line = match self.connected().await {
-            Ok(line) => line,
+        let connection = match self.connected().await {
+            Ok(connection) => connection,
             Err(error) => return self.batcher.could_not_connect(calls, error),
         };
         calls.retain(|call| !call.responder.is_abandoned());
         let messages: Vec<_> = calls.iter().map(|call| &call.request).collect();
-        let outcomes = match line.send(&self.broker, &self.topology, &messages).await {
+        let outcomes = match connection
+            .send(&self.broker, &self.topology, &messages)
+            .await
+        {
             Ok(outcomes) => outcomes,
             Err(error) => {
-                (self.line, self.is_spoilt) = (Some(line), true);
+                (self.connection, self.must_reconnect) = (Some(connection), true);
                 self.batcher.report_outage(error.clone());
-                return fail_round(calls, &error);
+                return fail_batch(calls, &error);
             }
         };
-        if outcomes.contains(&Outcome::Unroutable) {
+        if outcomes.contains(&PublishOutcome::Unroutable) {
             let message = format!("{} lacks one of the queues", self.broker);
             self.batcher.report_outage(Kind::Unavailable.error(message));
-            line.close().await;
+            connection.close().await;
         } else {
             self.batcher.report_success();
-            self.line = Some(line);
+            self.connection = Some(connection);
         }
         for (call, outcome) in calls.into_iter().zip(outcomes) {
             match outcome {
-                Outcome::Stored => call.responder.answer(Ok(())),
-                Outcome::Unroutable => self.batcher.retry([call]),
-                Outcome::Rejected => {
+                PublishOutcome::Stored => call.responder.answer(Ok(())),
+                PublishOutcome::Unroutable => self.batcher.retry([call]),
+                PublishOutcome::Rejected => {
                     let message = format!(
                         "{} rejected the message: a queue is full or down",
                         self.broker
@@ -88,10 +95,14 @@ impl Publisher {
         }
     }
 
-    async fn connected(&mut self) -> Result<Line, Error> {
-        let is_spoilt = std::mem::take(&mut self.is_spoilt);
-        match self.line.take() {
-            Some(line) if line.is_blocked() || line.is_open() && !is_spoilt => Ok(line),
+    async fn connected(&mut self) -> Result<Connection, Error> {
+        let must_reconnect = std::mem::take(&mut self.must_reconnect);
+        match self.connection.take() {
+            Some(connection)
+                if connection.is_blocked() || connection.is_open() && !must_reconnect =>
+            {
+                Ok(connection)
+            }
             _ => connect(&self.broker, &self.topology).await,
         }
     }
@@ -106,9 +117,10 @@ fn batch_len(calls: &[Call]) -> usize {
     fitting.count().max(1)
 }
 
-/// The broker closes the channel over a message that is too large. The largest was one such, and
-/// the others' outcomes are unknown.
-fn fail_round(mut calls: Vec<Call>, error: &Error) {
+/// Fails every call of a batch. The broker closes the channel when a message is too large, without
+/// saying which. The largest must be over the limit, so it gets that error; the outcomes of the
+/// others are unknown.
+fn fail_batch(mut calls: Vec<Call>, error: &Error) {
     if !error.is_incompatible() {
         return fail(calls, error);
     }

@@ -1,4 +1,4 @@
-//! The handle: opening, publishing and closing.
+//! `RabbitQueue`: opening, publishing and closing.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -9,41 +9,28 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::broker::Broker;
-use super::line::Line;
-use super::message::{Fate, Message};
+use super::connection::Connection;
+use super::consumer::Consumer;
+use super::ladder::check_delay;
+use super::message::{Destination, Message};
+use super::options::Options;
 use super::publisher::{self, Publisher};
+use super::shared::Shared;
 use super::topology::Topology;
-use super::{Consumer, MAX_DELAY, Options, greeting};
+use super::version;
 use crate::client::batcher::Batcher;
 use crate::client::closing::Closing;
-use crate::client::mailbox::{self, Mailbox};
+use crate::client::mailbox;
 use crate::client::payload;
-use crate::error::{Error, Kind};
+use crate::error::Error;
 
 /// Messages of type `T` that a RabbitMQ broker holds until they are due. They are stored as JSON.
 ///
-/// Clones share one connection for publishing, which is made again for as long as it takes.
-/// The [module's page](super) has an example.
+/// Clones share one connection for publishing, which reconnects for as long as it takes. The
+/// [module's page](super) has an example.
 pub struct RabbitQueue<T> {
     shared: Arc<Shared>,
     payload: PhantomData<fn(T) -> T>,
-}
-
-/// What a queue's handles, consumers and deliveries have in common.
-pub(super) struct Shared {
-    pub broker: Arc<Broker>,
-    pub topology: Arc<Topology>,
-    pub options: Options,
-    pub publisher: Mailbox<publisher::Call>,
-    pub closing: Closing,
-}
-
-impl Shared {
-    /// Returns once the broker has confirmed the message.
-    pub async fn publish(&self, request: Message) -> Result<(), Error> {
-        let call = |responder| publisher::Call { request, responder };
-        self.publisher.call(call).await
-    }
 }
 
 impl<T> RabbitQueue<T> {
@@ -70,16 +57,16 @@ impl<T> RabbitQueue<T> {
         options.check()?;
         let topology = Arc::new(Topology::of(name)?);
         let broker = Arc::new(Broker::parse(url, options.timeout).await?);
-        greeting::check_version(&broker).await?;
-        let line = publisher::connect(&broker, &topology).await?;
+        version::check_version(&broker).await?;
+        let connection = publisher::connect(&broker, &topology).await?;
         let closing = Closing::default();
         let (mailbox, inbox) = mailbox::open(&closing, Some(options.timeout));
         let publisher = Publisher {
             batcher: Batcher::new(name, inbox, publisher::RETRIES_WITHOUT_PAUSE),
             broker: broker.clone(),
             topology: topology.clone(),
-            line: Some(line),
-            is_spoilt: false,
+            connection: Some(connection),
+            must_reconnect: false,
         };
         tokio::spawn(publisher.run());
         let shared = Shared {
@@ -106,8 +93,8 @@ impl<T> RabbitQueue<T> {
     ///
     /// # Errors
     ///
-    /// - [`Error::is_invalid_input`]: the delay is over [`MAX_DELAY`], or the payload is too large
-    ///   or cannot be JSON.
+    /// - [`Error::is_invalid_input`]: the delay is over [`MAX_DELAY`](super::MAX_DELAY), or the
+    ///   payload is too large or cannot be JSON.
     /// - [`Error::is_unavailable`]: no confirmation came in time. The message may be stored all
     ///   the same. [`Error::is_full`] holds too if the broker is low on memory or disk.
     ///
@@ -122,13 +109,14 @@ impl<T> RabbitQueue<T> {
     where
         T: Serialize,
     {
-        // Encoded first, so that the future is `Send` whatever the payload.
+        // Encode before the `async` block, so that the future does not hold `&T` and is `Send` for
+        // any `T`.
         let json = payload::encode(payload, self.shared.options.max_payload);
         async move {
             check_delay(delay)?;
             let message = Message {
                 body: json?.into_bytes().into(),
-                fate: Fate::after(delay, 0),
+                destination: Destination::after(delay, 0),
             };
             self.shared.publish(message).await?;
             tracing::debug!(queue = self.name(), ?delay, "message published");
@@ -158,14 +146,6 @@ impl<T> RabbitQueue<T> {
     }
 }
 
-pub(super) fn check_delay(delay: Duration) -> Result<(), Error> {
-    if delay > MAX_DELAY {
-        let message = format!("a delay of {delay:?} is over the limit of 8 years (MAX_DELAY)");
-        return Err(Kind::InvalidInput.error(message));
-    }
-    Ok(())
-}
-
 /// Deletes every exchange and queue of `name`, **with the messages in them**, dead ones included.
 /// It is `Ok` if there are none. Close the queue everywhere first: an open one declares them again.
 ///
@@ -175,9 +155,9 @@ pub(super) fn check_delay(delay: Duration) -> Result<(), Error> {
 pub async fn remove_topology(url: &str, name: &str) -> Result<(), Error> {
     let topology = Topology::of(name)?;
     let broker = Broker::parse(url, Options::default().timeout).await?;
-    let line = Line::open(&broker, format!("remover of {name}")).await?;
-    topology.remove(&broker, &line.channel).await?;
-    line.close().await;
+    let connection = Connection::open(&broker, format!("remover of {name}")).await?;
+    topology.remove(&broker, &connection.channel).await?;
+    connection.close().await;
     Ok(())
 }
 

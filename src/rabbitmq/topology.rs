@@ -1,4 +1,5 @@
-//! Format 1: the exchanges, queues and bindings of one name. docs/reference/formats.md draws them.
+//! Stored format 1: the exchanges, queues and bindings of one name. docs/reference/formats.md lists
+//! them.
 
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
@@ -9,19 +10,22 @@ use super::ladder::{self, LEVELS};
 use crate::error::{Error, Kind};
 
 const MAX_NAME_BYTES: usize = 128;
-/// From 4.0 the default is 20, after which a message is dropped. We count attempts ourselves.
+/// From RabbitMQ 4.0 a quorum queue drops a message after 20 deliveries by default. This crate
+/// counts attempts itself, so the limit is set out of reach.
 const DELIVERY_LIMIT: i64 = 1_000_000_000;
 
-/// A queue outside the ladder, behind a fanout exchange of the same name.
+/// A queue that messages stay in, unlike the ladder's wait queues. Each is behind a fanout exchange
+/// of the same name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum End {
+pub(super) enum FinalQueue {
     Ready,
-    /// Takes what is due while the ready queue is missing, which would otherwise jam the ladder.
+    /// Receives due messages while the ready queue is missing. With nowhere to go, they would block
+    /// the wait queues.
     Spare,
     Dead,
 }
 
-const ENDS: [End; 3] = [End::Spare, End::Ready, End::Dead];
+const FINAL_QUEUES: [FinalQueue; 3] = [FinalQueue::Spare, FinalQueue::Ready, FinalQueue::Dead];
 
 pub(super) struct Topology {
     pub name: String,
@@ -39,48 +43,53 @@ impl Topology {
         Ok(Self { name })
     }
 
-    fn part(&self, part: &str) -> ShortString {
+    fn qualified(&self, part: &str) -> ShortString {
         format!("duewheel.v1.{}.{part}", self.name).into()
     }
 
-    pub fn end(&self, end: End) -> ShortString {
-        self.part(match end {
-            End::Ready => "ready",
-            End::Spare => "spare",
-            End::Dead => "dead",
+    pub fn final_queue(&self, final_queue: FinalQueue) -> ShortString {
+        self.qualified(match final_queue {
+            FinalQueue::Ready => "ready",
+            FinalQueue::Spare => "spare",
+            FinalQueue::Dead => "dead",
         })
     }
 
     pub fn level(&self, level: u32) -> ShortString {
-        self.part(&format!("level-{level:02}"))
+        self.qualified(&format!("level-{level:02}"))
     }
 
-    fn rung(&self, level: u32, digit: u64) -> ShortString {
-        self.part(&format!("wait-{level:02}-{digit}"))
+    fn wait_queue(&self, level: u32, digit: u64) -> ShortString {
+        self.qualified(&format!("wait-{level:02}-{digit}"))
     }
 
-    /// From the bottom up, so that whatever a message can enter already has a way out.
+    /// Declares the final queues first and then the levels from the lowest, so that a message never
+    /// enters a queue whose dead-letter exchange does not exist yet.
     pub async fn declare(&self, broker: &Broker, channel: &Channel) -> Result<(), Error> {
-        let declare = Declare { broker, channel };
-        for end in ENDS {
-            let name = self.end(end);
-            let spare =
-                (end == End::Ready).then(|| ("alternate-exchange", text(self.end(End::Spare))));
+        let declare = Declarer { broker, channel };
+        for final_queue in FINAL_QUEUES {
+            let name = self.final_queue(final_queue);
+            let spare = (final_queue == FinalQueue::Ready).then(|| {
+                (
+                    "alternate-exchange",
+                    text(self.final_queue(FinalQueue::Spare)),
+                )
+            });
             declare
                 .exchange(&name, ExchangeKind::Fanout, table(spare))
                 .await?;
             declare.queue(&name, [], &name, "").await?;
         }
-        let mut below = self.end(End::Ready);
+        let mut below = self.final_queue(FinalQueue::Ready);
         for level in 0..LEVELS {
             let exchange = self.level(level);
             declare
                 .exchange(&exchange, ExchangeKind::Topic, table([]))
                 .await?;
             declare
-                .shortcut(&exchange, &ladder::pattern(level, 0), &below)
+                .bind_exchange(&exchange, &ladder::pattern(level, 0), &below)
                 .await?;
-            for (digit, wait_ms) in ladder::rungs(level) {
+            for (digit, wait_ms) in ladder::wait_queues(level) {
                 let arguments = [
                     ("x-message-ttl", AMQPValue::LongLongInt(wait_ms as i64)),
                     ("x-dead-letter-exchange", text(&below)),
@@ -88,7 +97,12 @@ impl Topology {
                 ];
                 let pattern = ladder::pattern(level, digit);
                 declare
-                    .queue(&self.rung(level, digit), arguments, &exchange, &pattern)
+                    .queue(
+                        &self.wait_queue(level, digit),
+                        arguments,
+                        &exchange,
+                        &pattern,
+                    )
                     .await?;
             }
             below = exchange;
@@ -96,35 +110,35 @@ impl Topology {
         Ok(())
     }
 
-    /// Deleting what is absent is no error.
+    /// Deletes every queue and exchange. One that does not exist is no error.
     pub async fn remove(&self, broker: &Broker, channel: &Channel) -> Result<(), Error> {
         let levels = (0..LEVELS).rev();
-        let rungs = (levels.clone())
-            .flat_map(|level| ladder::rungs(level).map(move |(digit, _)| (level, digit)));
-        let ends = ENDS.map(|end| self.end(end));
-        let queues = rungs
-            .map(|(level, digit)| self.rung(level, digit))
-            .chain(ends.clone());
+        let wait_queues = (levels.clone())
+            .flat_map(|level| ladder::wait_queues(level).map(move |(digit, _)| (level, digit)));
+        let final_queues = FINAL_QUEUES.map(|final_queue| self.final_queue(final_queue));
+        let queues = wait_queues
+            .map(|(level, digit)| self.wait_queue(level, digit))
+            .chain(final_queues.clone());
         for queue in queues.collect::<Vec<_>>() {
             broker
-                .ask(channel.queue_delete(queue, Default::default()))
+                .request(channel.queue_delete(queue, Default::default()))
                 .await?;
         }
-        for exchange in levels.map(|level| self.level(level)).chain(ends) {
+        for exchange in levels.map(|level| self.level(level)).chain(final_queues) {
             broker
-                .ask(channel.exchange_delete(exchange, Default::default()))
+                .request(channel.exchange_delete(exchange, Default::default()))
                 .await?;
         }
         Ok(())
     }
 }
 
-struct Declare<'a> {
+struct Declarer<'a> {
     broker: &'a Broker,
     channel: &'a Channel,
 }
 
-impl Declare<'_> {
+impl Declarer<'_> {
     async fn exchange(
         &self,
         name: &ShortString,
@@ -136,7 +150,7 @@ impl Declare<'_> {
             ..Default::default()
         };
         let declaring = (self.channel).exchange_declare(name.clone(), kind, durable, arguments);
-        self.broker.ask(declaring).await
+        self.broker.request(declaring).await
     }
 
     async fn queue(
@@ -156,14 +170,14 @@ impl Declare<'_> {
         let arguments = table(common.into_iter().chain(arguments));
         let durable = QueueDeclareOptions::durable();
         let declaring = self.channel.queue_declare(name.clone(), durable, arguments);
-        self.broker.ask(declaring).await?;
+        self.broker.request(declaring).await?;
         let (name, exchange, options) = (name.clone(), exchange.clone(), Default::default());
         let binding = (self.channel).queue_bind(name, exchange, pattern.into(), options, table([]));
-        self.broker.ask(binding).await
+        self.broker.request(binding).await
     }
 
-    /// A zero digit goes straight on to the next exchange.
-    async fn shortcut(
+    /// Binds one exchange to another, which lets a message skip a level where its digit is zero.
+    async fn bind_exchange(
         &self,
         from: &ShortString,
         pattern: &str,
@@ -171,7 +185,7 @@ impl Declare<'_> {
     ) -> Result<(), Error> {
         let (to, from, options) = (to.clone(), from.clone(), Default::default());
         let binding = (self.channel).exchange_bind(to, from, pattern.into(), options, table([]));
-        self.broker.ask(binding).await
+        self.broker.request(binding).await
     }
 }
 

@@ -1,7 +1,8 @@
 //! Refuses a broker that is too old. One before 3.10 accepts our queues' arguments, ignores them,
 //! and can then lose messages.
 //!
-//! The version is in the broker's first frame, which lapin does not show, so we ask for it again.
+//! The version is in the broker's first frame, `connection.start`. lapin does not expose that, so
+//! this module reads it on a short connection of its own.
 
 use futures_util::{AsyncReadExt, AsyncWriteExt};
 use lapin::protocol::{AMQPClass, connection, parse_class};
@@ -14,7 +15,7 @@ const OLDEST_VERSION: [u32; 2] = [3, 10];
 const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x00\x09\x01";
 
 pub(super) async fn check_version(broker: &Broker) -> Result<(), Error> {
-    let frame = broker.ask(read_first_frame(broker)).await?;
+    let frame = broker.request(read_first_frame(broker)).await?;
     let Some(version) = version_in(&frame) else {
         let message = format!("{broker} does not answer as a RabbitMQ broker does");
         return Err(Kind::Incompatible.error(message));
@@ -37,7 +38,7 @@ async fn read_first_frame(broker: &Broker) -> lapin::Result<Vec<u8>> {
     stream.flush().await?;
     let mut head = [0; 7];
     stream.read_exact(&mut head).await?;
-    // A method on channel 0, shorter than 64 KiB.
+    // The frame header must say: type 1 (a method), channel 0, and a size under 64 KiB.
     let [1, 0, 0, 0, 0, high, low] = head else {
         return Ok(Vec::new());
     };

@@ -1,14 +1,14 @@
 //! One connection with one channel, on which every publish is confirmed.
 //!
-//! lapin's own recovery is left off. A new line is simpler to reason about: nothing of the old
-//! one's state carries over.
+//! lapin's automatic recovery is left off. After a failure the caller opens a new `Connection`, so
+//! that no state of the old one carries over.
 
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use lapin::options::BasicPublishOptions;
-use lapin::{Channel, Connection, ConnectionProperties, Event};
+use lapin::{Channel, ConnectionProperties, Event};
 use tokio::time::timeout;
 
 use super::broker::Broker;
@@ -19,13 +19,14 @@ use crate::error::{Error, Kind};
 const REPLY_SUCCESS: u16 = 200;
 const CLOSE_LIMIT: Duration = Duration::from_secs(2);
 
-pub(super) struct Line {
-    connection: Connection,
+pub(super) struct Connection {
+    inner: lapin::Connection,
     pub channel: Channel,
 }
 
+/// What the broker did with one published message.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum PublishOutcome {
     Stored,
     /// No queue took it, so part of the topology is missing.
     Unroutable,
@@ -33,43 +34,42 @@ pub(super) enum Outcome {
     Rejected,
 }
 
-impl Line {
-    /// `purpose` names the connection for operators.
+impl Connection {
+    /// `purpose` becomes part of the connection's name, which the broker shows to operators.
     pub async fn open(broker: &Broker, purpose: String) -> Result<Self, Error> {
         let opening = async {
             let properties = ConnectionProperties::default()
                 .with_connection_name(format!("duewheel {purpose}").into());
             let (uri, runtime) = (broker.uri.clone(), lapin::runtime::default_runtime()?);
-            let connection =
-                Connection::connect_uri_with_config(uri, properties, broker.tls(), runtime).await?;
-            let channel = connection.create_channel().await?;
+            let inner =
+                lapin::Connection::connect_uri_with_config(uri, properties, broker.tls(), runtime)
+                    .await?;
+            let channel = inner.create_channel().await?;
             channel.confirm_select(Default::default()).await?;
-            Ok(Self {
-                connection,
-                channel,
-            })
+            Ok(Self { inner, channel })
         };
-        broker.ask(opening).await
+        broker.request(opening).await
     }
 
     pub fn is_open(&self) -> bool {
-        self.connection.status().connected() && self.channel.status().connected()
+        self.inner.status().connected() && self.channel.status().connected()
     }
 
-    /// Whether the broker has stopped reading from it, for lack of memory or disk.
+    /// Whether the broker has stopped reading from this connection, for lack of memory or disk.
     pub fn is_blocked(&self) -> bool {
-        self.is_open() && self.connection.status().blocked()
+        self.is_open() && self.inner.status().blocked()
     }
 
-    /// Publishes all, then waits for all. After an error their outcomes are unknown, and the line
-    /// must not send again: late confirmations would be taken for those of later messages.
+    /// Publishes every message, then waits for every confirmation. After an error the outcomes are
+    /// unknown, and this connection must not send again: late confirmations would be mistaken for
+    /// those of later messages.
     pub async fn send(
         &self,
         broker: &Broker,
         topology: &Topology,
         messages: &[&Message],
-    ) -> Result<Vec<Outcome>, Error> {
-        let mut events = self.connection.events_listener();
+    ) -> Result<Vec<PublishOutcome>, Error> {
+        let mut events = self.inner.events_listener();
         let blocked = async {
             while !self.is_blocked() {
                 match events.next().await {
@@ -83,7 +83,7 @@ impl Line {
         tokio::select! {
             biased;
             reason = blocked => Err(Kind::Full.error(format!("{broker} is blocking publishers: {reason}"))),
-            outcomes = broker.ask(self.publish(topology, messages)) => outcomes,
+            outcomes = broker.request(self.publish(topology, messages)) => outcomes,
         }
     }
 
@@ -91,7 +91,7 @@ impl Line {
         &self,
         topology: &Topology,
         messages: &[&Message],
-    ) -> lapin::Result<Vec<Outcome>> {
+    ) -> lapin::Result<Vec<PublishOutcome>> {
         let mandatory = BasicPublishOptions {
             mandatory: true,
             immediate: false,
@@ -115,11 +115,12 @@ impl Line {
         let confirmations = try_join_all(confirmations.collect::<Vec<_>>()).await?;
         let mut outcomes: Vec<_> = (confirmations.iter())
             .map(|confirmation| match confirmation.is_ack() {
-                true => Outcome::Stored,
-                false => Outcome::Rejected,
+                true => PublishOutcome::Stored,
+                false => PublishOutcome::Rejected,
             })
             .collect();
-        // lapin hands a returned message to whichever confirmation comes next.
+        // lapin attaches a returned (unroutable) message to whichever confirmation comes next, so
+        // the correlation id is what tells which message it was.
         for returned in confirmations
             .into_iter()
             .filter_map(|one| one.take_message())
@@ -127,17 +128,18 @@ impl Line {
             let id = returned.properties.correlation_id().as_ref();
             let index = id.and_then(|id| id.as_str().parse::<usize>().ok());
             if let Some(outcome) = index.and_then(|index| outcomes.get_mut(index)) {
-                *outcome = Outcome::Unroutable;
+                *outcome = PublishOutcome::Unroutable;
             }
         }
         Ok(outcomes)
     }
 
-    /// The broker's answer shows that it has read every acknowledgement before it.
+    /// Waits for the broker to confirm the close, which shows that it has read every
+    /// acknowledgement sent before.
     pub async fn close(self) {
         let closing = async {
             let _ = self.channel.close(REPLY_SUCCESS, "".into()).await;
-            let _ = self.connection.close(REPLY_SUCCESS, "".into()).await;
+            let _ = self.inner.close(REPLY_SUCCESS, "".into()).await;
         };
         let _ = timeout(CLOSE_LIMIT, closing).await;
     }
