@@ -11,15 +11,15 @@ use tokio::time::Instant;
 
 use super::clock::NEVER;
 use super::{DelayQueue, Expired};
-use crate::wheel::{NotYet, Pace};
+use crate::wheel::{NotYet, WorkBudget};
 
-const POLL_PACE: Pace = Pace {
+const POLL_BUDGET: WorkBudget = WorkBudget {
     // About 30 µs of cascading when every entry misses the cache.
-    moves: 2_048,
+    max_moves: 2_048,
     // In nanoseconds: twice what moving an entry costs at worst.
-    lead_per_entry: 30,
+    lead_ticks_per_entry: 30,
     // 2 ms: twice the resolution of tokio's timer.
-    lead: 2_000_000,
+    lead_ticks: 2_000_000,
 };
 
 impl<T> DelayQueue<T> {
@@ -78,7 +78,7 @@ impl<T> DelayQueue<T> {
     /// It has no budget, so one call may sort a whole crowded slot.
     #[inline]
     pub fn pop_due(&mut self) -> Option<Expired<T>> {
-        let expired = self.step_within(Pace::UNLIMITED).ok()?;
+        let expired = self.step_within(WorkBudget::UNLIMITED).ok()?;
         self.wake_if_emptied();
         Some(expired)
     }
@@ -109,18 +109,18 @@ impl<T> DelayQueue<T> {
     /// Takes the next due item within one poll's work budget. It registers no waker: `wait` does.
     #[inline]
     pub(crate) fn step(&mut self) -> Result<Expired<T>, NotYet> {
-        self.step_within(POLL_PACE)
+        self.step_within(POLL_BUDGET)
     }
 
     #[inline]
-    fn step_within(&mut self, pace: Pace) -> Result<Expired<T>, NotYet> {
+    fn step_within(&mut self, budget: WorkBudget) -> Result<Expired<T>, NotYet> {
         // Reading the clock costs more than a pop, so first try for an item that was already due at
         // the last reading.
         let entry = match self.wheel.pop_ready(self.last_now) {
             Some(entry) => entry,
             None => {
                 self.last_now = self.clock.now();
-                self.wheel.step(self.last_now, pace)?
+                self.wheel.step(self.last_now, budget)?
             }
         };
         Ok(self.expired(entry))

@@ -51,7 +51,7 @@ pub use slab::Key;
 pub(crate) use slab::MAX_ENTRIES;
 use slab::{Entry, Slab};
 use step::SortBuffers;
-pub(crate) use step::{NotYet, Pace};
+pub(crate) use step::{NotYet, WorkBudget};
 
 /// Values ordered by deadline, in `u64` ticks of the caller's choosing.
 ///
@@ -169,7 +169,7 @@ impl<T> Wheel<T> {
     /// slot over lower levels, which happens to an entry at most once for each level.
     #[inline]
     pub fn pop_due(&mut self, now: u64) -> Option<Expired<T>> {
-        self.step(now, Pace::UNLIMITED).ok()
+        self.step(now, WorkBudget::UNLIMITED).ok()
     }
 
     /// The key of the entry that comes out next, due or not.
@@ -266,8 +266,7 @@ impl<T> Wheel<T> {
     }
 
     fn first(&self) -> Option<u32> {
-        let heap = self.heap.first();
-        heap.or_else(|| self.levels.first(&self.slab))
+        self.heap.first().or_else(|| self.levels.first(&self.slab))
     }
 
     /// Adds a record for the slab entry at `index` to a slot or to the heap.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::blocks::BLOCK;
-use super::{Key, NotYet, Pace, Wheel};
+use super::{Key, NotYet, Wheel, WorkBudget};
 
 /// Deadline, then order of arrival.
 type Rank = (u64, u64);
@@ -110,10 +110,10 @@ impl<'a> Run<'a> {
     }
 
     /// Returns whether another step at the same time could do more.
-    fn step(&mut self, pace: Pace) -> bool {
+    fn step(&mut self, budget: WorkBudget) -> bool {
         let first = self.model.keys().next().map(|rank| rank.0);
         self.coverage.steps_with_heap_entries += u32::from(self.wheel.heap.first().is_some());
-        match self.wheel.step(self.now, pace) {
+        match self.wheel.step(self.now, budget) {
             Ok(due) => {
                 let (rank, (key, value)) = self.model.pop_first().unwrap();
                 assert_eq!((due.deadline, due.key, due.value), (rank.0, key, value));
@@ -126,7 +126,7 @@ impl<'a> Run<'a> {
                 return true;
             }
             Err(NotYet::Busy) => {
-                assert_ne!(pace.moves, usize::MAX);
+                assert_ne!(budget.max_moves, usize::MAX);
                 self.coverage.cascades_ahead_of_time += u32::from(first > Some(self.now));
                 return true;
             }
@@ -138,10 +138,10 @@ impl<'a> Run<'a> {
 
     fn operate(&mut self) {
         let mid_cascade = u32::from(self.wheel.levels.cascade_source().is_some());
-        let slow = Pace {
-            moves: self.rng.usize(1..100),
-            lead_per_entry: 1 << 20,
-            lead: 1,
+        let slow = WorkBudget {
+            max_moves: self.rng.usize(1..100),
+            lead_ticks_per_entry: 1 << 20,
+            lead_ticks: 1,
         };
         match (self.rng.u32(..400), self.any_rank()) {
             (0, _) => {
@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
                 let count = [100, 1_200, 1_200, 4_500][self.rng.usize(..4)];
                 self.insert_burst(count);
             }
-            (18..=20, _) => while self.step(Pace::UNLIMITED) {},
+            (18..=20, _) => while self.step(WorkBudget::UNLIMITED) {},
             (21, _) => self.now = self.any_deadline(),
             (22..=40, _) => self.now = self.now.saturating_add(self.offset() / 8),
             (41..=50, Some(rank)) if rank.0 < u64::MAX - 1 => self.now = rank.0,
@@ -185,8 +185,8 @@ impl<'a> Run<'a> {
     fn check(&mut self) {
         let wheel = &mut self.wheel;
         wheel.slab.check();
-        let heap = wheel.heap.check(&wheel.slab, wheel.levels.cursor);
-        assert_eq!(heap + wheel.levels.check(&wheel.slab), self.model.len());
+        let in_heap = wheel.heap.check(&wheel.slab, wheel.levels.cursor);
+        assert_eq!(in_heap + wheel.levels.check(&wheel.slab), self.model.len());
         assert_eq!(wheel.len(), self.model.len());
         let first = self.model.first_key_value();
         assert_eq!(wheel.peek(), first.map(|(_, entry)| entry.0));
@@ -205,7 +205,7 @@ impl<'a> Run<'a> {
             assert_eq!(self.wheel.deadline(&key), Some(deadline));
         }
         self.now = u64::MAX;
-        while self.step(Pace::UNLIMITED) {}
+        while self.step(WorkBudget::UNLIMITED) {}
         self.check();
     }
 }
@@ -263,9 +263,9 @@ fn a_step_moves_a_bounded_number_of_entries() {
         run.insert((1 << 30) + deadline);
     }
     run.now = u64::MAX;
-    let pace = Pace {
-        moves: 1_000,
-        ..Pace::UNLIMITED
+    let budget = WorkBudget {
+        max_moves: 1_000,
+        ..WorkBudget::UNLIMITED
     };
     let positions = |wheel: &Wheel<u64>| -> Vec<u32> {
         wheel.slab.iter().map(|(_, entry)| entry.position).collect()
@@ -273,7 +273,7 @@ fn a_step_moves_a_bounded_number_of_entries() {
     let mut busy_steps = 0;
     while run.wheel.len() == 20_000 {
         let before = positions(&run.wheel);
-        if run.wheel.step(run.now, pace) == Err(NotYet::Busy) {
+        if run.wheel.step(run.now, budget) == Err(NotYet::Busy) {
             let after = positions(&run.wheel);
             let moved = before.iter().zip(after).filter(|(a, b)| *a != b).count();
             assert!(moved <= 1_000 + BLOCK as usize, "{moved}");

@@ -16,20 +16,20 @@ const CROWDED_BLOCKS: u32 = 64;
 
 /// How much work one call of `Wheel::step` may do, and how early it may start a cascade.
 #[derive(Clone, Copy)]
-pub(crate) struct Pace {
+pub(crate) struct WorkBudget {
     /// Once a step has moved this many entries, it finishes the current block or sort and stops.
-    pub moves: usize,
+    pub max_moves: usize,
     /// How many ticks early a crowded slot's cascade starts, for each entry in the slot.
-    pub lead_per_entry: u64,
+    pub lead_ticks_per_entry: u64,
     /// How many ticks earlier still that cascade starts, since the caller's timer may fire late.
-    pub lead: u64,
+    pub lead_ticks: u64,
 }
 
-impl Pace {
+impl WorkBudget {
     pub const UNLIMITED: Self = Self {
-        moves: usize::MAX,
-        lead_per_entry: 0,
-        lead: 0,
+        max_moves: usize::MAX,
+        lead_ticks_per_entry: 0,
+        lead_ticks: 0,
     };
 }
 
@@ -54,11 +54,11 @@ pub(super) struct SortBuffers {
 impl<T> Wheel<T> {
     /// Takes the next entry if it is due, after a bounded amount of work.
     #[inline(always)]
-    pub(crate) fn step(&mut self, now: u64, pace: Pace) -> Result<Expired<T>, NotYet> {
+    pub(crate) fn step(&mut self, now: u64, budget: WorkBudget) -> Result<Expired<T>, NotYet> {
         if let Some(expired) = self.pop_ready(now) {
             return Ok(expired);
         }
-        let (index, position) = self.prepare_front(now, pace)?;
+        let (index, position) = self.prepare_front(now, budget)?;
         Ok(self.take(index, position))
     }
 
@@ -98,11 +98,11 @@ impl<T> Wheel<T> {
 
     /// Sorts and cascades until `front` finds a due entry, and returns its index and position.
     #[inline(never)]
-    fn prepare_front(&mut self, now: u64, pace: Pace) -> Result<(u32, u32), NotYet> {
+    fn prepare_front(&mut self, now: u64, budget: WorkBudget) -> Result<(u32, u32), NotYet> {
         let mut moved = 0;
         loop {
             if self.levels.cascade_level > 0 {
-                moved += self.cascade(pace.moves.saturating_sub(moved));
+                moved += self.cascade(budget.max_moves.saturating_sub(moved));
                 if self.levels.cascade_level > 0 {
                     return Err(NotYet::Busy);
                 }
@@ -124,17 +124,18 @@ impl<T> Wheel<T> {
                 return Err(NotYet::Empty);
             };
             let slot = *self.levels.slot(id);
-            let lead = if slot.chain.blocks > CROWDED_BLOCKS {
-                pace.lead + pace.lead_per_entry * u64::from(slot.chain.blocks * BLOCK)
+            let lead_ticks = if slot.chain.blocks > CROWDED_BLOCKS {
+                budget.lead_ticks
+                    + budget.lead_ticks_per_entry * u64::from(slot.chain.blocks * BLOCK)
             } else {
                 0
             };
-            let start_at = slot.earliest.saturating_sub(lead);
+            let start_at = slot.earliest.saturating_sub(lead_ticks);
             if start_at > now {
                 self.advance_cursor(now);
                 return Err(NotYet::Until(start_at));
             }
-            if moved >= pace.moves {
+            if moved >= budget.max_moves {
                 return Err(NotYet::Busy);
             }
             // A slot is sorted only once. Otherwise an insert between every two pops could make

@@ -11,12 +11,12 @@ use crate::id_hash::IdHash;
 use crate::tasks::Counts;
 use crate::tasks::model::time::NEVER;
 use crate::tasks::model::{Phase, Rank, Record};
-use crate::wheel::{Key, NotYet, Pace, Wheel};
+use crate::wheel::{Key, NotYet, Wheel, WorkBudget};
 
 /// Bounds the time that one step of a wheel spends on moving timers between its levels.
-const PACE: Pace = Pace {
-    moves: 2_048,
-    ..Pace::UNLIMITED
+const STEP_BUDGET: WorkBudget = WorkBudget {
+    max_moves: 2_048,
+    ..WorkBudget::UNLIMITED
 };
 
 pub(super) struct Item {
@@ -129,12 +129,12 @@ impl Index {
     /// An item that has fallen due or whose lease has expired. The caller must reindex or
     /// replace it.
     pub fn next_timer(&mut self, now_ms: u64) -> Result<Position, NotYet> {
-        Ok(self.timers.step(now_ms, PACE)?.value)
+        Ok(self.timers.step(now_ms, STEP_BUDGET)?.value)
     }
 
     /// A done item whose time is up. The caller must take it out.
     pub fn next_to_forget(&mut self, now_ms: u64) -> Result<Position, NotYet> {
-        Ok(self.retention.step(now_ms, PACE)?.value)
+        Ok(self.retention.step(now_ms, STEP_BUDGET)?.value)
     }
 
     pub fn first_due(&self) -> Option<Position> {
