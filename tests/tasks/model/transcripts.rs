@@ -1,12 +1,15 @@
 //! `memory:` is the specification: given the same calls at the same times, a durable store must
 //! give the same answers, word for word. Its clock is frozen, and moves only when the run says.
 
+use duewheel::Cancel;
+use duewheel::tasks::{Options, State};
 use tokio::runtime::{Builder, Runtime};
 
-use super::clock::{Clock, HOUR, millis};
+use super::clock::{Clock, HOUR, millis, ms};
 use super::run_seeds;
 use crate::frozen_clock::FrozenClock;
 use crate::stores::{Fixture, Kind};
+use crate::support::{FAR, add, lease, state, task};
 
 /// Few, because libfaketime opens its file each time that Redis reads the clock.
 const SEEDS: u64 = 2;
@@ -55,7 +58,7 @@ fn assert_answers_as_memory_does(open: impl Future<Output = Fixture>, clock: Fro
         let now = millis(memory.now().await);
         let start = now.next_multiple_of(HOUR);
         Clock::Paused.advance(now, start).await;
-        let transcript = run_seeds(&mut memory, &Clock::Paused, SEEDS, STEPS).await;
+        let transcript = run_all(&mut memory, &Clock::Paused).await;
         (start, transcript)
     });
     let actual = runtime(false).block_on(async {
@@ -63,7 +66,7 @@ fn assert_answers_as_memory_does(open: impl Future<Output = Fixture>, clock: Fro
         let mut fixture = open.await;
         clock.advance(millis(fixture.now().await), start).await;
         assert_eq!(millis(fixture.now().await), start, "its clock is not ours");
-        run_seeds(&mut fixture, &clock, SEEDS, STEPS).await
+        run_all(&mut fixture, &clock).await
     });
 
     for (line, (actual, in_memory)) in actual.iter().zip(&expected).enumerate() {
@@ -71,4 +74,26 @@ fn assert_answers_as_memory_does(open: impl Future<Output = Fixture>, clock: Fro
         assert_eq!(actual, in_memory, "line {line}, after:\n{}", earlier());
     }
     assert_eq!(actual.len(), expected.len());
+}
+
+async fn run_all(fixture: &mut Fixture, clock: &Clock) -> Vec<String> {
+    let transcript = run_seeds(fixture, clock, SEEDS, STEPS).await;
+    assert_retention_starts_when_the_lease_ends(fixture, clock).await;
+    transcript
+}
+
+/// Not when the store notices that it ended. This shows only if a successor takes over and is then
+/// cancelled, which is too rare for a few seeds.
+async fn assert_retention_starts_when_the_lease_ends(fixture: &Fixture, clock: &Clock) {
+    let options = Options::default().lease(ms(20)).remember_done(ms(30));
+    let queue = fixture.jobs_with(options).await;
+    let start = millis(fixture.now().await);
+    drop(lease(&queue, task("a")).await);
+    add(&queue, task("a").version(1).after(FAR)).await;
+
+    clock.advance(start, start + 49).await;
+    assert_eq!(queue.cancel("a").await.unwrap(), Cancel::Cancelled(0));
+    assert_eq!(state(&queue, "a").await, Some(State::Done));
+    clock.advance(start + 49, start + 50).await;
+    assert_eq!(state(&queue, "a").await, None);
 }
