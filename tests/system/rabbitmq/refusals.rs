@@ -31,7 +31,7 @@ async fn an_unreachable_broker_is_named() {
 async fn a_bad_url_is_refused_without_showing_its_password() {
     let at = nowhere();
     let absent = tempfile::tempdir().unwrap().path().join("ca.pem");
-    let (absent, not_pem) = (absent.display(), file!());
+    let (absent, not_pem) = (absent.display(), "Cargo.toml");
     for (url, words) in [
         (String::new(), "URL"),
         (at.clone(), "URL"),
