@@ -73,9 +73,16 @@ impl<Q, A> Batcher<Q, A> {
                 return Some(std::mem::take(&mut self.to_retry));
             }
         }
-        let mut batch = vec![self.inbox.next().await?];
+        let first = loop {
+            let call = self.inbox.next().await?;
+            if !call.is_abandoned() {
+                break call;
+            }
+        };
+        let mut batch = vec![first];
         let size = size(1 + self.inbox.len()).min(LARGEST_BATCH);
         let more = std::iter::from_fn(|| self.inbox.try_next());
+        let more = more.filter(|call| !call.is_abandoned());
         batch.extend(more.take(size.saturating_sub(1)));
         Some(batch)
     }

@@ -3,7 +3,7 @@
 //! This is not a bounded channel, because consumers and leases keep a call's future between polls.
 //! Such a future could be given a place in a channel and never fill it, and enough of them would
 //! stop the store. The queue is bounded by its callers instead: each waits for its answer, and
-//! the calls of those who gave up are thrown away.
+//! a long queue is cleared of the calls whose callers gave up.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -138,8 +138,9 @@ impl<C: Call> Mailbox<C> {
         if self.closing.is_set() {
             return Error::closed();
         }
-        Kind::Unavailable
-            .error("the queue's driver has panicked or its runtime has ended; open it again")
+        Kind::Unavailable.error(
+            "the driver has panicked or its runtime has ended; open the store or the broker again",
+        )
     }
 
     /// Whether a driver is still taking calls.
@@ -176,8 +177,7 @@ impl<C: Call> Inbox<C> {
     }
 
     pub fn try_next(&mut self) -> Option<C> {
-        let mut state = self.shared.lock();
-        std::iter::from_fn(|| state.calls.pop_front()).find(|call| !call.is_abandoned())
+        self.shared.lock().calls.pop_front()
     }
 }
 

@@ -1,7 +1,7 @@
 //! The seam between a `TaskQueue` and the place where its tasks are kept.
 //!
-//! Each kind of store implements [`Backend`] and [`QueueStore`]. What each call means is given by
-//! the rule of the same name in [`model::Entry`](super::model::Entry). The traits are private, so
+//! Each kind of store implements [`Backend`] and [`QueueStore`]. What a call on an id does is given
+//! by the rule of the same name in [`model::Entry`](super::model::Entry). The traits are private, so
 //! that they can grow.
 
 pub mod local;
@@ -52,6 +52,8 @@ pub trait QueueStore: Send + Sync {
 
     fn renew(&self, lease: LeaseId, policy: Policy) -> Answer<'_, bool>;
 
+    /// A store whose reply can be lost must go beyond the model here: it answers true again to the
+    /// same ending with the same token, so that the call can safely be repeated.
     fn end_lease(&self, lease: LeaseId, ending: Ending) -> Answer<'_, bool>;
 
     fn cancel(&self, id: String) -> Answer<'_, Cancel<Arc<str>>>;
@@ -109,7 +111,8 @@ pub struct Event {
     pub transition: Transition,
 }
 
-/// Where a call reports the events that it committed: once, and only after the commit.
+/// Where a call reports the events that it committed: only after the commit, and at most once.
+/// A reply that is lost on the way from a server takes its events with it.
 ///
 /// Events do not travel with the call's result, because they must be reported even if the caller
 /// has stopped waiting or a later step of the call fails.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use redis::{Cmd, ToRedisArgs, Value};
 use tokio::sync::{Notify, watch};
 
-use super::batch::{Call, Request, Response, Results};
 use super::replies::{self, Parsed, STATES, parse, wrong_shape};
+use super::script_run::{Call, Request, Response, Results};
 use super::scripts::{self, Script};
 use crate::Cancel;
 use crate::client::mailbox::Mailbox;

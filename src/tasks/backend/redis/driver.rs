@@ -1,4 +1,5 @@
-//! The task that sends one queue's calls, many in one round trip. Two rounds may be in flight on
+//! The task that sends one queue's calls. A *round* is one batch of calls, sent in one round trip.
+//! Two rounds may be in flight on
 //! its connection, so that the server works on one while the client prepares the other.
 //!
 //! This file decides when to send a round. `session` sends it and deals with the outcome.
@@ -8,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::task::yield_now;
 
-use super::batch::Call;
+use super::script_run::Call;
 use super::session::{Round, Session};
 
 /// A script's fixed cost is that of a few calls, so smaller rounds are not worth splitting.
@@ -103,6 +104,7 @@ impl Driver {
         let Some(batch) = batch else {
             return State::Draining;
         };
+        self.session.drop_stale_connection();
         if !self.session.is_connected() {
             // If we reconnected now, the first round's failure would drop the new connection.
             self.session.batcher.retry(batch);

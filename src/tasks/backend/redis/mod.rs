@@ -2,16 +2,16 @@
 //! share a queue.
 //!
 //! `calls` turns each call into rows of arguments for one of the `scripts`. The queue's `driver`
-//! takes the waiting calls, and its `session` sends them in a `batch` over a `connection` that
+//! takes the waiting calls, and its `session` sends them, joined in a `script_run`, over a `connection` that
 //! `discovery` found. `replies` reads the results. The `subscriber` wakes consumers.
 
-mod batch;
 mod calls;
 mod connection;
 mod discovery;
 mod driver;
 mod keys;
 mod replies;
+mod script_run;
 mod scripts;
 mod session;
 mod settings;

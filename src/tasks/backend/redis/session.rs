@@ -10,10 +10,10 @@ use futures_core::future::BoxFuture;
 use redis::{Cmd, Pipeline, ServerError, Value, cmd};
 use tokio::sync::watch;
 
-use super::batch::{self, Batch, Call, Request, Response};
 use super::connection::{Connection, failure};
 use super::discovery::Discovery;
 use super::keys::Keys;
+use super::script_run::{self, Call, Request, Response, ScriptRun};
 use super::scripts::{self, Script};
 use super::settings::Address;
 use crate::client::batcher::{Batcher, fail};
@@ -42,7 +42,7 @@ pub(super) struct Session {
 
 /// A round that was sent, and what came back.
 pub(super) struct Round {
-    batches: Vec<Batch>,
+    runs: Vec<ScriptRun>,
     address: Address,
     awaits_replicas: bool,
     replies: Result<Vec<Value>, Error>,
@@ -79,7 +79,7 @@ impl Session {
     }
 
     /// Drops the connection if it is broken, or if Sentinel has named another primary.
-    pub fn is_connected(&mut self) -> bool {
+    pub fn drop_stale_connection(&mut self) {
         // Each of Sentinel's answers is acted on once. So a Sentinel that lags behind the others
         // costs a few reconnections, and not one for every round.
         if self.sentinel_primary.has_changed().unwrap_or(false) {
@@ -87,6 +87,9 @@ impl Session {
             (self.connection).take_if(|open| named.as_ref() != Some(&open.address));
         }
         self.connection.take_if(|open| open.is_broken());
+    }
+
+    pub fn is_connected(&self) -> bool {
         self.connection.is_some()
     }
 
@@ -100,27 +103,27 @@ impl Session {
                 return None;
             }
         };
-        let mut batches = batch::group(calls);
-        let is_claim = |batch: &Batch| *batch.script == scripts::CLAIM;
-        if batches.iter().any(is_claim)
+        let mut runs = script_run::group(calls);
+        let is_claim = |run: &ScriptRun| *run.script == scripts::CLAIM;
+        if runs.iter().any(is_claim)
             && let Err(error) = self.check_replicas(&mut connection).await
         {
-            let claims = batches.extract_if(.., |batch| is_claim(batch));
-            fail(claims.flat_map(|batch| batch.calls), &error);
-            if batches.is_empty() {
+            let claims = runs.extract_if(.., |run| is_claim(run));
+            fail(claims.flat_map(|run| run.calls), &error);
+            if runs.is_empty() {
                 // Perhaps this server has no replicas because it is no longer the primary.
                 self.disconnect();
                 return None;
             }
         }
-        let awaits_replicas = self.discovery.settings.replicas > 0
-            && batches.iter().any(|batch| batch.script.is_write);
-        let pipeline = self.pipeline(&batches, awaits_replicas);
+        let awaits_replicas =
+            self.discovery.settings.replicas > 0 && runs.iter().any(|run| run.script.is_write);
+        let pipeline = self.pipeline(&runs, awaits_replicas);
         Some(Box::pin(async move {
             Round {
                 replies: connection.send(&pipeline).await,
                 address: connection.address,
-                batches,
+                runs,
                 awaits_replicas,
             }
         }))
@@ -129,7 +132,7 @@ impl Session {
     /// Answers the round's calls, or has them retried if they are known not to have run.
     pub fn finish(&mut self, round: Round) {
         let Round {
-            batches,
+            runs,
             address,
             awaits_replicas,
             replies,
@@ -139,7 +142,7 @@ impl Session {
             Err(error) => {
                 self.disconnect();
                 self.batcher.report_outage(error.clone());
-                return fail(batches.into_iter().flat_map(|batch| batch.calls), &error);
+                return fail(runs.into_iter().flat_map(|run| run.calls), &error);
             }
         };
         let confirmations = awaits_replicas.then(|| replies.pop()).flatten();
@@ -147,20 +150,21 @@ impl Session {
         if awaits_replicas {
             self.has_replicas = unconfirmed.is_none();
         }
-        for (batch, reply) in batches.into_iter().zip(replies) {
-            match (reply, &unconfirmed) {
-                (Value::ServerError(error), _) => self.refused(batch, &address, error),
-                (_, Some(error)) if batch.script.is_write => fail(batch.calls, error),
-                (reply, _) => {
-                    self.note_success(&address);
-                    batch.finish(reply, &self.observer);
-                }
+        for (run, reply) in runs.into_iter().zip(replies) {
+            if let Value::ServerError(error) = reply {
+                self.refused(run, &address, error);
+                continue;
             }
+            let unconfirmed = unconfirmed.as_ref().filter(|_| run.script.is_write);
+            if unconfirmed.is_none() {
+                self.note_success(&address);
+            }
+            run.finish(reply, unconfirmed, &self.observer);
         }
     }
 
     async fn connect(&mut self) -> Result<Connection, Error> {
-        self.is_connected();
+        self.drop_stale_connection();
         if let Some(connection) = &self.connection {
             return Ok(connection.clone());
         }
@@ -193,10 +197,10 @@ impl Session {
         Ok(())
     }
 
-    fn pipeline(&mut self, batches: &[Batch], awaits_replicas: bool) -> Pipeline {
-        let mut pipeline = Pipeline::with_capacity(batches.len() + 1);
-        for batch in batches {
-            let (script, mut command) = (batch.script, Cmd::new());
+    fn pipeline(&mut self, runs: &[ScriptRun], awaits_replicas: bool) -> Pipeline {
+        let mut pipeline = Pipeline::with_capacity(runs.len() + 1);
+        for run in runs {
+            let (script, mut command) = (run.script, Cmd::new());
             if self.cached.contains(&script) {
                 command.arg("EVALSHA").arg(&*script.hash);
             } else {
@@ -205,7 +209,7 @@ impl Session {
             }
             command.arg(self.keys.all.len()).arg(&self.keys.all);
             command.arg((&self.keys.channel, awaits_replicas && script.is_write));
-            batch.write_arguments(&mut command);
+            run.write_arguments(&mut command);
             pipeline.add_command(command);
         }
         if awaits_replicas {
@@ -232,7 +236,7 @@ impl Session {
     }
 
     /// Retries a script that the server would not start, if it may later. Otherwise fails it.
-    fn refused(&mut self, batch: Batch, address: &Address, error: ServerError) {
+    fn refused(&mut self, run: ScriptRun, address: &Address, error: ServerError) {
         match error.code() {
             "NOSCRIPT" => self.cached.clear(),
             "MOVED" => {
@@ -253,9 +257,9 @@ impl Session {
             "ASK" | "TRYAGAIN" | "LOADING" | "BUSY" => {
                 self.batcher.report_outage(failure(address, error.into()));
             }
-            _ => return fail(batch.calls, &failure(address, error.into())),
+            _ => return fail(run.calls, &failure(address, error.into())),
         }
-        self.batcher.retry(batch.calls);
+        self.batcher.retry(run.calls);
     }
 
     fn note_success(&self, address: &Address) {

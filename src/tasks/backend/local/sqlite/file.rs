@@ -135,7 +135,7 @@ pub(super) fn failure(path: &Path, error: rusqlite::Error) -> Error {
         Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
             (Kind::Denied, "may not be written")
         }
-        // No code means a row that is not as we write them.
+        // An error without an SQLite code comes from reading a row that has an unexpected value.
         Some(ErrorCode::DatabaseCorrupt) | None => (Kind::Incompatible, "is damaged"),
         Some(_) => (Kind::Unavailable, "could not be read or written"),
     };

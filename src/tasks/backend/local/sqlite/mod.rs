@@ -35,7 +35,7 @@ impl Sqlite {
     pub async fn open(location: &str) -> Result<Self, Error> {
         let path = parse(location)?;
         let closing = Closing::default();
-        // A disk gives no reason to give up, so calls have no time limit.
+        // Calls have no time limit: a slow disk answers in the end, unlike a lost connection.
         let (mailbox, mut inbox) = mailbox::open(&closing, None);
         let (report_opened, opened) = oneshot::channel();
         let (report_closed, closed) = oneshot::channel();

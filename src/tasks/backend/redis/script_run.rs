@@ -10,6 +10,7 @@ use redis::{Arg, Cmd, Value};
 use super::replies::{Parsed, parse, read_event, wrong_shape};
 use super::scripts::Script;
 use crate::client::batcher::{ServerCall, fail};
+use crate::error::Error;
 use crate::tasks::backend::{Event, MAX_CALL_BYTES, MAX_CALL_TASKS, Observer};
 
 /// Rows for one script. The head of the script's file says what a row holds.
@@ -38,16 +39,16 @@ pub(super) struct Results {
 pub(super) type Call = ServerCall<Request, Response>;
 
 /// The calls that share one run of a script.
-pub(super) struct Batch {
+pub(super) struct ScriptRun {
     pub script: &'static Script,
     pub calls: Vec<Call>,
     tasks: usize,
     bytes: usize,
 }
 
-/// Joins only neighbours, so that calls run in the order in which they were made.
-pub(super) fn group(calls: Vec<Call>) -> Vec<Batch> {
-    let mut batches: Vec<Batch> = Vec::new();
+/// Joins only neighbours, so that the calls of a round run in the order in which they were made.
+pub(super) fn group(calls: Vec<Call>) -> Vec<ScriptRun> {
+    let mut runs: Vec<ScriptRun> = Vec::new();
     for call in calls {
         let Request {
             script,
@@ -55,18 +56,18 @@ pub(super) fn group(calls: Vec<Call>) -> Vec<Batch> {
             bytes,
             ..
         } = call.request;
-        let has_room = |batch: &&mut Batch| {
-            batch.script == script
-                && batch.tasks + tasks <= MAX_CALL_TASKS
-                && batch.bytes + bytes <= MAX_CALL_BYTES
+        let has_room = |run: &&mut ScriptRun| {
+            run.script == script
+                && run.tasks + tasks <= MAX_CALL_TASKS
+                && run.bytes + bytes <= MAX_CALL_BYTES
         };
-        match batches.last_mut().filter(has_room) {
-            Some(batch) => {
-                batch.tasks += tasks;
-                batch.bytes += bytes;
-                batch.calls.push(call);
+        match runs.last_mut().filter(has_room) {
+            Some(run) => {
+                run.tasks += tasks;
+                run.bytes += bytes;
+                run.calls.push(call);
             }
-            None => batches.push(Batch {
+            None => runs.push(ScriptRun {
                 script,
                 calls: vec![call],
                 tasks,
@@ -74,10 +75,10 @@ pub(super) fn group(calls: Vec<Call>) -> Vec<Batch> {
             }),
         }
     }
-    batches
+    runs
 }
 
-impl Batch {
+impl ScriptRun {
     pub fn write_arguments(&self, command: &mut Cmd) {
         let requests = self.calls.iter().map(|call| &call.request);
         for argument in requests.flat_map(|request| request.arguments.args_iter()) {
@@ -87,12 +88,16 @@ impl Batch {
         }
     }
 
-    /// Reports the script's events, and answers every call from its results.
-    pub fn finish(self, reply: Value, observer: &Observer) {
+    /// Reports the script's events, and answers every call from its results. If the replicas did
+    /// not confirm the script, its writes are on the primary all the same, but the calls fail.
+    pub fn finish(self, reply: Value, unconfirmed: Option<&Error>, observer: &Observer) {
         let Ok((results, events)) = read_reply(reply) else {
             return fail(self.calls, &wrong_shape());
         };
         observer(&events);
+        if let Some(error) = unconfirmed {
+            return fail(self.calls, error);
+        }
         let (mut results, received) = (results.into_iter(), Instant::now());
         for Call { request, responder } in self.calls {
             let values: Vec<_> = results.by_ref().take(request.rows).collect();
