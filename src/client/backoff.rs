@@ -17,6 +17,13 @@ impl Backoff {
         longest: Duration::from_secs(1),
     };
 
+    /// Between the attempts of a task, unless the worker is given other delays.
+    #[cfg(feature = "tasks")]
+    pub const FAILED_TASK: Self = Self {
+        first: Duration::from_secs(1),
+        longest: Duration::from_secs(60 * 60),
+    };
+
     /// The wait after this many failures in a row, counted from 1.
     pub fn after(self, failures: u32) -> Duration {
         // Jitter adds up to as much again, so the doubling stops at half.

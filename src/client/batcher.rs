@@ -12,15 +12,33 @@ use crate::error::Error;
 /// The most calls that share one round trip.
 const LARGEST_BATCH: usize = 256;
 
+/// What a batcher needs to know about a request.
+pub(crate) trait Request {
+    /// A batch takes no more requests once their loads add up to 1. This bounds how long an urgent
+    /// call can be held up by a batch in flight.
+    fn load(&self) -> f32 {
+        0.0
+    }
+
+    /// See [`Call::is_urgent`].
+    fn is_urgent(&self) -> bool {
+        false
+    }
+}
+
 /// A call whose request is `Q` and whose answer is `A`.
 pub(crate) struct ServerCall<Q, A> {
     pub request: Q,
     pub responder: Responder<A>,
 }
 
-impl<Q, A> Call for ServerCall<Q, A> {
+impl<Q: Request, A> Call for ServerCall<Q, A> {
     fn is_abandoned(&self) -> bool {
         self.responder.is_abandoned()
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.request.is_urgent()
     }
 }
 
@@ -41,7 +59,7 @@ pub(crate) struct Batcher<Q, A> {
     retries_without_pause: u32,
 }
 
-impl<Q, A> Batcher<Q, A> {
+impl<Q: Request, A> Batcher<Q, A> {
     /// `retries_without_pause` is how many refusals in a row a healthy server may give.
     pub fn new(queue: &str, inbox: Inbox<ServerCall<Q, A>>, retries_without_pause: u32) -> Self {
         Self {
@@ -81,9 +99,16 @@ impl<Q, A> Batcher<Q, A> {
         };
         let mut batch = vec![first];
         let size = size(1 + self.inbox.len()).min(LARGEST_BATCH);
-        let more = std::iter::from_fn(|| self.inbox.try_next());
-        let more = more.filter(|call| !call.is_abandoned());
-        batch.extend(more.take(size.saturating_sub(1)));
+        let mut load = batch[0].request.load();
+        while batch.len() < size
+            && load < 1.0
+            && let Some(call) = self.inbox.try_next()
+        {
+            if !call.is_abandoned() {
+                load += call.request.load();
+                batch.push(call);
+            }
+        }
         Some(batch)
     }
 

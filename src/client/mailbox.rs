@@ -36,6 +36,12 @@ impl<A> Responder<A> {
 pub(crate) trait Call {
     /// Whether the caller has stopped waiting, so that the call need not be made.
     fn is_abandoned(&self) -> bool;
+
+    /// Whether it goes before the other calls. Calls on a lease do, since a lease would run out
+    /// behind a burst of adds. They cannot starve the rest: each needs a claim, which is not urgent.
+    fn is_urgent(&self) -> bool {
+        false
+    }
 }
 
 /// The callers' end.
@@ -58,6 +64,7 @@ struct Shared<C> {
 }
 
 struct State<C> {
+    urgent: VecDeque<C>,
     calls: VecDeque<C>,
     /// The length at which abandoned calls are next thrown away.
     purge_at: usize,
@@ -69,6 +76,7 @@ struct State<C> {
 
 pub(crate) fn open<C>(closing: &Closing, time_limit: Option<Duration>) -> (Mailbox<C>, Inbox<C>) {
     let state = State {
+        urgent: VecDeque::new(),
         calls: VecDeque::new(),
         purge_at: SMALLEST_PURGE,
         is_open: true,
@@ -88,6 +96,16 @@ pub(crate) fn open<C>(closing: &Closing, time_limit: Option<Duration>) -> (Mailb
         time_limit,
     };
     (mailbox, inbox)
+}
+
+impl<C> State<C> {
+    fn len(&self) -> usize {
+        self.urgent.len() + self.calls.len()
+    }
+
+    fn pop(&mut self) -> Option<C> {
+        self.urgent.pop_front().or_else(|| self.calls.pop_front())
+    }
 }
 
 impl<C> Shared<C> {
@@ -117,11 +135,15 @@ impl<C: Call> Mailbox<C> {
         if !state.is_open {
             return;
         }
-        if state.calls.len() >= state.purge_at {
+        if state.len() >= state.purge_at {
+            state.urgent.retain(|call| !call.is_abandoned());
             state.calls.retain(|call| !call.is_abandoned());
-            state.purge_at = SMALLEST_PURGE.max(2 * state.calls.len());
+            state.purge_at = SMALLEST_PURGE.max(2 * state.len());
         }
-        state.calls.push_back(call);
+        match call.is_urgent() {
+            true => state.urgent.push_back(call),
+            false => state.calls.push_back(call),
+        }
         drop(state);
         self.shared.changed.notify_one();
     }
@@ -177,7 +199,7 @@ impl<C: Call> Inbox<C> {
     }
 
     pub fn try_next(&mut self) -> Option<C> {
-        self.shared.lock().calls.pop_front()
+        self.shared.lock().pop()
     }
 }
 
@@ -185,7 +207,7 @@ impl<C: Call> Inbox<C> {
 impl<C> Inbox<C> {
     /// How many calls are waiting.
     pub fn len(&self) -> usize {
-        self.shared.lock().calls.len()
+        self.shared.lock().len()
     }
 
     /// Records why calls are held up, or that they no longer are. Returns the previous cause.
@@ -198,6 +220,7 @@ impl<C> Drop for Inbox<C> {
     fn drop(&mut self) {
         let mut state = self.shared.lock();
         state.is_open = false;
+        state.urgent.clear();
         state.calls.clear();
     }
 }

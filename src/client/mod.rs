@@ -13,7 +13,6 @@
 pub mod backoff;
 #[cfg(any(feature = "redis", feature = "rabbitmq"))]
 pub mod batcher;
-#[cfg(any(feature = "sqlite", feature = "redis", feature = "rabbitmq"))]
 pub mod closing;
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "rabbitmq"))]
 pub mod mailbox;

@@ -10,7 +10,7 @@ use super::broker::Broker;
 use super::connection::{Connection, PublishOutcome};
 use super::message::Message;
 use super::topology::Topology;
-use crate::client::batcher::{Batcher, ServerCall, fail};
+use crate::client::batcher::{Batcher, Request, ServerCall, fail};
 use crate::error::{Error, Kind};
 
 pub(super) type Call = ServerCall<Message, ()>;
@@ -21,6 +21,8 @@ pub(super) const RETRIES_WITHOUT_PAUSE: u32 = 2;
 /// The most payload in one batch. A batch shares one time limit, so too large a batch would time
 /// out as a whole.
 const BATCH_BYTES: usize = 4 << 20;
+
+impl Request for Message {}
 
 pub(super) struct Publisher {
     pub batcher: Batcher<Message, ()>,

@@ -1,110 +1,161 @@
-//! Claiming, and waiting between claims: what `claim`, the consumer and the worker share.
+//! Claiming tasks in such a way that one which never reaches the user's code is given back.
+//!
+//! A claim runs in the store's background, so it ends even if its caller stops polling. Its tasks
+//! are [`Unread`] until they are handed over.
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::sync::oneshot;
 
 use super::Lease;
-use super::backend::{Claimed, MAX_CALL_TASKS};
+use super::backend::{Claim, Claimed, ClaimedTask, MAX_CALL_TASKS};
 use super::handle::Handle;
-use super::lease::LeaseState;
+use super::heartbeat::{LeaseList, Registration};
+use super::lease_state::LeaseState;
+use super::model::time::When;
+use super::model::{Ending, Suspects};
 use crate::client::backoff::Backoff;
 use crate::client::payload;
-use crate::error::Error;
+use crate::error::{Error, Kind};
 
-pub(super) enum Found<T> {
-    /// Empty if none of the claimed tasks decoded.
-    Leases(Vec<Lease<T>>),
-    /// Ask again after this long, or on a wake-up.
-    Nothing(Duration),
+/// How long to go on trying to give back a claim whose reply was lost. Each claim that fails in an
+/// outage starts such a series of tries, so this bounds their number.
+const LOST_CLAIM_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A claimed task that the user's code has not seen. Dropping it gives the attempt back.
+pub(super) struct Unread {
+    state: Arc<LeaseState>,
+    registration: Option<Registration>,
 }
 
-pub(super) async fn claim<T: DeserializeOwned>(
+impl Unread {
+    pub fn is_suspect(&self) -> bool {
+        self.state.claim.is_suspect
+    }
+
+    /// Takes the task for the user's code, unless it waited too long to be read. The heartbeat
+    /// renews the lease for as long as the registration is kept.
+    pub fn read(mut self) -> Option<(Arc<LeaseState>, Option<Registration>)> {
+        // The heartbeat normally gives a task back well before this, unless the process was frozen.
+        let has_expired =
+            self.registration.is_some() && self.state.age() >= self.state.handle.lease_length();
+        (!has_expired && self.state.mark_read())
+            .then(|| (self.state.clone(), self.registration.take()))
+    }
+
+    /// As [`read`](Self::read), for a holder that renews the lease itself. A task whose payload
+    /// does not decode is settled here.
+    pub async fn into_lease<T: DeserializeOwned>(self) -> Option<Lease<T>> {
+        let (state, _) = self.read()?;
+        let ending = match decode(&state) {
+            Ok(lease) => return Some(lease),
+            Err(ending) => ending,
+        };
+        // If this fails, the task comes back when its lease expires.
+        let _ = state.end(ending).await;
+        None
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        self.state.release_if_unread();
+    }
+}
+
+/// Gives the lease with its payload, or else the way to end it.
+pub(super) fn decode<T: DeserializeOwned>(state: &Arc<LeaseState>) -> Result<Lease<T>, Ending> {
+    let error = match payload::decode(state.claim.payload.as_bytes()) {
+        Ok(payload) => return Ok(Lease::new(state.clone(), payload)),
+        Err(error) => payload::shorten(error.to_string()),
+    };
+    if !state.handle.retry_undecodable {
+        return Err(Ending::Bury { reason: error });
+    }
+    let (queue, id, attempt) = (&state.handle.name, state.id(), state.claim.attempt);
+    tracing::warn!(queue, id, attempt, "payload does not decode");
+    Err(Ending::Retry {
+        when: When::After(Backoff::FAILED_TASK.after(attempt)),
+        error: Some(error),
+    })
+}
+
+/// Claims up to `limit` tasks, and enters them in the heartbeat's list if there is one.
+pub(super) async fn claim(
     handle: &Arc<Handle>,
     limit: usize,
-) -> Result<Found<T>, Error> {
-    let limit = limit.min(MAX_CALL_TASKS);
-    let claims = match handle.store.claim(limit, handle.policy).await? {
-        Claimed::Tasks(claims) => claims,
-        Claimed::Nothing { wait } => return Ok(Found::Nothing(wait)),
+    suspects: Suspects,
+    list: Option<&Arc<LeaseList>>,
+) -> Result<Claimed<Unread>, Error> {
+    let background = &handle.shared.background;
+    if background.closing.is_set() {
+        return Err(Error::closed());
+    }
+    let claim = Claim {
+        limit: limit.min(MAX_CALL_TASKS),
+        token: next_token(),
+        policy: handle.policy,
+        suspects,
     };
-    let mut leases = Vec::with_capacity(claims.len());
-    for claim in claims {
-        let (id, attempt) = (&*claim.lease.task, claim.attempt);
+    if !background.has_own_thread() {
+        // `memory:` answers in the poll that asks, so its reply can be neither lost nor late.
+        return claim_here(handle, claim, list).await;
+    }
+    let (handle, list) = (handle.clone(), list.cloned());
+    let (reply, replied) = oneshot::channel();
+    background.spawn_before_close(async move {
+        let claimed = claim_here(&handle, claim, list.as_ref()).await;
+        let may_have_run = claimed.as_ref().is_err_and(Error::is_unavailable);
+        let _ = match handle.shared.background.closing.is_set() {
+            // The heartbeat has ended, so nothing else would give these tasks back.
+            true => reply.send(claimed.and(Err(Error::closed()))),
+            false => reply.send(claimed),
+        };
+        if may_have_run && let Some(lost_claims) = handle.store.lost_claims() {
+            let patience = handle.lease_length().min(LOST_CLAIM_PATIENCE);
+            let release = || lost_claims.release(claim.token);
+            // If this fails, the leases expire as they would after a crash.
+            let _ = handle.through_outage(patience, release).await;
+        }
+    });
+    let panicked = |_| Kind::Unavailable.error("the store's background thread panicked");
+    replied.await.map_err(panicked)?
+}
+
+async fn claim_here(
+    handle: &Arc<Handle>,
+    claim: Claim,
+    list: Option<&Arc<LeaseList>>,
+) -> Result<Claimed<Unread>, Error> {
+    let claimed = handle.store.claim(claim).await;
+    handle.health.record(&claimed);
+    let now = handle.shared.background.now();
+    let unread = |task: ClaimedTask| {
+        let (id, attempt) = (&*task.lease.task, task.attempt);
         tracing::debug!(queue = handle.name, id, attempt, "task claimed");
-        let decoded = payload::decode(claim.payload.as_bytes());
-        let state = LeaseState::new(handle.clone(), claim);
-        match decoded {
-            Ok(payload) => leases.push(Lease::new(state, payload)),
-            // If this fails, the task comes back when its lease ends and is buried then.
-            Err(error) => drop(state.bury(error.to_string()).await),
+        let state = Arc::new(LeaseState::new(handle.clone(), task, now));
+        let registration = list.map(|list| list.register(state.clone()));
+        Unread {
+            state,
+            registration,
         }
-    }
-    Ok(Found::Leases(leases))
+    };
+    Ok(match claimed? {
+        Claimed::Tasks(tasks) => Claimed::Tasks(tasks.into_iter().map(unread).collect()),
+        Claimed::Nothing { wait } => Claimed::Nothing { wait },
+        Claimed::SuspectIsNext => Claimed::SuspectIsNext,
+    })
 }
 
-/// Claims for as long as the store is open, and knows how long to pause in between.
-pub(super) struct Claimer {
-    handle: Arc<Handle>,
-    wake_ups: Option<watch::Receiver<()>>,
-    pause_until: Option<Instant>,
-    failures: u32,
-}
-
-impl Claimer {
-    pub fn new(handle: Arc<Handle>) -> Self {
-        Self {
-            handle,
-            wake_ups: None,
-            pause_until: None,
-            failures: 0,
-        }
-    }
-
-    /// Waits until a claim is worth making. Cancel-safe.
-    pub async fn pause(&mut self) {
-        match (self.pause_until, &mut self.wake_ups) {
-            (Some(until), Some(wake_ups)) if self.failures == 0 => {
-                // Closing the store closes the channel, which also ends the wait.
-                let _ = timeout_at(until, wake_ups.changed()).await;
-            }
-            (Some(until), _) => sleep_until(until).await,
-            (None, _) => {}
-        }
-        self.pause_until = None;
-    }
-
-    /// Up to `limit` leases, perhaps none. `None` once the store is closed.
-    pub async fn claim<T: DeserializeOwned>(
-        &mut self,
-        limit: usize,
-    ) -> Option<Result<Vec<Lease<T>>, Error>> {
-        // Cleared before the claim, so that a change which the claim misses still wakes us.
-        let wake_ups = self
-            .wake_ups
-            .get_or_insert_with(|| self.handle.store.wake_ups());
-        wake_ups.mark_unchanged();
-        let found = claim(&self.handle, limit).await;
-        let failures = std::mem::take(&mut self.failures);
-        match found {
-            Ok(Found::Leases(mut leases)) => {
-                leases.retain(|lease| !lease.state().is_known_expired());
-                Some(Ok(leases))
-            }
-            Ok(Found::Nothing(wait)) => {
-                self.pause_until = Some(Instant::now() + wait);
-                Some(Ok(Vec::new()))
-            }
-            Err(error) if error.is_closed() => None,
-            Err(error) => {
-                tracing::warn!(queue = self.handle.name, %error, "could not claim");
-                self.failures = failures.saturating_add(1);
-                self.pause_until = Some(Instant::now() + Backoff::OUTAGE.after(self.failures));
-                Some(Err(error))
-            }
-        }
-    }
+/// The client chooses a claim's token, so that it can name the claim even if no reply comes.
+/// Tokens count up from a random start. They lie between 2⁵² and 2⁵³, where Lua's numbers are
+/// still exact.
+fn next_token() -> u64 {
+    const LOWEST: u64 = 1 << 52;
+    static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(()).into());
+    LOWEST + NEXT.fetch_add(1, Ordering::Relaxed) % LOWEST
 }

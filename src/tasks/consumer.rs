@@ -10,12 +10,21 @@ use futures_core::{FusedStream, Stream};
 use serde::de::DeserializeOwned;
 
 use super::Lease;
-use super::claims::Claimer;
+use super::backend::Claimed;
+use super::claimer::Claimer;
 use super::handle::Handle;
+use super::heartbeat::Heartbeat;
+use super::model::Suspects;
 use crate::error::Error;
 
-/// The next item, and the claimer to go on with. `None` once the store is closed.
-type Next<T> = Option<(Result<Lease<T>, Error>, Claimer)>;
+/// The next item, and the source to go on with. `None` once the store is closed.
+type Next<T> = Option<(Result<Lease<T>, Error>, Source)>;
+
+struct Source {
+    claimer: Claimer,
+    /// Gives back a claim that the consumer does not come back for.
+    _heartbeat: Option<Heartbeat>,
+}
 
 /// Yields a [`Lease`] for each task as it falls due. It waits while there is none, and ends only
 /// when the store is closed.
@@ -25,8 +34,9 @@ type Next<T> = Option<(Result<Lease<T>, Error>, Claimer)>;
 ///
 /// # Cancel safety
 ///
-/// Dropping a `next()` future loses nothing: a claim in flight stays with the consumer. If that
-/// lease expires before the next poll it is skipped, and the task is delivered again.
+/// Dropping a `next()` future loses nothing: a claim in flight stays with the consumer. If the
+/// consumer is dropped, or is not polled again within a third of the lease, the task is given back
+/// and spends no attempt.
 #[must_use = "streams do nothing unless polled"]
 pub struct Consumer<T> {
     /// `None` once the stream has ended. The mutex is never locked: it makes the consumer `Sync`.
@@ -35,18 +45,34 @@ pub struct Consumer<T> {
 
 impl<T: DeserializeOwned + Send + 'static> Consumer<T> {
     pub(super) fn new(handle: Arc<Handle>) -> Self {
+        let first = async {
+            // On `memory:` a claim is read in the poll that makes it, so none is ever left unread.
+            let needs_heartbeat = handle.shared.background.has_own_thread();
+            let heartbeat = needs_heartbeat.then(|| Heartbeat::start(&handle));
+            let list = heartbeat.as_ref().map(|heartbeat| heartbeat.list().clone());
+            let source = Source {
+                claimer: Claimer::new(handle, list),
+                _heartbeat: heartbeat,
+            };
+            next(source).await
+        };
         Self {
-            next: Some(Mutex::new(Box::pin(next(Claimer::new(handle))))),
+            next: Some(Mutex::new(Box::pin(first))),
         }
     }
 }
 
-async fn next<T: DeserializeOwned>(mut claimer: Claimer) -> Next<T> {
+async fn next<T: DeserializeOwned>(mut source: Source) -> Next<T> {
     loop {
-        claimer.pause().await;
-        let claimed = claimer.claim(1).await?;
-        if let Some(item) = claimed.map(|mut leases| leases.pop()).transpose() {
-            return Some((item, claimer));
+        source.claimer.pause().await;
+        let claimed = source.claimer.claim(1, Suspects::Claim).await?;
+        let task = match claimed.map(Claimed::into_first) {
+            Ok(Some(task)) => task,
+            Ok(None) => continue,
+            Err(error) => return Some((Err(error), source)),
+        };
+        if let Some(lease) = task.into_lease().await {
+            return Some((Ok(lease), source));
         }
     }
 }
@@ -59,8 +85,8 @@ impl<T: DeserializeOwned + Send + 'static> Stream for Consumer<T> {
             return Poll::Ready(None);
         };
         let future = future.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let (item, claimer) = ready!(future.as_mut().poll(cx)).unzip();
-        self.next = claimer.map(|claimer| Mutex::new(Box::pin(next(claimer)) as _));
+        let (item, source) = ready!(future.as_mut().poll(cx)).unzip();
+        self.next = source.map(|source| Mutex::new(Box::pin(next(source)) as _));
         Poll::Ready(item)
     }
 }

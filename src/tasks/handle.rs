@@ -1,13 +1,17 @@
-//! One queue of one store, without its payload type. It checks input against the limits.
+//! One queue of one store, without its payload type.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
+use tokio::time::{Instant, sleep};
+
 use super::backend::QueueStore;
+use super::background::Background;
 use super::model::Policy;
 use super::model::time::{MAX_DELAY, When};
 use super::task::Time;
+use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
 
 const MAX_ID_BYTES: usize = 512;
@@ -17,11 +21,57 @@ pub(super) struct Handle {
     pub store: Arc<dyn QueueStore>,
     pub policy: Policy,
     pub max_payload: usize,
+    pub retry_undecodable: bool,
+    pub shared: Arc<Shared>,
+    pub health: Arc<Health>,
+}
+
+/// What all the queues of one store share, above the seam.
+pub(super) struct Shared {
+    pub background: Arc<Background>,
+    /// Held while a suspect runs, so that two workers do not run theirs side by side.
+    pub suspect_lock: tokio::sync::Mutex<()>,
+}
+
+/// The error of the latest call that a worker or a consumer made, if it failed.
+#[derive(Default)]
+pub(super) struct Health(Mutex<Option<Error>>);
+
+impl Health {
+    pub fn record<T>(&self, result: &Result<T, Error>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = result.as_ref().err().cloned();
+    }
+
+    pub fn last_error(&self) -> Option<Error> {
+        (self.0.lock().unwrap_or_else(PoisonError::into_inner)).clone()
+    }
 }
 
 impl Handle {
     pub fn lease_length(&self) -> Duration {
         Duration::from_millis(self.policy.lease_ms)
+    }
+
+    /// Repeats a call while the store is unavailable, for up to `patience`.
+    pub async fn through_outage<T, Fut>(
+        &self,
+        patience: Duration,
+        call: impl Fn() -> Fut,
+    ) -> Result<T, Error>
+    where
+        Fut: Future<Output = Result<T, Error>>,
+    {
+        let (started, mut failures) = (Instant::now(), 0);
+        loop {
+            let result = call().await;
+            self.health.record(&result);
+            match result {
+                Err(error) if error.is_unavailable() && started.elapsed() < patience => {}
+                result => return result,
+            }
+            failures += 1;
+            sleep(Backoff::OUTAGE.after(failures)).await;
+        }
     }
 
     pub fn when(&self, time: Time) -> Result<When, Error> {
@@ -31,10 +81,12 @@ impl Handle {
                 .filter(|&time| time <= self.store.now() + MAX_DELAY)
                 .map(When::At),
         };
-        when.ok_or_else(|| {
-            Kind::InvalidInput.error("a due time must be from 1970 to 100 years ahead")
-        })
+        when.ok_or_else(out_of_range)
     }
+}
+
+pub(super) fn out_of_range() -> Error {
+    Kind::InvalidInput.error("a due time must be from 1970 to 100 years ahead")
 }
 
 pub(super) fn check_id(id: &str) -> Result<(), Error> {

@@ -4,21 +4,20 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures_core::future::BoxFuture;
-use tokio::sync::Mutex;
-
-use super::backend::ClaimedTask;
-use super::handle::Handle;
+use super::lease_state::LeaseState;
 use super::model::Ending;
 use super::model::time::system_time;
 use super::task::Time;
 use crate::client::payload;
-use crate::error::{Error, Kind};
+use crate::error::Error;
 
 /// A claimed task, kept from other consumers until the lease expires.
 ///
-/// End it with [`ack`](Self::ack), [`retry_after`](Self::retry_after) or [`bury`](Self::bury). A
-/// lease that is dropped, or whose process dies, expires, and the task is delivered again up to
+/// End it with [`ack`](Self::ack), [`fail_after`](Self::fail_after),
+/// [`retry_after`](Self::retry_after), [`snooze`](Self::snooze) or [`bury`](Self::bury). However it
+/// ends, a higher version that was added meanwhile takes over.
+///
+/// A lease that is dropped, or whose process dies, expires, and the task is delivered again up to
 /// `max_attempts`. So delivery is at-least-once; acknowledging before the work makes it
 /// at-most-once.
 ///
@@ -39,13 +38,8 @@ pub struct Lease<T> {
 
 // The futures borrow only the state, so that they are `Send` whatever the payload.
 impl<T> Lease<T> {
-    pub(super) fn new(state: LeaseState, payload: T) -> Self {
-        let state = Arc::new(state);
+    pub(super) fn new(state: Arc<LeaseState>, payload: T) -> Self {
         Self { state, payload }
-    }
-
-    pub(super) fn state(&self) -> &Arc<LeaseState> {
-        &self.state
     }
 
     /// The task's id.
@@ -86,17 +80,48 @@ impl<T> Lease<T> {
 
     /// Marks the task done.
     pub fn ack(&self) -> impl Future<Output = Result<(), Error>> + Send {
-        self.state.act(Action::End(Ending::Ack))
+        self.state.end(Ending::Ack)
     }
 
     /// Has the task delivered again after `delay`, or makes it dead if this was its last attempt.
+    ///
+    /// After a failure, [`fail_after`](Self::fail_after) also records why. If nothing failed and it
+    /// is merely too soon, [`snooze`](Self::snooze) spends no attempt.
     pub fn retry_after(&self, delay: Duration) -> impl Future<Output = Result<(), Error>> + Send {
         let state = &self.state;
         async move {
             let when = state.handle.when(Time::After(delay))?;
-            state
-                .act(Action::End(Ending::Retry { when, error: None }))
-                .await
+            state.end(Ending::Retry { when, error: None }).await
+        }
+    }
+
+    /// As [`retry_after`](Self::retry_after), and keeps `error` as the task's last error: the
+    /// first 4 KiB of what `{:#}` prints, which for an `anyhow` error includes its causes.
+    pub fn fail_after<'a, E: fmt::Display>(
+        &'a self,
+        delay: Duration,
+        error: E,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<'a, T, E> {
+        // Printed at once, so that the future is `Send` whatever the error.
+        let (state, error) = (&self.state, Some(payload::shorten(format!("{error:#}"))));
+        async move {
+            let when = state.handle.when(Time::After(delay))?;
+            if !state.is_over() {
+                state.warn_of_failed_attempt();
+            }
+            state.end(Ending::Retry { when, error }).await
+        }
+    }
+
+    /// Has the task delivered again after `delay`, and gives this attempt back. So a task can be
+    /// snoozed any number of times, and is never dead of it.
+    ///
+    /// The task keeps its last error, and it stays too late to cancel.
+    pub fn snooze(&self, delay: Duration) -> impl Future<Output = Result<(), Error>> + Send {
+        let state = &self.state;
+        async move {
+            let when = state.handle.when(Time::After(delay))?;
+            state.end(Ending::Snooze { when }).await
         }
     }
 
@@ -105,12 +130,33 @@ impl<T> Lease<T> {
         &self,
         reason: impl Into<String>,
     ) -> impl Future<Output = Result<(), Error>> + Send {
-        self.state.bury(reason.into())
+        let reason = payload::shorten(reason.into());
+        self.state.end(Ending::Bury { reason })
     }
 
     /// Makes the lease last its full length from now.
     pub fn renew(&self) -> impl Future<Output = Result<(), Error>> + Send {
-        self.state.act(Action::Renew)
+        self.state.renew()
+    }
+
+    /// Ends once the lease is lost: it has expired, its task was removed, or the worker has dropped
+    /// the handler. Use it in `select!` to stop work whose result would be refused.
+    ///
+    /// While it is awaited it asks the store once a second. If the store is away, it ends when the
+    /// lease would have expired. It never ends after you have ended the lease yourself.
+    ///
+    /// ```
+    /// # use duewheel::tasks::{Error, Lease};
+    /// # async fn export(_: &u32) {}
+    /// async fn handle(lease: Lease<u32>) -> Result<(), Error> {
+    ///     tokio::select! {
+    ///         () = export(lease.payload()) => lease.ack().await,
+    ///         () = lease.lost() => Ok(()),
+    ///     }
+    /// }
+    /// ```
+    pub fn lost(&self) -> impl Future<Output = ()> + Send {
+        self.state.lost()
     }
 }
 
@@ -122,106 +168,5 @@ impl<T> fmt::Debug for Lease<T> {
             .field("version", &self.version())
             .field("attempt", &self.attempt())
             .finish_non_exhaustive()
-    }
-}
-
-/// A lease without its payload. The worker keeps one while the handler has the lease.
-pub(super) struct LeaseState {
-    pub handle: Arc<Handle>,
-    pub claim: ClaimedTask,
-    progress: Mutex<Progress>,
-}
-
-/// What the holder of a lease can ask for.
-#[derive(Clone)]
-pub(super) enum Action {
-    Renew,
-    End(Ending),
-}
-
-const RENEW: &str = "renew";
-
-/// Each `&str` is the name of an action.
-enum Progress {
-    Held,
-    /// The call is kept here, so that its answer is not lost if the caller's future is dropped.
-    Calling(&'static str, BoxFuture<'static, Result<bool, Error>>),
-    Ended(&'static str),
-    Lost,
-}
-
-impl LeaseState {
-    pub fn new(handle: Arc<Handle>, claim: ClaimedTask) -> Self {
-        Self {
-            handle,
-            claim,
-            progress: Mutex::new(Progress::Held),
-        }
-    }
-
-    pub fn id(&self) -> &str {
-        &self.claim.lease.task
-    }
-
-    pub fn is_known_expired(&self) -> bool {
-        let granted = self.claim.granted;
-        granted.is_some_and(|granted| granted.elapsed() >= self.handle.lease_length())
-    }
-
-    pub async fn bury(&self, reason: String) -> Result<(), Error> {
-        let reason = payload::shorten(reason);
-        self.act(Action::End(Ending::Bury { reason })).await
-    }
-
-    pub async fn act(&self, action: Action) -> Result<(), Error> {
-        let mut progress = self.progress.lock().await;
-        // If a dropped call fails, that is no reason for this one to fail.
-        let _ = self.finish_call(&mut progress).await;
-        let name = match &action {
-            Action::Renew => RENEW,
-            Action::End(ending) => ending.name(),
-        };
-        if matches!(*progress, Progress::Held) {
-            let (handle, lease) = (self.handle.clone(), self.claim.lease.clone());
-            let call = async move {
-                match action {
-                    Action::Renew => handle.store.renew(lease, handle.policy).await,
-                    Action::End(ending) => handle.store.end_lease(lease, ending).await,
-                }
-            };
-            *progress = Progress::Calling(name, Box::pin(call));
-            self.finish_call(&mut progress).await?;
-        }
-        match *progress {
-            Progress::Held => Ok(()),
-            Progress::Ended(ended_by) if ended_by == name => Ok(()),
-            _ => Err(Kind::LeaseLost.error(format!(
-                "the lease on task {:?} has expired or ended",
-                self.id()
-            ))),
-        }
-    }
-
-    async fn finish_call(&self, progress: &mut Progress) -> Result<(), Error> {
-        let Progress::Calling(action, call) = progress else {
-            return Ok(());
-        };
-        let (action, answer) = (*action, call.await);
-        let (queue, id) = (&self.handle.name, self.id());
-        *progress = match answer {
-            Ok(true) => {
-                tracing::debug!(queue, id, action, "task changed");
-                match action {
-                    RENEW => Progress::Held,
-                    _ => Progress::Ended(action),
-                }
-            }
-            Ok(false) => {
-                tracing::warn!(queue, id, attempt = self.claim.attempt, "lease lost");
-                Progress::Lost
-            }
-            Err(_) => Progress::Held,
-        };
-        answer.map(drop)
     }
 }

@@ -33,11 +33,15 @@
 //! Every future here needs a tokio runtime with time enabled, and may panic without one.
 
 mod backend;
+mod background;
+mod claimer;
 mod claims;
 mod consumer;
 mod events;
 mod handle;
+mod heartbeat;
 mod lease;
+mod lease_state;
 mod model;
 mod options;
 mod queue;
@@ -56,4 +60,4 @@ pub use queue::TaskQueue;
 pub use status::{Counts, Page, State, Status};
 pub use store::Store;
 pub use task::{Added, OnDuplicate, Task};
-pub use worker::Worker;
+pub use worker::{Monitor, Worker};

@@ -18,6 +18,7 @@ pub struct Options {
     max_attempts: u32,
     remember_done: Duration,
     pub(super) max_payload: usize,
+    pub(super) retry_undecodable: bool,
 }
 
 impl Default for Options {
@@ -27,6 +28,7 @@ impl Default for Options {
             max_attempts: 10,
             remember_done: Duration::from_secs(60 * 60),
             max_payload: payload::DEFAULT_MAX_BYTES,
+            retry_undecodable: false,
         }
     }
 }
@@ -55,6 +57,16 @@ impl Options {
     /// The most bytes of JSON that `add` accepts, up to 256 MiB. The default is 1 MiB.
     pub fn max_payload(mut self, bytes: usize) -> Self {
         self.max_payload = bytes;
+        self
+    }
+
+    /// Whether a payload that does not decode fails one attempt, and is tried again after a
+    /// backoff that starts at one second. By default the task is dead at once.
+    ///
+    /// Switch this on if old and new instances run side by side during a deploy. A task that only
+    /// the new ones understand then waits for one of them.
+    pub fn retry_undecodable(mut self, retry: bool) -> Self {
+        self.retry_undecodable = retry;
         self
     }
 

@@ -9,9 +9,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS};
-use super::claims::{self, Found};
-use super::handle::{Handle, check_id};
-use super::model::{Edit, NewTask};
+use super::claims;
+use super::handle::{Handle, check_id, out_of_range};
+use super::model::time::{MAX_DELAY, ceil_millis};
+use super::model::{Edit, Edited, NewTask, Suspects};
 use super::task::Time;
 use super::{Added, Consumer, Counts, Lease, Page, State, Status, Task, Worker};
 use crate::Cancel;
@@ -50,7 +51,8 @@ impl<T: Serialize> TaskQueue<T> {
     /// attempts, and having fallen due.
     ///
     /// A successor is held until the lease ends, and the old version then never runs again.
-    /// Meanwhile `add`, `cancel`, `reschedule` and `set_priority` treat it as the waiting task.
+    /// Meanwhile `add`, `cancel`, `reschedule`, `postpone` and `set_priority` treat it as the
+    /// waiting task.
     pub async fn add(&self, task: Task<T>) -> Result<Added, Error> {
         let tasks = vec![self.prepare(task)?];
         Ok(self.store(tasks).await?[0])
@@ -141,14 +143,17 @@ impl<T: DeserializeOwned> TaskQueue<T> {
 
     /// Leases the first due task, without waiting for one.
     ///
-    /// A task whose payload does not decode is buried, and the next one is tried. A claim that is
-    /// dropped or whose reply is lost may cost a task an attempt, as a crash does.
+    /// A task whose payload does not decode is buried or [retried](super::Options::retry_undecodable),
+    /// and the next one is tried. If the future is dropped, or the store's reply is lost, the task
+    /// is given back and spends no attempt.
     pub async fn claim(&self) -> Result<Option<Lease<T>>, Error> {
         loop {
-            match claims::claim(&self.handle, 1).await? {
-                Found::Leases(leases) if leases.is_empty() => {}
-                Found::Leases(mut leases) => return Ok(leases.pop()),
-                Found::Nothing(_) => return Ok(None),
+            let claimed = claims::claim(&self.handle, 1, Suspects::Claim, None).await?;
+            let Some(task) = claimed.into_first() else {
+                return Ok(None);
+            };
+            if let Some(lease) = task.into_lease().await {
+                return Ok(Some(lease));
             }
         }
     }
@@ -204,6 +209,22 @@ impl<T> TaskQueue<T> {
         self.edit(id, Edit::Reschedule(when)).await
     }
 
+    /// Adds `delay` to a waiting task's due time, in one step, so that two calls at once both
+    /// count. Returns `false` if the task is due already, or is absent, leased, done or dead.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`] if the task would be due more than 100 years from now. After
+    /// [`Error::is_unavailable`] the delay may have been added, and repeating the call would add it
+    /// again: look at [`status`](Self::status) first.
+    pub async fn postpone(&self, id: &str, delay: Duration) -> Result<bool, Error> {
+        if delay > MAX_DELAY {
+            return Err(out_of_range());
+        }
+        let by_ms = ceil_millis(delay);
+        self.edit(id, Edit::Postpone { by_ms }).await
+    }
+
     /// Changes a waiting or due task's priority. Returns `false` if it is absent, leased, done or
     /// dead.
     pub async fn set_priority(&self, id: &str, priority: u8) -> Result<bool, Error> {
@@ -218,12 +239,15 @@ impl<T> TaskQueue<T> {
 
     async fn edit(&self, id: &str, edit: Edit) -> Result<bool, Error> {
         check_id(id)?;
-        let is_changed = self.handle.store.edit(id.to_owned(), edit).await?;
-        if is_changed {
-            let action = edit.name();
-            tracing::debug!(queue = self.name(), id, action, "task changed");
+        match self.handle.store.edit(id.to_owned(), edit).await? {
+            Edited::Changed => {
+                let action = edit.name();
+                tracing::debug!(queue = self.name(), id, action, "task changed");
+                Ok(true)
+            }
+            Edited::WrongState => Ok(false),
+            Edited::TooFar => Err(out_of_range()),
         }
-        Ok(is_changed)
     }
 
     /// What holds an id, if anything does.

@@ -1,22 +1,38 @@
 //! The public `Store`: chooses a backend by URL, and opens its queues.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 #[cfg(feature = "redis")]
 use super::backend::redis;
 use super::backend::{Backend, local};
-use super::handle::Handle;
+use super::background::Background;
+use super::handle::{Handle, Shared};
 use super::{Options, TaskQueue, events};
 use crate::error::{Error, Kind};
 
 const MAX_NAME_BYTES: usize = 128;
 
 /// A place where queues of tasks are kept. Clones share it.
-#[derive(Debug, Clone)]
-pub struct Store(Arc<dyn Backend>);
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    shared: Arc<Shared>,
+}
 
 impl Store {
+    fn new(backend: impl Backend + 'static, background: impl Into<Arc<Background>>) -> Self {
+        let shared = Shared {
+            background: background.into(),
+            suspect_lock: tokio::sync::Mutex::new(()),
+        };
+        Self {
+            backend: Arc::new(backend),
+            shared: Arc::new(shared),
+        }
+    }
+
     /// Opens a store, and creates it if it is new.
     ///
     /// | URL | Feature | Clock |
@@ -55,15 +71,27 @@ impl Store {
             return invalid(format!("the store's URL has no scheme: {expected}"));
         };
         match (scheme.to_ascii_lowercase().as_str(), rest) {
-            ("memory", "" | "//") => Ok(Self(Arc::new(local::Memory::new()))),
+            ("memory", "" | "//") => Ok(Self::new(
+                local::Memory::new(),
+                Background::on_callers_runtime(),
+            )),
             ("memory", _) => invalid("nothing may follow `memory:`".to_owned()),
             #[cfg(feature = "sqlite")]
-            ("sqlite", _) => Ok(Self(Arc::new(local::Sqlite::open(rest).await?))),
+            ("sqlite", _) => {
+                let sqlite = local::Sqlite::open(rest).await?;
+                let background = Background::on_own_thread(|runtime| runtime.enable_time()).await?;
+                Ok(Self::new(sqlite, background))
+            }
             #[cfg(not(feature = "sqlite"))]
             ("sqlite", _) => needs("sqlite"),
             #[cfg(feature = "redis")]
             ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => {
-                Ok(Self(Arc::new(redis::Redis::open(url).await?)))
+                let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
+                let background = Arc::new(background);
+                Ok(Self::new(
+                    redis::Redis::open(url, background.clone()).await?,
+                    background,
+                ))
             }
             #[cfg(not(feature = "redis"))]
             ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => needs("redis"),
@@ -86,8 +114,15 @@ impl Store {
         Ok(TaskQueue::new(Handle {
             policy: options.policy()?,
             max_payload: options.max_payload,
+            retry_undecodable: options.retry_undecodable,
+            shared: self.shared.clone(),
+            health: Arc::default(),
             name: name.to_owned(),
-            store: self.0.clone().queue(name, events::observer(name)).await?,
+            store: self
+                .backend
+                .clone()
+                .queue(name, events::observer(name))
+                .await?,
         }))
     }
 
@@ -97,7 +132,7 @@ impl Store {
     ///
     /// [`Error::is_invalid_input`] on any other kind of store, or if the file exists.
     pub async fn backup(&self, to: impl AsRef<Path>) -> Result<(), Error> {
-        self.0.backup(to.as_ref()).await
+        self.backend.backup(to.as_ref()).await
     }
 
     /// Finishes the calls that have reached the store, ends its consumers and workers, and
@@ -106,6 +141,13 @@ impl Store {
     /// Dropping every handle releases it too, but without waiting. Nothing is lost either way,
     /// except that a `memory:` store forgets its tasks.
     pub async fn close(&self) -> Result<(), Error> {
-        self.0.close().await
+        self.shared.background.close().await;
+        self.backend.close().await
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.backend).finish()
     }
 }

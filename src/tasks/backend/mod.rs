@@ -11,12 +11,12 @@ pub mod redis;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures_core::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::model::{Edit, Ending, NewTask, Policy, Transition};
+use super::model::{Edit, Edited, Ending, NewTask, Policy, Suspects, Transition};
 use super::{Added, Counts, Page, State, Status};
 use crate::Cancel;
 use crate::error::{Error, Kind};
@@ -47,8 +47,17 @@ pub trait QueueStore: Send + Sync {
     /// Gives one outcome for each task.
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>>;
 
-    /// Leases up to `limit` due tasks, in the order of delivery.
-    fn claim(&self, limit: usize, policy: Policy) -> Answer<'_, Claimed>;
+    /// Leases due tasks, in the order of delivery.
+    fn claim(&self, claim: Claim) -> Answer<'_, Claimed>;
+
+    /// `None` for a store on which a claim that fails has certainly leased nothing.
+    fn lost_claims(&self) -> Option<&dyn LostClaims> {
+        None
+    }
+
+    // The three calls on a lease go ahead of the other calls that are waiting.
+
+    fn holds(&self, lease: LeaseId) -> Answer<'_, bool>;
 
     fn renew(&self, lease: LeaseId, policy: Policy) -> Answer<'_, bool>;
 
@@ -60,7 +69,7 @@ pub trait QueueStore: Send + Sync {
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>>;
 
-    fn edit(&self, id: String, edit: Edit) -> Answer<'_, bool>;
+    fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited>;
 
     fn status(&self, id: String) -> Answer<'_, Option<Status>>;
 
@@ -79,12 +88,39 @@ pub trait QueueStore: Send + Sync {
     }
 }
 
+/// For a store whose reply to a claim can be lost on the way.
+pub trait LostClaims: Sync {
+    /// Gives back every task that is leased with this token, as [`Ending::Release`] does.
+    fn release(&self, token: u64) -> Answer<'_, ()>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Claim {
+    pub limit: usize,
+    /// For every lease that this claim makes.
+    pub token: u64,
+    pub policy: Policy,
+    pub suspects: Suspects,
+}
+
 /// The result of a claim.
-pub enum Claimed {
+pub enum Claimed<T = ClaimedTask> {
     /// At least one.
-    Tasks(Vec<ClaimedTask>),
+    Tasks(Vec<T>),
+    /// The first due task is a suspect, and the claim was to stop before one.
+    SuspectIsNext,
     /// Nothing is due. Ask again after `wait`, or on a wake-up.
     Nothing { wait: Duration },
+}
+
+impl<T> Claimed<T> {
+    /// The task of a claim whose limit was 1.
+    pub fn into_first(self) -> Option<T> {
+        match self {
+            Self::Tasks(tasks) => tasks.into_iter().next(),
+            Self::SuspectIsNext | Self::Nothing { .. } => None,
+        }
+    }
 }
 
 pub struct ClaimedTask {
@@ -94,8 +130,7 @@ pub struct ClaimedTask {
     pub priority: u8,
     pub attempt: u32,
     pub due_ms: u64,
-    /// The lease began no later than this. `None` if the reply cannot have waited to be read.
-    pub granted: Option<Instant>,
+    pub is_suspect: bool,
 }
 
 /// Names one lease. The token tells it from the task's earlier and later leases.

@@ -12,5 +12,5 @@ mod rules;
 pub mod time;
 
 pub use record::{ActiveLease, Job, Phase, Rank, Record};
-pub use request::{Edit, Ending, NewTask, Policy};
-pub use rules::{Entry, Transition};
+pub use request::{Edit, Edited, Ending, NewTask, Policy, Suspects};
+pub use rules::{Entry, Transition, is_suspect};

@@ -28,8 +28,27 @@ pub struct Policy {
 #[derive(Clone, Copy)]
 pub enum Edit {
     Reschedule(When),
+    Postpone { by_ms: u64 },
     SetPriority(u8),
     Revive,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Edited {
+    Changed,
+    /// The task is absent, or its state rules the edit out.
+    WrongState,
+    /// The due time would be further ahead than the limit.
+    TooFar,
+}
+
+/// What a claim does on reaching a [suspect](super::is_suspect).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Suspects {
+    /// It claims it like any other task.
+    Claim,
+    /// It stops, so that the worker can make room to run the suspect alone.
+    StopBefore,
 }
 
 /// How the holder of a lease ends it.
@@ -44,6 +63,12 @@ pub enum Ending {
     Bury {
         reason: String,
     },
+    /// The task waits again, and this attempt does not count.
+    Snooze {
+        when: When,
+    },
+    /// As `Snooze`, but the task keeps its due time, and so its place in the order.
+    Release,
 }
 
 impl Edit {
@@ -51,6 +76,7 @@ impl Edit {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Reschedule(_) => "reschedule",
+            Self::Postpone { .. } => "postpone",
             Self::SetPriority(_) => "set_priority",
             Self::Revive => "revive",
         }
@@ -64,6 +90,8 @@ impl Ending {
             Self::Ack => "ack",
             Self::Retry { .. } => "retry",
             Self::Bury { .. } => "bury",
+            Self::Snooze { .. } => "snooze",
+            Self::Release => "release",
         }
     }
 }

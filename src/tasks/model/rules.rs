@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::record::{ActiveLease, Job, Phase, Record};
-use super::request::{Edit, Ending, NewTask, Policy};
-use super::time::{When, floor_millis};
+use super::request::{Edit, Edited, Ending, NewTask, Policy};
+use super::time::{MAX_DELAY, When, floor_millis};
 use crate::Cancel;
 use crate::tasks::{Added, OnDuplicate, Status};
 
@@ -155,22 +155,33 @@ impl Entry {
         status
     }
 
-    /// False if the task's state rules the edit out.
-    pub fn edit(&mut self, edit: Edit) -> bool {
+    pub fn edit(&mut self, edit: Edit) -> Edited {
         let (now, now_ms) = (self.now, self.now_ms());
         let Some(record) = &mut self.record else {
-            return false;
+            return Edited::WrongState;
         };
+        let is_dead = record.phase == Phase::Dead;
         match (edit, record.pending()) {
             (Edit::Reschedule(when), Some(job)) => {
                 job.fell_due = job.has_fallen_due(now_ms);
                 job.due_ms = when.due_ms(now);
             }
             (Edit::SetPriority(priority), Some(job)) => job.priority = priority,
-            (Edit::Revive, None) => return revive(record, now_ms),
-            _ => return false,
+            (Edit::Postpone { by_ms }, Some(job)) if job.due_ms > now_ms => {
+                if job.due_ms + by_ms > now_ms + floor_millis(MAX_DELAY) {
+                    return Edited::TooFar;
+                }
+                job.due_ms += by_ms;
+            }
+            (Edit::Revive, None) if is_dead => revive(record, now_ms),
+            _ => return Edited::WrongState,
         }
-        true
+        Edited::Changed
+    }
+
+    /// Whether the lease with this token is in force.
+    pub fn holds(&mut self, token: u64) -> bool {
+        self.lease(token).is_some()
     }
 
     /// False if the lease with this token has ended.
@@ -182,7 +193,7 @@ impl Entry {
 
     /// False if the lease with this token has ended already.
     pub fn end_lease(&mut self, token: u64, ending: Ending) -> bool {
-        let is_held = self.lease(token).is_some();
+        let is_held = self.holds(token);
         if is_held {
             self.end_lease_at(ending, self.now);
         }
@@ -217,11 +228,28 @@ impl Entry {
                 }
                 (job.error).get_or_insert_with(|| Arc::new(OUT_OF_ATTEMPTS.to_owned()));
             }
+            Ending::Snooze { when } => return give_back(job, when.due_ms(time)),
+            Ending::Release => return give_back(job, job.due_ms),
             Ending::Bury { reason } => job.error = Some(Arc::new(reason)),
         }
         record.phase = Phase::Dead;
         self.transitions.push(Transition::Dead);
     }
+}
+
+/// A *suspect* is a task whose next attempt is its last, and whose latest failure was an expired
+/// lease. Either it or a neighbour may have crashed the process, and running it alone shows which.
+pub fn is_suspect(job: &Job, policy: Policy) -> bool {
+    job.attempts.saturating_add(1) >= policy.max_attempts
+        && job
+            .error
+            .as_deref()
+            .is_some_and(|error| error == LEASE_EXPIRED)
+}
+
+fn give_back(job: &mut Job, due_ms: u64) {
+    job.attempts = job.attempts.saturating_sub(1);
+    job.due_ms = due_ms;
 }
 
 /// Decides between a new job and the one that is waiting under the same id.
@@ -243,15 +271,11 @@ fn replace_or_keep(old: &mut Job, mut new: Job, rule: OnDuplicate, now_ms: u64) 
     Added::Replaced
 }
 
-fn revive(record: &mut Record, now_ms: u64) -> bool {
-    if record.phase != Phase::Dead {
-        return false;
-    }
+fn revive(record: &mut Record, now_ms: u64) {
     record.phase = Phase::Waiting;
     record.job.attempts = 0;
     record.job.error = None;
     record.job.due_ms = now_ms;
-    true
 }
 
 fn finish(record: &mut Record, forget_ms: u64) {

@@ -9,8 +9,8 @@ use tokio::task::yield_now;
 use super::queue::{CatchingUp, Context, Queue};
 use crate::Cancel;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Claimed, LeaseId, Observer, QueueStore};
-use crate::tasks::model::{Edit, Ending, Entry, NewTask, Policy};
+use crate::tasks::backend::{Answer, Claim, Claimed, LeaseId, Observer, QueueStore};
+use crate::tasks::model::{Edit, Edited, Ending, Entry, NewTask, Policy};
 use crate::tasks::{Added, Counts, Page, State, Status};
 
 /// What differs between the local stores: the clock, and how a change is committed.
@@ -22,11 +22,19 @@ pub(super) trait Executor: Send + Sync + 'static {
     fn run<R: Send + 'static>(
         &self,
         queue: &Arc<QueueId>,
+        urgency: Urgency,
         work: impl FnOnce(&mut Queue, &mut Context<'_>) -> R + Send + 'static,
     ) -> impl Future<Output = Result<R, Error>> + Send;
 
     /// Since 1970.
     fn now(&self) -> Duration;
+}
+
+/// Whether a call goes ahead of the others that are waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    Normal,
+    Urgent,
 }
 
 /// Which queue a call is for, and where its events go.
@@ -49,7 +57,9 @@ impl<E: Executor> LocalQueue<E> {
     ) -> Result<Arc<dyn QueueStore>, Error> {
         let name = name.into();
         let id = Arc::new(QueueId { name, observer });
-        let wake_ups = executor.run(&id, |queue, _| queue.wake_ups()).await?;
+        let wake_ups = executor
+            .run(&id, Urgency::Normal, |queue, _| queue.wake_ups())
+            .await?;
         Ok(Arc::new(Self {
             executor,
             id,
@@ -60,13 +70,29 @@ impl<E: Executor> LocalQueue<E> {
     /// Applies one rule to one id.
     fn apply<R: Send + 'static>(
         &self,
-        id: impl AsRef<str> + Send + 'static,
+        id: String,
         rule: impl FnOnce(&mut Entry, &str) -> R + Send + 'static,
     ) -> Answer<'_, R> {
-        Box::pin(self.executor.run(&self.id, move |queue, context| {
-            let id = id.as_ref();
-            queue.apply_to_id(id, context, |entry| rule(entry, id))
-        }))
+        Box::pin(
+            self.executor
+                .run(&self.id, Urgency::Normal, move |queue, context| {
+                    queue.apply_to_id(&id, context, |entry| rule(entry, &id))
+                }),
+        )
+    }
+
+    /// Applies one rule to a lease's task, and hands it the lease's token.
+    fn apply_to_lease(
+        &self,
+        lease: LeaseId,
+        rule: impl FnOnce(&mut Entry, u64) -> bool + Send + 'static,
+    ) -> Answer<'_, bool> {
+        Box::pin(
+            self.executor
+                .run(&self.id, Urgency::Urgent, move |queue, context| {
+                    queue.apply_to_id(&lease.task, context, |entry| rule(entry, lease.token))
+                }),
+        )
     }
 
     /// Repeats `step` until the queue has caught up with the clock. Other calls run in between.
@@ -75,7 +101,7 @@ impl<E: Executor> LocalQueue<E> {
         step: impl FnOnce(&mut Queue, &mut Context<'_>) -> Result<R, CatchingUp> + Copy + Send + 'static,
     ) -> Result<R, Error> {
         loop {
-            match self.executor.run(&self.id, step).await? {
+            match self.executor.run(&self.id, Urgency::Normal, step).await? {
                 Ok(result) => return Ok(result),
                 Err(CatchingUp) => yield_now().await,
             }
@@ -85,25 +111,30 @@ impl<E: Executor> LocalQueue<E> {
 
 impl<E: Executor> QueueStore for LocalQueue<E> {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
-        Box::pin(self.executor.run(&self.id, move |queue, context| {
-            queue.add(&tasks, policy, context)
-        }))
+        Box::pin(
+            self.executor
+                .run(&self.id, Urgency::Normal, move |queue, context| {
+                    queue.add(&tasks, policy, context)
+                }),
+        )
     }
 
-    fn claim(&self, limit: usize, policy: Policy) -> Answer<'_, Claimed> {
-        Box::pin(self.when_caught_up(move |queue, context| {
-            queue.claim(limit, policy, E::LONGEST_WAIT, context)
-        }))
+    fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
+        Box::pin(
+            self.when_caught_up(move |queue, context| queue.claim(claim, E::LONGEST_WAIT, context)),
+        )
+    }
+
+    fn holds(&self, lease: LeaseId) -> Answer<'_, bool> {
+        self.apply_to_lease(lease, Entry::holds)
     }
 
     fn renew(&self, lease: LeaseId, policy: Policy) -> Answer<'_, bool> {
-        self.apply(lease.task, move |entry, _| entry.renew(lease.token, policy))
+        self.apply_to_lease(lease, move |entry, token| entry.renew(token, policy))
     }
 
     fn end_lease(&self, lease: LeaseId, ending: Ending) -> Answer<'_, bool> {
-        self.apply(lease.task, move |entry, _| {
-            entry.end_lease(lease.token, ending)
-        })
+        self.apply_to_lease(lease, move |entry, token| entry.end_lease(token, ending))
     }
 
     fn cancel(&self, id: String) -> Answer<'_, Cancel<Arc<str>>> {
@@ -114,7 +145,7 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
         self.apply(id, |entry, id| entry.remove(id))
     }
 
-    fn edit(&self, id: String, edit: Edit) -> Answer<'_, bool> {
+    fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {
         self.apply(id, move |entry, _| entry.edit(edit))
     }
 

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::queue::{CatchingUp, Context, Queue};
-use super::state::{Now, StoreState};
+use super::state::StoreState;
 use crate::tasks::OnDuplicate;
-use crate::tasks::backend::Claimed;
+use crate::tasks::backend::{Claim, Claimed};
 use crate::tasks::model::time::When;
-use crate::tasks::model::{NewTask, Policy};
+use crate::tasks::model::{NewTask, Policy, Suspects};
 
 const TICK: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -19,18 +19,19 @@ const POLICY: Policy = Policy {
     remember_ms: 0,
 };
 
+const CLAIM: Claim = Claim {
+    limit: 1,
+    token: 1,
+    policy: POLICY,
+    suspects: Suspects::Claim,
+};
+
 fn run<R>(
     state: &mut StoreState,
     since_1970: Duration,
     step: impl Fn(&mut Queue, &mut Context<'_>) -> Result<R, CatchingUp>,
 ) -> R {
-    let mut steps = (0..100).map(|_| {
-        let now = Now {
-            since_1970,
-            instant: None,
-        };
-        state.run("orders", now, &mut drop, &step).0
-    });
+    let mut steps = (0..100).map(|_| state.run("orders", since_1970, &mut drop, &step).0);
     steps.find_map(Result::ok).expect("the queue catches up")
 }
 
@@ -52,9 +53,10 @@ fn add(state: &mut StoreState, now: Duration, id: &str, delay: Duration) {
 /// The id that was claimed. Otherwise the wait must be short enough to notice a step.
 fn claim(state: &mut StoreState, now: Duration) -> Option<String> {
     match run(state, now, |queue, context| {
-        queue.claim(1, POLICY, SECOND, context)
+        queue.claim(CLAIM, SECOND, context)
     }) {
         Claimed::Tasks(tasks) => Some(tasks[0].lease.task.to_string()),
+        Claimed::SuspectIsNext => panic!("suspects are claimed"),
         Claimed::Nothing { wait } => {
             assert!(!wait.is_zero() && wait <= SECOND, "a wait of {wait:?}");
             None

@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::calls::{Executor, LocalQueue, QueueId};
+use super::calls::{Executor, LocalQueue, QueueId, Urgency};
 use super::queue::{Context, Queue};
-use super::state::{Now, StoreState};
+use super::state::StoreState;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{Answer, Backend, Observer, QueueStore, system_now};
 use crate::tasks::model::time::floor_millis;
@@ -58,6 +58,7 @@ impl Executor for Memory {
     async fn run<R: Send + 'static>(
         &self,
         queue: &Arc<QueueId>,
+        _: Urgency,
         work: impl FnOnce(&mut Queue, &mut Context<'_>) -> R + Send + 'static,
     ) -> Result<R, Error> {
         // No call here ever waits, so a loop of them would otherwise hold the thread.
@@ -67,11 +68,7 @@ impl Executor for Memory {
                 return Err(Kind::Unavailable.error("an earlier call panicked in the store"));
             };
             let state = state.as_mut().ok_or_else(Error::closed)?;
-            let now = Now {
-                since_1970: self.now(),
-                instant: None,
-            };
-            state.run(&queue.name, now, &mut drop, work)
+            state.run(&queue.name, self.now(), &mut drop, work)
         };
         (queue.observer)(&events);
         Ok(result)

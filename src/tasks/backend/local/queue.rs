@@ -4,14 +4,16 @@
 //! Nothing runs in the background. A call first lets time act on the records that it needs.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::watch;
 
 use super::index::{Index, Item, Position};
-use crate::tasks::backend::{Claimed, ClaimedTask, Event, LeaseId};
+use crate::tasks::backend::{Claim, Claimed, ClaimedTask, Event, LeaseId};
 use crate::tasks::model::time::{NEVER, floor_millis};
-use crate::tasks::model::{Entry, NewTask, Phase, Policy, Record, Transition};
+use crate::tasks::model::{
+    Entry, NewTask, Phase, Policy, Record, Suspects, Transition, is_suspect,
+};
 use crate::tasks::{Added, Counts, Page, State};
 use crate::wheel::NotYet;
 
@@ -32,7 +34,6 @@ pub(super) struct CatchingUp;
 pub(super) struct Context<'a> {
     /// Since 1970.
     pub now: Duration,
-    pub granted: Option<Instant>,
     pub last_number: &'a mut u64,
     pub on_change: &'a mut dyn FnMut(Change),
     pub events: Vec<Event>,
@@ -95,8 +96,7 @@ impl Queue {
 
     pub fn claim(
         &mut self,
-        limit: usize,
-        policy: Policy,
+        claim: Claim,
         longest_wait: Duration,
         context: &mut Context<'_>,
     ) -> Result<Claimed, CatchingUp> {
@@ -104,10 +104,11 @@ impl Queue {
         let next_ms = self.catch_up(context)?;
         let now_ms = context.now_ms();
         let mut tasks = Vec::new();
-        while tasks.len() < limit
+        while tasks.len() < claim.limit
             && let Some(position) = self.index.first_due()
         {
-            if self.index.get(position).record.job.due_ms > now_ms {
+            let job = &self.index.get(position).record.job;
+            if job.due_ms > now_ms {
                 // The clock was set back, so the task must wait again.
                 self.index.reindex(position, now_ms);
                 match tasks.is_empty() {
@@ -115,7 +116,14 @@ impl Queue {
                     false => break,
                 }
             }
-            tasks.extend(self.lease(position, policy, context));
+            let is_suspect = is_suspect(job, claim.policy);
+            if is_suspect && claim.suspects == Suspects::StopBefore {
+                match tasks.is_empty() {
+                    true => return Ok(Claimed::SuspectIsNext),
+                    false => break,
+                }
+            }
+            tasks.extend(self.lease(position, claim, is_suspect, context));
         }
         if !tasks.is_empty() {
             return Ok(Claimed::Tasks(tasks));
@@ -134,11 +142,11 @@ impl Queue {
     fn lease(
         &mut self,
         position: Position,
-        policy: Policy,
+        Claim { token, policy, .. }: Claim,
+        is_suspect: bool,
         context: &mut Context<'_>,
     ) -> Option<ClaimedTask> {
         let task = self.index.get(position).id.clone();
-        let (token, granted) = (context.next_number(), context.granted);
         self.apply(position, context, |entry| {
             let job = entry.claim(token, policy)?;
             Some(ClaimedTask {
@@ -148,7 +156,7 @@ impl Queue {
                 priority: job.priority,
                 attempt: job.attempts,
                 due_ms: job.due_ms,
-                granted,
+                is_suspect,
             })
         })
     }

@@ -1,6 +1,6 @@
 //! All the queues of one local store.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 
@@ -10,15 +10,8 @@ use crate::tasks::backend::Event;
 #[derive(Default)]
 pub(super) struct StoreState {
     queues: HashMap<String, Queue, std::hash::RandomState>,
-    /// The last number given out, for arrivals, lease tokens and rows alike.
+    /// The last number given out, for arrivals and rows alike.
     pub last_number: u64,
-}
-
-/// The time at which a call runs.
-pub(super) struct Now {
-    pub since_1970: Duration,
-    /// Set if the reply can wait unread while its leases run out.
-    pub instant: Option<Instant>,
 }
 
 impl StoreState {
@@ -32,13 +25,12 @@ impl StoreState {
     pub fn run<R>(
         &mut self,
         name: &str,
-        now: Now,
+        now: Duration,
         on_change: &mut dyn FnMut(Change),
         work: impl FnOnce(&mut Queue, &mut Context<'_>) -> R,
     ) -> (R, Vec<Event>) {
         let mut context = Context {
-            now: now.since_1970,
-            granted: now.instant,
+            now,
             last_number: &mut self.last_number,
             on_change,
             events: Vec::new(),

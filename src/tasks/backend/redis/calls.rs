@@ -6,18 +6,22 @@ use redis::{Cmd, ToRedisArgs, Value};
 use tokio::sync::{Notify, watch};
 
 use super::replies::{self, Parsed, STATES, parse, wrong_shape};
-use super::script_run::{Call, Request, Response, Results};
+use super::script_run::{Call, Request, Response};
 use super::scripts::{self, Script};
 use crate::Cancel;
 use crate::client::mailbox::Mailbox;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Claimed, LeaseId, MAX_CALL_TASKS, QueueStore};
-use crate::tasks::model::time::When;
-use crate::tasks::model::{Edit, Ending, NewTask, Policy};
+use crate::tasks::backend::{
+    Answer, Claim, Claimed, LeaseId, LostClaims, MAX_CALL_TASKS, QueueStore,
+};
+use crate::tasks::model::time::{MAX_DELAY, When, floor_millis};
+use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Suspects};
 use crate::tasks::{Added, Counts, OnDuplicate, Page, State, Status};
 
 /// For ever, as a length that a Lua number can add to the time exactly.
 const FOR_EVER_MS: u64 = 1 << 52;
+
+const NO_ARGUMENTS: Option<u8> = None;
 
 pub(super) struct RedisQueue {
     pub mailbox: Mailbox<Call>,
@@ -36,6 +40,15 @@ fn row(script: &'static Script, row: impl ToRedisArgs) -> Request {
         rows: 1,
         tasks: 1,
         bytes: 0,
+        is_urgent: false,
+    }
+}
+
+/// A request about one lease, whose row starts with its id and token.
+fn lease_row(script: &'static Script, lease: &LeaseId, rest: impl ToRedisArgs) -> Request {
+    Request {
+        is_urgent: true,
+        ..row(script, (&*lease.task, lease.token, rest))
     }
 }
 
@@ -50,7 +63,7 @@ fn alone(request: Request) -> Request {
 impl RedisQueue {
     /// Gives a result for each row. Each try has a time limit of its own, so a long catch-up with
     /// the clock is not mistaken for an outage.
-    async fn run(&self, mut request: Request) -> Result<Results, Error> {
+    async fn run(&self, mut request: Request) -> Result<Vec<Value>, Error> {
         loop {
             let call = |responder| Call { request, responder };
             match self.mailbox.call(call).await? {
@@ -66,12 +79,7 @@ impl RedisQueue {
         read: impl FnOnce(Value) -> Parsed<T> + Send + 'static,
     ) -> Answer<'_, T> {
         Box::pin(async move {
-            let result = self
-                .run(request)
-                .await?
-                .values
-                .pop()
-                .ok_or_else(wrong_shape)?;
+            let result = self.run(request).await?.pop().ok_or_else(wrong_shape)?;
             read(result).map_err(|_| wrong_shape())
         })
     }
@@ -96,46 +104,60 @@ impl QueueStore for RedisQueue {
             rows: tasks.len(),
             tasks: tasks.len(),
             bytes: tasks.iter().map(|task| task.payload.len()).sum(),
+            is_urgent: false,
         };
         Box::pin(async move {
-            let outcomes = self.run(request).await?.values.into_iter();
+            let outcomes = self.run(request).await?.into_iter();
             let outcomes: Parsed<_> = outcomes.map(replies::read_added).collect();
             outcomes.map_err(|_| wrong_shape())
         })
     }
 
-    fn claim(&self, limit: usize, policy: Policy) -> Answer<'_, Claimed> {
-        let arguments = (
+    fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
+        let Claim {
             limit,
+            token,
+            policy,
+            suspects,
+        } = claim;
+        let lease = (
+            token,
             policy.lease_ms,
             policy.max_attempts,
             retention(policy),
         );
         let request = Request {
             tasks: limit,
-            ..row(&scripts::CLAIM, arguments)
+            ..row(
+                &scripts::CLAIM,
+                (limit, lease, suspects == Suspects::StopBefore),
+            )
         };
-        Box::pin(async move {
-            let mut results = self.run(request).await?;
-            let result = results.values.pop().ok_or_else(wrong_shape)?;
-            replies::read_claimed(result, results.received).map_err(|_| wrong_shape())
-        })
+        self.run_row(request, move |value| replies::read_claimed(value, token))
+    }
+
+    fn lost_claims(&self) -> Option<&dyn LostClaims> {
+        Some(self)
+    }
+
+    fn holds(&self, lease: LeaseId) -> Answer<'_, bool> {
+        self.run_row(lease_row(&scripts::HOLDS, &lease, NO_ARGUMENTS), parse)
     }
 
     fn renew(&self, lease: LeaseId, policy: Policy) -> Answer<'_, bool> {
-        let arguments = (&*lease.task, lease.token, policy.lease_ms);
-        self.run_row(row(&scripts::RENEW, arguments), parse)
+        self.run_row(lease_row(&scripts::RENEW, &lease, policy.lease_ms), parse)
     }
 
     fn end_lease(&self, lease: LeaseId, ending: Ending) -> Answer<'_, bool> {
-        let lease = (&*lease.task, lease.token);
         let request = match ending {
-            Ending::Ack => row(&scripts::ACK, lease),
-            Ending::Bury { reason } => row(&scripts::BURY, (lease, reason)),
+            Ending::Ack => lease_row(&scripts::ACK, &lease, NO_ARGUMENTS),
+            Ending::Bury { reason } => lease_row(&scripts::BURY, &lease, reason),
             Ending::Retry { when, error } => {
                 let error = (error.is_some(), error.unwrap_or_default());
-                row(&scripts::RETRY, (lease, time(when), error))
+                lease_row(&scripts::RETRY, &lease, (time(when), error))
             }
+            Ending::Snooze { when } => lease_row(&scripts::SNOOZE, &lease, time(when)),
+            Ending::Release => lease_row(&scripts::SNOOZE, &lease, ("same", 0)),
         };
         self.run_row(request, parse)
     }
@@ -148,13 +170,16 @@ impl QueueStore for RedisQueue {
         self.run_row(row(&scripts::REMOVE, id), replies::read_status)
     }
 
-    fn edit(&self, id: String, edit: Edit) -> Answer<'_, bool> {
+    fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {
         let request = match edit {
             Edit::Reschedule(when) => row(&scripts::RESCHEDULE, (id, time(when))),
             Edit::SetPriority(priority) => row(&scripts::SET_PRIORITY, (id, priority)),
             Edit::Revive => row(&scripts::REVIVE, id),
+            Edit::Postpone { by_ms } => {
+                row(&scripts::POSTPONE, (id, by_ms, floor_millis(MAX_DELAY)))
+            }
         };
-        self.run_row(request, parse)
+        self.run_row(request, replies::read_edited)
     }
 
     fn status(&self, id: String) -> Answer<'_, Option<Status>> {
@@ -162,7 +187,7 @@ impl QueueStore for RedisQueue {
     }
 
     fn counts(&self) -> Answer<'_, Counts> {
-        let request = row(&scripts::COUNTS, None::<u8>);
+        let request = row(&scripts::COUNTS, NO_ARGUMENTS);
         self.run_row(alone(request), replies::read_counts)
     }
 
@@ -178,6 +203,24 @@ impl QueueStore for RedisQueue {
     fn wake_ups(&self) -> watch::Receiver<()> {
         self.subscribe.notify_one();
         self.wake_ups.clone()
+    }
+}
+
+impl LostClaims for RedisQueue {
+    fn release(&self, token: u64) -> Answer<'_, ()> {
+        Box::pin(async move {
+            let mut cursor = 0_u64;
+            loop {
+                let request = Request {
+                    is_urgent: true,
+                    ..alone(row(&scripts::RELEASE_CLAIM, (token, cursor)))
+                };
+                cursor = self.run_row(request, parse).await?;
+                if cursor == 0 {
+                    return Ok(());
+                }
+            }
+        })
     }
 }
 

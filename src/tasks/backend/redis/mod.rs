@@ -28,6 +28,7 @@ use super::{Answer, Backend, Observer, QueueStore};
 use crate::client::closing::Closing;
 use crate::client::mailbox;
 use crate::error::Error;
+use crate::tasks::background::Background;
 use calls::RedisQueue;
 use discovery::Discovery;
 use driver::Driver;
@@ -41,16 +42,19 @@ pub struct Redis {
     /// Handles with one name share their connections.
     queues: Mutex<HashMap<String, Weak<RedisQueue>>>,
     closing: Closing,
+    /// Runs the drivers, so that leases are renewed whatever the user's runtime is doing.
+    background: Arc<Background>,
 }
 
 impl Redis {
-    pub async fn open(url: &str) -> Result<Self, Error> {
+    pub async fn open(url: &str, background: Arc<Background>) -> Result<Self, Error> {
         let mut discovery = Discovery::new(Settings::parse(url).await?);
         discovery::warn_of_risks(&mut discovery.connect().await?).await;
         Ok(Self {
             discovery,
             queues: Mutex::default(),
             closing: Closing::default(),
+            background,
         })
     }
 
@@ -92,7 +96,7 @@ impl Redis {
             wake_ups: subscriber.wake_up.subscribe(),
             subscribe: subscriber.wanted.clone(),
         };
-        tokio::spawn(async move {
+        self.background.spawn(async move {
             tokio::select! {
                 () = Driver::new(session).run() => {}
                 never = subscriber.run() => match never {},

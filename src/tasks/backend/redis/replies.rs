@@ -1,15 +1,15 @@
 //! Reads the scripts' results. The head of each script's file describes them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use redis::{FromRedisValue, ParsingError, Value};
 
 use crate::Cancel;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{Claimed, ClaimedTask, Event, LeaseId};
-use crate::tasks::model::Transition;
 use crate::tasks::model::time::system_time;
+use crate::tasks::model::{Edited, Transition};
 use crate::tasks::{Added, Counts, Page, State, Status};
 
 /// A consumer looks this often unprompted, in case a wake-up was lost. `NEAR_MS` in `records.lua`
@@ -70,20 +70,31 @@ pub(super) fn read_cancel(value: Value) -> Parsed<Cancel<Arc<str>>> {
     })
 }
 
-pub(super) fn read_claimed(value: Value, granted: Instant) -> Parsed<Claimed> {
-    let [wait_micros, tasks] = parse(value)?;
+pub(super) fn read_edited(value: Value) -> Parsed<Edited> {
+    Ok(match parse::<i8>(value)? {
+        1 => Edited::Changed,
+        0 => Edited::WrongState,
+        _ => Edited::TooFar,
+    })
+}
+
+pub(super) fn read_claimed(value: Value, token: u64) -> Parsed<Claimed> {
+    let [wait_micros, tasks, suspect_is_next] = parse(value)?;
     let tasks = parse::<Vec<Value>>(tasks)?;
+    if tasks.is_empty() && parse(suspect_is_next)? {
+        return Ok(Claimed::SuspectIsNext);
+    }
     if tasks.is_empty() {
         let wait = parse::<Option<u64>>(wait_micros)?.map(Duration::from_micros);
         let wait = wait.map_or(LONGEST_WAIT, |wait| wait.min(LONGEST_WAIT));
         return Ok(Claimed::Nothing { wait });
     }
-    let tasks = tasks.into_iter().map(|task| read_task(task, granted));
+    let tasks = tasks.into_iter().map(|task| read_task(task, token));
     Ok(Claimed::Tasks(tasks.collect::<Parsed<_>>()?))
 }
 
-fn read_task(value: Value, granted: Instant) -> Parsed<ClaimedTask> {
-    let (id, token, payload, high, low, priority, attempt, due_ms) = parse(value)?;
+fn read_task(value: Value, token: u64) -> Parsed<ClaimedTask> {
+    let (id, payload, high, low, priority, attempt, due_ms, is_suspect) = parse(value)?;
     Ok(ClaimedTask {
         lease: LeaseId {
             task: String::into(id),
@@ -94,7 +105,7 @@ fn read_task(value: Value, granted: Instant) -> Parsed<ClaimedTask> {
         priority,
         attempt,
         due_ms,
-        granted: Some(granted),
+        is_suspect,
     })
 }
 

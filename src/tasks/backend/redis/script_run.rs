@@ -3,13 +3,11 @@
 //! Every script takes rows of arguments and gives one result for each row, in order. A script that
 //! has done its share of work stops early, and the calls that it did not reach are made again.
 
-use std::time::Instant;
-
 use redis::{Arg, Cmd, Value};
 
 use super::replies::{Parsed, parse, read_event, wrong_shape};
 use super::scripts::Script;
-use crate::client::batcher::{ServerCall, fail};
+use crate::client::batcher::{self, ServerCall, fail};
 use crate::error::Error;
 use crate::tasks::backend::{Event, MAX_CALL_BYTES, MAX_CALL_TASKS, Observer};
 
@@ -22,18 +20,27 @@ pub(super) struct Request {
     /// How many tasks it may touch, and how many bytes of payload it carries.
     pub tasks: usize,
     pub bytes: usize,
+    pub is_urgent: bool,
+}
+
+/// A round holds about this many full runs of a script, which take the server some 10 ms.
+const RUNS_PER_ROUND: f32 = 4.0;
+
+impl batcher::Request for Request {
+    fn load(&self) -> f32 {
+        let tasks = self.tasks as f32 / MAX_CALL_TASKS as f32;
+        tasks.max(self.bytes as f32 / MAX_CALL_BYTES as f32) / RUNS_PER_ROUND
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.is_urgent
+    }
 }
 
 pub(super) enum Response {
-    Results(Results),
-    NotReached(Request),
-}
-
-pub(super) struct Results {
     /// One for each row.
-    pub values: Vec<Value>,
-    /// When the driver read them. The caller may look much later.
-    pub received: Instant,
+    Results(Vec<Value>),
+    NotReached(Request),
 }
 
 pub(super) type Call = ServerCall<Request, Response>;
@@ -98,12 +105,12 @@ impl ScriptRun {
         if let Some(error) = unconfirmed {
             return fail(self.calls, error);
         }
-        let (mut results, received) = (results.into_iter(), Instant::now());
+        let mut results = results.into_iter();
         for Call { request, responder } in self.calls {
             let values: Vec<_> = results.by_ref().take(request.rows).collect();
             responder.answer(match values.len() {
                 0 => Ok(Response::NotReached(request)),
-                rows if rows == request.rows => Ok(Response::Results(Results { values, received })),
+                rows if rows == request.rows => Ok(Response::Results(values)),
                 _ => Err(wrong_shape()),
             });
         }

@@ -38,12 +38,16 @@ scripts! {
     CANCEL, true: "#!lua flags=allow-oom" + "cancel";
     REMOVE, true: "#!lua flags=allow-oom" + "views" + "remove";
     RESCHEDULE, true: "#!lua flags=allow-oom" + "reschedule";
+    POSTPONE, true: "#!lua flags=allow-oom" + "postpone";
     SET_PRIORITY, true: "#!lua flags=allow-oom" + "set_priority";
     REVIVE, true: "#!lua flags=allow-oom" + "revive";
     RENEW, true: "#!lua flags=allow-oom" + "leases" + "renew";
     ACK, true: "#!lua flags=allow-oom" + "leases" + "ack";
     RETRY, true: "#!lua flags=allow-oom" + "leases" + "retry";
     BURY, true: "#!lua flags=allow-oom" + "leases" + "bury";
+    SNOOZE, true: "#!lua flags=allow-oom" + "leases" + "snooze";
+    RELEASE_CLAIM, true: "#!lua flags=allow-oom" + "leases" + "release_claim";
+    HOLDS, false: "#!lua flags=allow-oom" + "leases" + "holds";
     STATUS, false: "#!lua flags=allow-oom" + "views" + "status";
     COUNTS, false: "#!lua flags=allow-oom" + "views" + "counts";
     LIST, false: "#!lua flags=allow-oom" + "views" + "list";

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::super::calls::QueueId;
+use super::super::calls::{QueueId, Urgency};
 use super::super::queue::{Context, Queue};
 use crate::client::mailbox::{Call, Responder};
 use crate::error::Error;
@@ -25,6 +25,7 @@ pub(super) trait QueueCall: Call + Send {
 
 struct TypedCall<W, R> {
     queue: Arc<QueueId>,
+    urgency: Urgency,
     /// Taken when it is run, which gives `result`.
     work: Option<W>,
     result: Option<R>,
@@ -34,11 +35,13 @@ struct TypedCall<W, R> {
 impl Message {
     pub fn call<R: Send + 'static>(
         queue: Arc<QueueId>,
+        urgency: Urgency,
         work: impl FnOnce(&mut Queue, &mut Context<'_>) -> R + Send + 'static,
         responder: Responder<R>,
     ) -> Self {
         Self::Queue(Box::new(TypedCall {
             queue,
+            urgency,
             work: Some(work),
             result: None,
             responder,
@@ -69,6 +72,10 @@ impl<W, R> Call for TypedCall<W, R> {
     fn is_abandoned(&self) -> bool {
         self.responder.is_abandoned()
     }
+
+    fn is_urgent(&self) -> bool {
+        self.urgency == Urgency::Urgent
+    }
 }
 
 impl Call for Message {
@@ -77,5 +84,9 @@ impl Call for Message {
             Self::Queue(call) => call.is_abandoned(),
             Self::Backup(_, responder) => responder.is_abandoned(),
         }
+    }
+
+    fn is_urgent(&self) -> bool {
+        matches!(self, Self::Queue(call) if call.is_urgent())
     }
 }

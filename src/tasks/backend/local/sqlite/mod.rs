@@ -13,7 +13,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use tokio::sync::oneshot;
 
-use super::calls::{Executor, LocalQueue, QueueId};
+use super::calls::{Executor, LocalQueue, QueueId, Urgency};
 use super::queue::{Context, Queue};
 use crate::client::closing::Closing;
 use crate::client::mailbox::{self, Mailbox};
@@ -114,9 +114,10 @@ impl Executor for Sqlite {
     fn run<R: Send + 'static>(
         &self,
         queue: &Arc<QueueId>,
+        urgency: Urgency,
         work: impl FnOnce(&mut Queue, &mut Context<'_>) -> R + Send + 'static,
     ) -> impl Future<Output = Result<R, Error>> + Send {
-        (self.mailbox).call(|responder| Message::call(queue.clone(), work, responder))
+        (self.mailbox).call(move |responder| Message::call(queue.clone(), urgency, work, responder))
     }
 
     fn now(&self) -> Duration {

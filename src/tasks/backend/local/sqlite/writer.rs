@@ -5,13 +5,12 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
 
 use rusqlite::Connection;
 use tokio::runtime::{self, Runtime};
 
 use super::super::queue::Change;
-use super::super::state::{Now, StoreState};
+use super::super::state::StoreState;
 use super::file;
 use super::message::{Message, QueueCall};
 use super::rows::Statements;
@@ -98,10 +97,7 @@ impl Group {
     ) -> rusqlite::Result<()> {
         let mut call = first;
         loop {
-            let now = Now {
-                since_1970: system_now(),
-                instant: Some(Instant::now()),
-            };
+            let now = system_now();
             let (name, written) = (call.queue().name.clone(), self.changes.len());
             let mut on_change = |change| self.changes.push((name.clone(), change));
             let ((), events) = state.run(&name, now, &mut on_change, |queue, context| {

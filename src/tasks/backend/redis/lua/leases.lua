@@ -4,6 +4,11 @@ local function is_holder(record, token)
   return record and record[STATE] == IS_LEASED and record[LEASE][TOKEN] == tonumber(token)
 end
 
+-- Has the task wait again, and takes this attempt off its count.
+local function give_back(record, due)
+  record[STATE], record[DUE], record[ATTEMPTS] = IS_WAITING, due, record[ATTEMPTS] - 1
+end
+
 -- 1 if this call, or the same one before it, ended the lease. Otherwise 0.
 local function settle(id, token, name, ending)
   local record, this_ending = records[id], name .. token

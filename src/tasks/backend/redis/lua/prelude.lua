@@ -54,7 +54,7 @@ local time = redis.call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
 
--- Numbers for arrivals and lease tokens. They follow the clock, so that none repeats after the
+-- Numbers for arrivals. They follow the clock, so that none repeats after the
 -- server has lost data.
 local number = math.max(tonumber(meta[2]) or 0, now_us)
 local must_write_meta = ARGV[2] == '1'

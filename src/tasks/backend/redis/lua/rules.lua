@@ -1,5 +1,7 @@
 -- The rules that several scripts share. src/tasks/model/rules.rs is their specification.
 
+local LEASE_EXPIRED = 'the lease expired'
+
 -- Pairs of a transition and an id, which the client reports once the script has ended.
 local events = {}
 local function report(transition, id)
@@ -35,9 +37,12 @@ local function end_lease(id, record, at, ending)
     report('superseded', id)
     return supersede(record, lease[SUCCESSOR], at + lease[REMEMBER])
   end
+  local attempts = record[ATTEMPTS]
   ending(record, lease)
-  if record[STATE] ~= IS_DONE then
-    report(record[STATE] == IS_DEAD and 'dead' or 'retried', id)
+  if record[STATE] == IS_DEAD then
+    report('dead', id)
+  elseif record[STATE] == IS_WAITING and record[ATTEMPTS] == attempts then
+    report('retried', id)
   end
   return record
 end
@@ -67,7 +72,7 @@ local function apply_time(id, record)
   if record[STATE] == IS_LEASED and record[UNTIL] <= now then
     report('expired', id)
     record = end_lease(id, record, record[UNTIL], function(_, lease)
-      retry(record, lease, record[DUE], 'the lease expired')
+      retry(record, lease, record[DUE], LEASE_EXPIRED)
     end)
   end
   return not (record[STATE] == IS_DONE and record[UNTIL] <= now) and record

@@ -1,0 +1,13 @@
+-- Row     id, milliseconds to add, the furthest that a due time may be from now in ms
+-- Result  1, 0 if no job is pending or it is due, or -1 if it would be too far ahead
+
+return reply(for_each_row(3, function(id, by, furthest)
+  local job = pending_job(records[id])
+  if not job or job[DUE] <= now then
+    return 0
+  elseif job[DUE] + by > now + furthest then
+    return -1
+  end
+  job[DUE] = job[DUE] + by
+  return 1
+end))

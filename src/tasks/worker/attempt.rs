@@ -1,0 +1,152 @@
+//! One attempt at one task: decodes its payload, runs the handler, and stores the result.
+
+use std::fmt;
+use std::future::{pending, poll_fn};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tracing::Instrument;
+
+use super::settings::Settings;
+use crate::client::payload::{self, panic_message};
+use crate::tasks::Lease;
+use crate::tasks::claims::{self, Unread};
+use crate::tasks::lease_state::LeaseState;
+use crate::tasks::model::Ending;
+use crate::tasks::model::time::When;
+
+/// What all the attempts of one worker share.
+pub(super) struct Attempts<F> {
+    pub handler: F,
+    pub settings: Settings,
+    /// Becomes true at the end of the shutdown grace.
+    pub grace_is_over: watch::Sender<bool>,
+}
+
+enum Outcome {
+    Succeeded,
+    Failed(String),
+    Panicked(String),
+    TimedOut(Duration),
+    ShutDown,
+}
+
+impl<F> Attempts<F> {
+    pub async fn run<T, Fut, E>(&self, task: Unread)
+    where
+        T: DeserializeOwned,
+        F: Fn(Lease<T>) -> Fut,
+        Fut: Future<Output = Result<(), E>>,
+        E: fmt::Display,
+    {
+        let Some((state, Some(registration))) = task.read() else {
+            return;
+        };
+        if let Some(timeout) = self.settings.timeout {
+            // A handler that blocks its thread cannot be dropped, but its lease can run out.
+            registration.renew_until(Some(state.handle.shared.background.now() + timeout));
+        }
+        let (queue, id, attempt) = (&state.handle.name, state.id(), state.claim.attempt);
+        let span = tracing::info_span!("task", queue, id, attempt);
+        let lease = match span.in_scope(|| claims::decode(&state)) {
+            Ok(lease) => lease,
+            Err(ending) => return settle(&state, ending).await,
+        };
+        let work = async {
+            let result = (self.handler)(lease).await;
+            result.map_err(|error| format!("{error:#}"))
+        };
+        let outcome = catch_panic(self.within_limits(work).instrument(span)).await;
+        if self.settings.timeout.is_some() {
+            registration.renew_until(None);
+        }
+        self.store(&state, outcome).await;
+    }
+
+    /// Drops `work` at the timeout, or at the end of the shutdown grace.
+    async fn within_limits(&self, work: impl Future<Output = Result<(), String>>) -> Outcome {
+        let timed_out = async {
+            let Some(timeout) = self.settings.timeout else {
+                return pending().await;
+            };
+            tokio::time::sleep(timeout).await;
+            Outcome::TimedOut(timeout)
+        };
+        let shut_down = async {
+            match self.settings.shutdown_grace {
+                Some(_) => drop(self.grace_is_over.subscribe().wait_for(|over| *over).await),
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = shut_down => Outcome::ShutDown,
+            // The timer comes before the work so that it starts even if the first poll blocks.
+            outcome = timed_out => outcome,
+            result = work => result.map_or_else(Outcome::Failed, |()| Outcome::Succeeded),
+        }
+    }
+
+    async fn store(&self, state: &Arc<LeaseState>, outcome: Outcome) {
+        let (queue, id, attempt) = (&state.handle.name, state.id(), state.claim.attempt);
+        let retry = |error| Ending::Retry {
+            when: When::After(self.settings.retry.after(attempt)),
+            error: Some(payload::shorten(error)),
+        };
+        let was_stopped = matches!(outcome, Outcome::TimedOut(_) | Outcome::ShutDown);
+        let ending = match outcome {
+            Outcome::Succeeded => Ending::Ack,
+            Outcome::Failed(_) if state.is_over() => return,
+            Outcome::Failed(error) => {
+                state.warn_of_failed_attempt();
+                retry(error)
+            }
+            Outcome::Panicked(message) => {
+                tracing::warn!(queue, id, attempt, "handler panicked");
+                retry(format!("the handler panicked: {message}"))
+            }
+            Outcome::TimedOut(timeout) => {
+                tracing::warn!(queue, id, attempt, "handler timed out");
+                retry(format!("the handler timed out after {timeout:?}"))
+            }
+            Outcome::ShutDown => Ending::Release,
+        };
+        settle(state, ending).await;
+        if was_stopped {
+            // The handler may have passed its lease to a task or a thread that is still running.
+            state.revoke();
+        }
+    }
+}
+
+/// Ends the lease unless the handler has, trying through an outage for as long as it could last.
+async fn settle(state: &LeaseState, ending: Ending) {
+    let end = || async {
+        match state.end(ending.clone()).await {
+            Err(error) if error.is_lease_lost() => Ok(()),
+            result => result,
+        }
+    };
+    let handle = &state.handle;
+    if !state.is_over()
+        && let Err(error) = handle.through_outage(handle.lease_length(), end).await
+    {
+        state.warn_of_failure(&error);
+    }
+}
+
+/// `work` drops the handler within its last poll, so a destructor's panic is caught too.
+async fn catch_panic(work: impl Future<Output = Outcome>) -> Outcome {
+    let mut work = pin!(work);
+    let poll = poll_fn(|cx| {
+        catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(cx))).unwrap_or_else(|panic| {
+            Poll::Ready(Outcome::Panicked(panic_message(&*panic).to_owned()))
+        })
+    });
+    poll.await
+}

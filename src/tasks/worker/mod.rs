@@ -1,0 +1,205 @@
+//! The worker's public face. `run` claims tasks for its slots, and `attempt` runs one of them.
+
+mod attempt;
+mod monitor;
+mod run;
+mod settings;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::Lease;
+use super::handle::Handle;
+use super::model::time::MAX_DELAY;
+use crate::client::backoff::Backoff;
+pub use monitor::Monitor;
+use settings::{RetryDelays, Settings};
+
+/// A time limit beyond this counts as none. Before tokio 1.54, a sleep of about two years could
+/// stall the runtime's other timers.
+const LONGEST_LIMIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Runs an async handler for each due task. Get one from
+/// [`TaskQueue::worker`](super::TaskQueue::worker).
+///
+/// | The handler | The task is |
+/// | --- | --- |
+/// | is still running | kept: its lease is renewed at a third of its length |
+/// | returns `Ok` | acknowledged |
+/// | returns `Err` or panics | retried later, with the message (as `{:#}` prints it) as its last error |
+/// | reaches its [`timeout`](Self::timeout) | retried later, as timed out |
+/// | outlasts the [`shutdown_grace`](Self::shutdown_grace) | due again, at no attempt |
+/// | has ended the lease itself | left as it is |
+///
+/// In production set both of those limits: by default a handler may hang for ever. Each handler
+/// runs in a `tracing` span called `task`, with the fields `queue`, `id` and `attempt`.
+///
+/// # Leases
+///
+/// On a durable store, leases are renewed from a thread of the store's own, so a handler keeps its
+/// lease even if handlers block every thread of the runtime. On `memory:` they are renewed by a
+/// task on your runtime, so that paused time works. A handler whose lease is lost all the same runs
+/// on unless it watches [`Lease::lost`], and its result is discarded.
+///
+/// # Crashes
+///
+/// If the process dies, the lease of every running task expires and costs it an attempt. So that
+/// one task which crashes the process does not use up its neighbours' attempts, a last attempt that
+/// follows an expired lease is run alone. The worker stops claiming, waits up to one lease for its
+/// other handlers to end, and runs that task by itself. With `max_attempts(1)` there is no second
+/// attempt, so a crash kills every task that was running.
+///
+/// ```
+/// use duewheel::tasks::{Options, Store, Task};
+/// use std::time::Duration;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), duewheel::tasks::Error> {
+/// let store = Store::open("memory:").await?;
+/// let queue = store.queue::<String>("mail", Options::default()).await?;
+/// queue.add(Task::new("welcome-17", "Hello".to_owned())).await?;
+///
+/// let shutdown = tokio::time::sleep(Duration::from_secs(1));
+/// let worker = queue.worker()
+///     .timeout(Duration::from_secs(60))
+///     .shutdown_grace(Duration::from_secs(20));
+/// worker.run_until(shutdown, |lease| async move {
+///     println!("sending {}", lease.payload());
+///     Ok::<_, std::io::Error>(())
+/// }).await;
+/// assert_eq!(queue.counts().await?.done, 1);
+/// # Ok(()) }
+/// ```
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker<T> {
+    handle: Arc<Handle>,
+    settings: Settings,
+    monitor: Monitor,
+    payload: PhantomData<fn() -> T>,
+}
+
+impl<T: DeserializeOwned + Send + 'static> Worker<T> {
+    pub(super) fn new(handle: Arc<Handle>) -> Self {
+        Self {
+            monitor: Monitor::new(handle.health.clone()),
+            handle,
+            settings: Settings::default(),
+            payload: PhantomData,
+        }
+    }
+
+    /// How many handlers may run at once. The default is 16. Tasks are claimed only for free slots.
+    ///
+    /// # Panics
+    ///
+    /// If `handlers` is 0.
+    #[track_caller]
+    pub fn concurrency(mut self, handlers: usize) -> Self {
+        assert!(handlers > 0, "concurrency must be at least 1");
+        self.settings.concurrency = handlers;
+        self
+    }
+
+    /// The wait before a retry starts at `first` and doubles with each attempt. Jitter adds up to
+    /// as much again, and the sum never passes `longest`. The defaults are a second and an hour.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        let longest = longest.min(MAX_DELAY);
+        let first = first.min(longest);
+        self.settings.retry = RetryDelays::Backoff(Backoff { first, longest });
+        self
+    }
+
+    /// The exact wait after each failed attempt, in place of [`backoff`](Self::backoff). The last
+    /// one repeats until the task has had its [`max_attempts`](super::Options::max_attempts).
+    ///
+    /// # Panics
+    ///
+    /// If `delays` is empty.
+    #[track_caller]
+    pub fn retry_delays(mut self, delays: impl IntoIterator<Item = Duration>) -> Self {
+        let delays: Vec<_> = delays
+            .into_iter()
+            .map(|delay| delay.min(MAX_DELAY))
+            .collect();
+        assert!(!delays.is_empty(), "retry_delays needs at least one delay");
+        self.settings.retry = RetryDelays::Fixed(delays);
+        self
+    }
+
+    /// How long a handler may run. Then it is dropped, and the attempt fails as timed out. By
+    /// default there is no limit, and one of over a year counts as none.
+    ///
+    /// A handler that blocks its thread cannot be dropped. At the timeout its lease stops being
+    /// renewed, so it may still be running when its task is delivered again.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.settings.timeout = (limit <= LONGEST_LIMIT).then_some(limit);
+        self
+    }
+
+    /// How long running handlers may go on once the shutdown has begun. Then they are dropped, and
+    /// their tasks are due again at once and spend no attempt. By default there is no limit, and
+    /// one of over a year counts as none.
+    ///
+    /// [`run_until`](Self::run_until) then returns within the grace and one more second. If the
+    /// store is away at that time, the leases expire as they would after a crash.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.settings.shutdown_grace = (grace <= LONGEST_LIMIT).then_some(grace);
+        self
+    }
+
+    /// How long every slot may be held, with none coming free, before [`Monitor::is_healthy`] is
+    /// false. The default is five minutes.
+    pub fn stuck_after(mut self, limit: Duration) -> Self {
+        self.settings.stuck_after = limit;
+        self
+    }
+
+    /// A view of this worker for a health check. Take it before running the worker.
+    #[must_use]
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// As [`run_until`](Self::run_until), for as long as the store is open.
+    pub async fn run<F, Fut, E>(self, handler: F)
+    where
+        F: Fn(Lease<T>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.run_until(std::future::pending::<()>(), handler).await;
+    }
+
+    /// Runs until `shutdown` completes or the store is closed, then waits for the handlers that
+    /// are running, within the [`shutdown_grace`](Self::shutdown_grace). Each runs in a tokio task
+    /// of its own. Any error of the store, be it an outage or a refused password, is logged and
+    /// waited out.
+    ///
+    /// Close the store after this returns, or the last results cannot be stored.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future aborts the handlers. Their tasks are delivered again when their leases
+    /// expire.
+    pub async fn run_until<F, Fut, E>(self, shutdown: impl Future, handler: F)
+    where
+        F: Fn(Lease<T>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        run::run(self.handle, self.settings, self.monitor, shutdown, handler).await;
+    }
+}
+
+impl<T> fmt::Debug for Worker<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("queue", &self.handle)
+            .field("settings", &self.settings)
+            .finish()
+    }
+}

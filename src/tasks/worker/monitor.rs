@@ -1,0 +1,145 @@
+//! What a health check can see of a worker.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use slab::Slab;
+use tokio::time::Instant;
+
+use crate::error::Error;
+use crate::tasks::handle::Health;
+
+/// A view of one [`Worker`](super::Worker), for a health check. Clones share it.
+///
+/// No method waits for the store or for a handler, and a monitor keeps neither of them alive.
+///
+/// ```
+/// use duewheel::tasks::{Error, Options, Store};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// let store = Store::open("memory:").await?;
+/// let worker = store.queue::<u32>("mail", Options::default()).await?.worker();
+/// let monitor = worker.monitor();
+/// assert!(!monitor.is_healthy());
+///
+/// tokio::spawn(worker.run(|_lease| async { Ok::<_, Error>(()) }));
+/// tokio::task::yield_now().await;
+/// assert!(monitor.is_healthy());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Monitor {
+    state: Arc<Mutex<State>>,
+    health: Arc<Health>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` unless the worker is running.
+    limits: Option<Limits>,
+    /// When each running handler started.
+    started: Slab<Instant>,
+    /// The worker is leaving its free slots empty, so that a suspect can run alone.
+    is_isolating: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub concurrency: usize,
+    pub stuck_after: Duration,
+}
+
+impl Monitor {
+    pub(super) fn new(health: Arc<Health>) -> Self {
+        let state = Arc::default();
+        Self { state, health }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// How many slots are held: by a handler, or by the call that stores its result.
+    #[must_use]
+    pub fn running(&self) -> usize {
+        self.lock().started.len()
+    }
+
+    /// How long the oldest of those has held its slot, or `None` if none is held.
+    #[must_use]
+    pub fn longest_running(&self) -> Option<Duration> {
+        let oldest = self.lock().started.iter().map(|(_, time)| *time).min();
+        oldest.map(|time| time.elapsed())
+    }
+
+    /// Why the latest claim, renewal or acknowledgement failed, or `None` if it reached the store.
+    /// A handler's own error is kept with its task instead, as [`Status::last_error`].
+    ///
+    /// [`Status::last_error`]: crate::tasks::Status::last_error
+    #[must_use]
+    pub fn last_error(&self) -> Option<Error> {
+        self.health.last_error()
+    }
+
+    /// False if the worker is not running, if it cannot reach its store, or if every slot has been
+    /// held for longer than [`stuck_after`](super::Worker::stuck_after).
+    ///
+    /// An outage shows once a call has failed. A worker with a free slot makes one at least every
+    /// 5 seconds, and a full one at each renewal.
+    #[must_use]
+    pub fn is_healthy(&self) -> bool {
+        let state = self.lock();
+        let Some(limits) = state.limits else {
+            return false;
+        };
+        let is_full = state.started.len() >= limits.concurrency || state.is_isolating;
+        let newest = state.started.iter().map(|(_, time)| *time).max();
+        let is_stuck = is_full && newest.is_some_and(|time| time.elapsed() > limits.stuck_after);
+        !is_stuck && self.last_error().is_none()
+    }
+
+    /// The worker counts as running until the result is dropped.
+    pub(super) fn start(&self, limits: Limits) -> Running {
+        self.lock().limits = Some(limits);
+        Running(self.clone())
+    }
+
+    pub(super) fn hold_slot(&self) -> HeldSlot {
+        let key = self.lock().started.insert(Instant::now());
+        HeldSlot(self.state.clone(), key)
+    }
+
+    pub(super) fn set_isolating(&self, is_isolating: bool) {
+        self.lock().is_isolating = is_isolating;
+    }
+}
+
+pub(super) struct Running(Monitor);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.lock().limits = None;
+    }
+}
+
+pub(super) struct HeldSlot(Arc<Mutex<State>>, usize);
+
+impl Drop for HeldSlot {
+    fn drop(&mut self) {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        state.started.remove(self.1);
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor")
+            .field("is_healthy", &self.is_healthy())
+            .field("running", &self.running())
+            .field("longest_running", &self.longest_running())
+            .field("last_error", &self.last_error())
+            .finish()
+    }
+}
