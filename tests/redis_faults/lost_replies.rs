@@ -73,16 +73,18 @@ async fn an_add_is_not_called_a_duplicate_of_itself() {
 }
 
 #[tokio::test]
-async fn a_claim_costs_one_attempt_and_its_task_comes_back() {
-    with_each_ending(lasting().lease(millis(300)), async |rig| {
+async fn a_claim_is_given_back_and_other_leases_are_left_alone() {
+    with_each_ending(lasting().max_attempts(1), async |rig| {
+        rig.direct.add_all(numbered(500)).await.unwrap();
+        drop(claim_many(&rig.direct, 500).await);
         add(&rig.direct, task("a")).await;
         let is_claimed = async || status(&rig.direct, "a").await.attempts > 0;
-        if let Some(answer) = rig.lose_reply(rig.proxied.claim(), is_claimed).await {
-            assert_eq!(answer.expect("it claimed a task").attempt(), 1);
-        }
+        let answer = rig.lose_reply(rig.proxied.claim(), is_claimed).await;
+        assert!(answer.is_none(), "{answer:?}");
         until(async || state(&rig.direct, "a").await == Some(State::Due)).await;
+        assert_eq!(counts(&rig.direct).await, [0, 1, 500, 0, 0]);
         let lease = claim(&rig.direct).await;
-        assert_eq!((lease.id(), lease.attempt()), ("a", 2));
+        assert_eq!((lease.id(), lease.attempt()), ("a", 1));
     })
     .await;
 }

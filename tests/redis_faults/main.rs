@@ -35,3 +35,4 @@ mod outages;
 mod support;
 mod urls;
 mod waking;
+mod worker;

@@ -13,7 +13,11 @@ on_every_store!(
     dropping_next_loses_no_task,
 );
 
-on_durable_stores!(a_consumer_skips_a_lease_that_expired_before_it_was_read);
+on_durable_stores!(
+    a_claim_that_is_not_read_in_time_is_given_back,
+    a_claim_is_given_back_when_its_consumer_or_future_is_dropped,
+    closing_the_store_gives_back_an_unread_claim,
+);
 
 async fn next(consumer: &mut Consumer<u32>) -> Lease<u32> {
     eventually(consumer.next()).await.unwrap().unwrap()
@@ -58,20 +62,55 @@ async fn dropping_next_loses_no_task(fixture: Fixture) {
     assert_eq!(seen, Vec::from_iter((0..50).map(|number| (number, 1))));
 }
 
-/// Only a durable store's reply can wait to be read.
+/// A consumer whose claim of the task "a" has been made, but not read. Only a durable store's reply
+/// can wait to be read.
 #[cfg(any(feature = "sqlite", feature = "redis"))]
-async fn a_consumer_skips_a_lease_that_expired_before_it_was_read(fixture: Fixture) {
-    let length = millis(300);
-    let queue = fixture.jobs_with(lasting().lease(length)).await;
-    let mut consumer = loop {
-        add(&queue, task("a")).await;
+async fn with_unread_claim(queue: &Queue) -> Consumer<u32> {
+    loop {
+        add(queue, task("a")).await;
         let mut consumer = queue.consumer();
         if consumer.next().now_or_never().is_none() {
-            break consumer;
+            return consumer;
         }
         queue.remove("a").await.unwrap();
-    };
-    until(async || status(&queue, "a").await.attempts == 1).await;
+    }
+}
+
+#[cfg(any(feature = "sqlite", feature = "redis"))]
+async fn a_claim_that_is_not_read_in_time_is_given_back(fixture: Fixture) {
+    let length = secs(2);
+    let options = lasting().lease(length).max_attempts(1);
+    let queue = fixture.jobs_with(options).await;
+    let mut consumer = with_unread_claim(&queue).await;
+    until(async || state(&queue, "a").await == Some(State::Leased)).await;
     fixture.pass(length).await;
-    assert!(next(&mut consumer).await.attempt() > 1);
+    assert_eq!(state(&queue, "a").await, Some(State::Due));
+    assert_eq!(next(&mut consumer).await.attempt(), 1);
+}
+
+#[cfg(any(feature = "sqlite", feature = "redis"))]
+async fn a_claim_is_given_back_when_its_consumer_or_future_is_dropped(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().max_attempts(1)).await;
+    let is = async |wanted| until(async || state(&queue, "a").await == Some(wanted)).await;
+    let consumer = with_unread_claim(&queue).await;
+    is(State::Leased).await;
+    drop(consumer);
+    is(State::Due).await;
+
+    let mut claiming = Box::pin(queue.claim());
+    if futures::poll!(&mut claiming).is_pending() {
+        is(State::Leased).await;
+        drop(claiming);
+        is(State::Due).await;
+        assert_eq!(claim(&queue).await.attempt(), 1);
+    }
+}
+
+#[cfg(any(feature = "sqlite", feature = "redis"))]
+async fn closing_the_store_gives_back_an_unread_claim(mut fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    let _consumer = with_unread_claim(&queue).await;
+    until(async || state(&queue, "a").await == Some(State::Leased)).await;
+    fixture.reopen().await;
+    assert_eq!(claim(&fixture.jobs().await).await.attempt(), 1);
 }

@@ -8,12 +8,14 @@ use duewheel::tasks::{Task, TaskQueue};
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::stores::Fixture;
+use crate::stores::{Fixture, Kind};
 use crate::support::*;
+use crate::worker::Crew;
 
 on_every_store!(
     dead_tasks_and_lost_leases_are_warnings_and_success_is_not,
     a_payload_is_in_no_event_and_no_debug_output,
+    a_handler_logs_in_its_tasks_span_and_its_failure_is_a_warning,
 );
 
 const SECRET: &str = "card 4242";
@@ -134,4 +136,34 @@ async fn a_payload_is_in_no_event_and_no_debug_output(fixture: Fixture) {
     assert_eq!(log.count(&["WARN", "panicked"]), 1);
     assert!(!log.text().contains(SECRET));
     assert!(!format!("{held:?} {texts:?} {:?}", fixture.store).contains(SECRET));
+}
+
+async fn a_handler_logs_in_its_tasks_span_and_its_failure_is_a_warning(fixture: Fixture) {
+    let log = Log::listen();
+    let queue = fixture.store.queue(&log.queue, lasting()).await.unwrap();
+    add(&queue, task("order-17")).await;
+    let has_failed = until(async || counts(&queue).await[0] == 1);
+    let handler = |_| async {
+        tracing::info!("charging");
+        Err("declined")
+    };
+    let worker = queue.worker().retry_delays([FAR]);
+    worker.run_until(has_failed, handler).await;
+    assert_eq!(log.count(&["charging", "order-17", "attempt=1"]), 1);
+    assert_eq!(log.count(&["WARN", "attempt failed", "order-17"]), 1);
+    assert_eq!(log.count(&["WARN"]), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_runs_for_ten_leases_is_a_warning_at_each_doubling() {
+    let (log, fixture) = (Log::listen(), Fixture::open(Kind::Memory).await);
+    let options = lasting().lease(secs(30));
+    let queue = fixture.store.queue(&log.queue, options).await.unwrap();
+    add(&queue, task("hung")).await;
+    let mut crew = Crew::start(queue.worker());
+    let _handler = crew.next().await;
+    for (wait, warnings) in [(295, 0), (10, 1), (290, 1), (10, 2)] {
+        fixture.pass(secs(wait)).await;
+        assert_eq!(log.count(&["WARN", "still running", "hung"]), warnings);
+    }
 }

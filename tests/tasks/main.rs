@@ -5,6 +5,10 @@
 #[macro_use]
 mod stores;
 
+#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/child.rs"]
+mod child;
 #[cfg(all(target_os = "linux", any(feature = "sqlite", feature = "redis")))]
 #[allow(dead_code, reason = "each store uses a part")]
 #[path = "../support/frozen_clock.rs"]
@@ -20,13 +24,20 @@ mod server;
 
 mod adding;
 mod attempts;
+#[cfg(any(feature = "sqlite", feature = "redis"))]
+mod blocking;
 mod cancelling;
 mod consumers;
+#[cfg(any(feature = "sqlite", feature = "redis"))]
+mod crashes;
+mod deferring;
 mod events;
 mod input;
 mod inspection;
 mod leases;
+mod lost;
 mod model;
+mod neighbours;
 mod order;
 mod reopening;
 mod sleeper;
@@ -37,3 +48,4 @@ mod traits;
 mod urls;
 mod wake_ups;
 mod worker;
+mod worker_limits;

@@ -75,7 +75,7 @@ fn place_in_shared_cluster() -> String {
 pub struct Fixture {
     pub store: Store,
     kind: Kind,
-    url: String,
+    pub url: String,
     _backing: Box<dyn Send + Sync>,
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::marker::PhantomPinned;
 use std::rc::Rc;
 
-use duewheel::tasks::{Consumer, Error, Lease, Store, TaskQueue, Worker};
+use duewheel::tasks::{Consumer, Error, Lease, Monitor, Store, TaskQueue, Worker};
 use futures::Stream;
 
 use crate::stores::Fixture;
@@ -20,6 +20,7 @@ const _: () = {
     shared::<Store>();
     shared::<TaskQueue<Rc<PhantomPinned>>>();
     shared::<Error>();
+    shared::<Monitor>();
     error::<Error>();
     movable::<Lease<u32>>();
     movable::<Worker<u32>>();
@@ -43,6 +44,11 @@ async fn every_call_can_run_in_a_spawned_task(fixture: Fixture) {
         lease.renew().await?;
         lease.bury("broken").await?;
         queue.revive("a").await?;
+        queue.postpone("a", FAR).await?;
+        claim(&queue).await.snooze(millis(0)).await?;
+        let lease = claim(&queue).await;
+        let failing = lease.fail_after(millis(0), Rc::new("not Send"));
+        failing.await?;
         claim(&queue).await.retry_after(millis(0)).await?;
         drain(&queue).await;
         let done = queue.list(duewheel::tasks::State::Done, None, 9).await?;

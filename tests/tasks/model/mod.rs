@@ -21,7 +21,7 @@ use run::Run;
 on_every_store!(every_operation_matches_the_reference);
 
 /// The reference's branches, which the seeds must reach between them.
-const BRANCHES: [&str; 18] = [
+const BRANCHES: [&str; 20] = [
     "acknowledged",
     "buried",
     "cancelled",
@@ -30,12 +30,14 @@ const BRANCHES: [&str; 18] = [
     "decided by arrival",
     "ended twice",
     "ended with a successor",
+    "postponed",
     "renewed",
     "repeated",
     "replaced between attempts",
     "retried",
     "retried to death",
     "revived",
+    "snoozed",
     "stale",
     "stale while another holds the id",
     "superseded when dead",

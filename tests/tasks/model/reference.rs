@@ -44,6 +44,7 @@ pub enum LeaseCall {
     Ack,
     Renew,
     RetryAfter(u64),
+    Snooze(u64),
     Bury(String),
 }
 
@@ -102,6 +103,11 @@ impl Entry {
                 task.bury_reason = Some(reason.clone());
                 self.dead = Some(task);
                 "buried"
+            }
+            Some(LeaseCall::Snooze(delay)) => {
+                (task.job.due, task.job.attempts) = (now + delay, task.job.attempts - 1);
+                self.queued = Some(task);
+                "snoozed"
             }
             _ if task.job.attempts >= settings.max_attempts => {
                 self.dead = Some(task);
@@ -171,6 +177,15 @@ impl Reference {
                 }
             }
         }
+    }
+
+    /// When the next lease expires or done id is forgotten.
+    pub fn next_deadline(&self) -> Option<u64> {
+        let deadlines = self.entries.values().flat_map(|entry| {
+            let expiry = entry.running.as_ref().map(|running| running.until);
+            [expiry, entry.done.as_ref().map(|(_, until)| *until)]
+        });
+        deadlines.flatten().filter(|&time| time < u64::MAX).min()
     }
 
     pub fn add(&mut self, id: &str, job: Job, rule: OnDuplicate, settings: Settings) -> Added {
@@ -249,6 +264,19 @@ impl Reference {
             .get_mut(id)
             .and_then(|entry| entry.queued.as_mut());
         task.map(|task| change(&mut task.job)).is_some()
+    }
+
+    pub fn postpone(&mut self, id: &str, delay: u64) -> bool {
+        let task = self
+            .entries
+            .get_mut(id)
+            .and_then(|entry| entry.queued.as_mut());
+        let Some(task) = task.filter(|task| task.job.due > self.now) else {
+            return false;
+        };
+        task.job.due += delay;
+        self.reached.insert("postponed");
+        true
     }
 
     pub fn revive(&mut self, id: &str) -> bool {

@@ -224,10 +224,11 @@ impl<'a> Run<'a> {
         if self.leases.is_empty() {
             return;
         }
-        let call = match self.rng.u8(..8) {
+        let call = match self.rng.u8(..9) {
             0..2 => LeaseCall::Ack,
             2 => LeaseCall::Renew,
             3 => LeaseCall::Bury(format!("{BURIED} {}", self.step)),
+            4 => LeaseCall::Snooze(self.any_delay()),
             _ => LeaseCall::RetryAfter(self.any_delay()),
         };
         // The newer ones are likelier, since they are likelier to be live.
@@ -238,12 +239,15 @@ impl<'a> Run<'a> {
             LeaseCall::Ack => lease.ack().await,
             LeaseCall::Renew => lease.renew().await,
             LeaseCall::RetryAfter(delay) => lease.retry_after(ms(*delay)).await,
+            LeaseCall::Snooze(delay) => lease.snooze(ms(*delay)).await,
             LeaseCall::Bury(reason) => lease.bury(reason).await,
         };
         self.note(format!("{call:?} {id} token {token}: {answer:?}"));
         match call {
             LeaseCall::Renew => self.read_clock(&id, length, |view| view.leased_until).await,
-            LeaseCall::RetryAfter(delay) => self.read_due_time(&id, delay).await,
+            LeaseCall::RetryAfter(delay) | LeaseCall::Snooze(delay) => {
+                self.read_due_time(&id, delay).await
+            }
             _ => {}
         }
         assert_eq!(answer.is_ok(), self.reference.call_lease(&id, token, &call));
@@ -252,7 +256,7 @@ impl<'a> Run<'a> {
 
     async fn edit(&mut self, id: &str) {
         let (queue, _) = self.any_handle();
-        match self.rng.u8(..12) {
+        match self.rng.u8(..13) {
             0..4 => {
                 self.note(format!("cancel {id}"));
                 assert_eq!(
@@ -287,6 +291,12 @@ impl<'a> Run<'a> {
                 self.note(format!("set_priority {id} {to}"));
                 let changed = self.record(queue.set_priority(id, to).await);
                 assert_eq!(changed, self.reference.edit(id, |job| job.priority = to));
+            }
+            10 => {
+                let delay = self.any_delay();
+                self.note(format!("postpone {id} {delay}"));
+                let moved = self.record(queue.postpone(id, ms(delay)).await);
+                assert_eq!(moved, self.reference.postpone(id, delay));
             }
             _ => {
                 self.note(format!("revive {id}"));
@@ -358,6 +368,12 @@ impl<'a> Run<'a> {
             _ if self.clock.is_exact() => {
                 let longest = self.rng.choice([3, 15, 15, 40, 100, 2 * HOUR]).unwrap();
                 let later = self.reference.now + self.rng.u64(1..=longest);
+                // Rounding mistakes show only on the very millisecond, so some steps aim for it.
+                let deadline = self
+                    .reference
+                    .next_deadline()
+                    .filter(|_| self.rng.u8(..4) == 0);
+                let later = deadline.unwrap_or(later);
                 self.clock.advance(self.reference.now, later).await;
                 self.reference.advance_to(later);
             }
