@@ -1,0 +1,47 @@
+//! The five promises. Each check looks at one task, and objects only to a history that no timing
+//! and no outcome of the unanswered calls could explain.
+
+mod cancelled;
+mod death;
+mod early;
+mod lost;
+mod overlap;
+
+use crate::history::{History, TaskHistory};
+use crate::ledger::Id;
+
+pub struct Check {
+    pub promise: &'static str,
+    check: fn(&TaskHistory, &History) -> Result<(), String>,
+}
+
+pub const CHECKS: [Check; 5] = [
+    Check {
+        promise: "nothing acknowledged is lost",
+        check: lost::check,
+    },
+    Check {
+        promise: "nothing is early",
+        check: early::check,
+    },
+    Check {
+        promise: "nothing cancelled runs",
+        check: cancelled::check,
+    },
+    Check {
+        promise: "no two live leases overlap",
+        check: overlap::check,
+    },
+    Check {
+        promise: "no task dies without a failure of its own",
+        check: death::check,
+    },
+];
+
+impl Check {
+    /// The tasks for which the promise was broken, each with the reason.
+    pub fn violations(&self, history: &History) -> Vec<(Id, String)> {
+        let violation = |(&id, task)| Some((id, (self.check)(task, history).err()?));
+        history.tasks.iter().filter_map(violation).collect()
+    }
+}

@@ -1,0 +1,151 @@
+//! Injects faults one after another, in shuffled rounds that each hold every kind once.
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use duewheel_soak::LEASE_MS;
+use duewheel_soak::ledger::{Entry, Fault, Ledger};
+use fastrand::Rng;
+use nix::sys::signal::Signal;
+
+use crate::clock::Clock;
+use crate::fleet::{Instance, Launcher};
+use crate::instance::Role;
+use crate::proxy::Proxy;
+use crate::stores::{Remote, StoreKind};
+
+/// Those that need a server come last.
+const KINDS: [Fault; 10] = [
+    Fault::KillWorker,
+    Fault::StopWorker,
+    Fault::FreezeWorker,
+    Fault::DropFutures,
+    Fault::ClockForward,
+    Fault::ClockBack,
+    Fault::KillServer,
+    Fault::FreezeServer,
+    Fault::LoseRequests,
+    Fault::LoseReplies,
+];
+const KINDS_WITHOUT_SERVER: usize = 6;
+
+pub struct Injector {
+    instances: Vec<Instance>,
+    launcher: Launcher,
+    remote: Option<Remote>,
+    clock: Clock,
+    ledger: Ledger,
+    rng: Rng,
+    /// The rest of this round.
+    round: Vec<Fault>,
+    injected: usize,
+}
+
+impl Injector {
+    pub fn start(store: StoreKind, seed: u64, ledger: &Path) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let clock = Clock::start(ledger, rng.fork());
+        let setup = store.set_up(ledger.parent().unwrap(), &clock);
+        let mut launcher = Launcher::new(&setup, ledger, seed);
+        Self {
+            instances: (0..setup.instances)
+                .map(|_| launcher.launch(Role::Serve))
+                .collect(),
+            launcher,
+            remote: setup.remote,
+            clock,
+            ledger: Ledger::open(ledger),
+            rng,
+            round: Vec::new(),
+            injected: 0,
+        }
+    }
+
+    /// The kinds of fault that this store can have.
+    pub fn kinds(&self) -> &'static [Fault] {
+        match self.remote {
+            Some(_) => &KINDS,
+            None => &KINDS[..KINDS_WITHOUT_SERVER],
+        }
+    }
+
+    pub fn inject(&mut self, count: usize) {
+        for _ in 0..count {
+            if self.round.is_empty() {
+                self.round = self.kinds().to_vec();
+                self.rng.shuffle(&mut self.round);
+            }
+            let fault = self.round.pop().unwrap();
+            self.inject_one(fault);
+            self.injected += 1;
+            sleep(Duration::from_millis(self.rng.u64(50..250)));
+            self.instances.iter_mut().for_each(Instance::assert_running);
+        }
+    }
+
+    fn inject_one(&mut self, fault: Fault) {
+        let target = self.rng.usize(..self.instances.len());
+        let step_ms = self.rng.i64(1..3 * LEASE_MS.cast_signed());
+        // One in four outlasts a lease.
+        let length = Duration::from_millis(match self.rng.u8(..4) {
+            0 => self.rng.u64(LEASE_MS..LEASE_MS * 3 / 2),
+            _ => self.rng.u64(20..LEASE_MS / 3),
+        });
+        let instance = self.instances[target].number;
+        self.ledger.write(Entry::Fault { fault, instance });
+        match fault {
+            Fault::KillWorker => self.replace(target, drop),
+            Fault::StopWorker => self.replace(target, Instance::stop),
+            Fault::FreezeWorker => freeze(length, |signal| {
+                self.instances[target].process.signal(signal)
+            }),
+            Fault::DropFutures => self.instances[target].process.signal(Signal::SIGUSR1),
+            Fault::ClockForward => self.clock.step(step_ms),
+            Fault::ClockBack => self.clock.step(-step_ms),
+            Fault::KillServer => {
+                self.remote().server.kill();
+                sleep(length);
+                self.remote().server.restart();
+            }
+            Fault::FreezeServer => {
+                let server = &self.remote().server;
+                freeze(length, |signal| server.signal(signal));
+            }
+            Fault::LoseRequests => self.cut_after(Proxy::swallow, length),
+            Fault::LoseReplies => self.cut_after(Proxy::lose_replies, length),
+        }
+    }
+
+    fn remote(&mut self) -> &mut Remote {
+        self.remote.as_mut().expect("the store has a server")
+    }
+
+    fn replace(&mut self, target: usize, end: fn(Instance)) {
+        end(self.instances.remove(target));
+        self.instances.push(self.launcher.launch(Role::Serve));
+    }
+
+    fn cut_after(&mut self, lose_traffic: fn(&Proxy), length: Duration) {
+        let proxy = &self.remote().proxy;
+        lose_traffic(proxy);
+        sleep(length);
+        proxy.heal();
+        proxy.cut();
+    }
+
+    /// Has a last instance finish the tasks and record their states. Gives the number of faults.
+    pub fn finish(mut self) -> usize {
+        self.instances.drain(..).for_each(Instance::stop);
+        self.launcher.launch(Role::Audit).stop();
+        drop(self.remote);
+        self.clock.stop();
+        self.injected
+    }
+}
+
+fn freeze(length: Duration, send: impl Fn(Signal)) {
+    send(Signal::SIGSTOP);
+    sleep(length);
+    send(Signal::SIGCONT);
+}

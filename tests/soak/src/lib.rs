@@ -1,0 +1,17 @@
+//! The soak's ledger, and what is concluded from it. `main.rs` makes the run that fills it.
+//! `docs/reference/soak.md` describes both.
+
+#![forbid(unsafe_code)]
+
+pub mod checks;
+pub mod clock_history;
+pub mod coverage;
+pub mod history;
+pub mod ledger;
+
+/// Short, so that a fault can outlast a lease without slowing the run.
+pub const LEASE_MS: u64 = 600;
+
+/// An expired lease spends an attempt by design. With this many, the faults alone do not use them
+/// up: they would have to hit one task this often, mostly within the milliseconds of a quick handler.
+pub const MAX_ATTEMPTS: u32 = 16;

@@ -1,0 +1,100 @@
+//! All that differs between stores. A new one needs a `StoreKind`, its arm in `set_up`, and a
+//! `Server` if it has one.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use nix::sys::signal::Signal;
+
+use crate::clock::Clock;
+use crate::frozen_clock::unlink_shared_memory;
+use crate::proxy::Proxy;
+use crate::redis_server::Redis;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum StoreKind {
+    Sqlite,
+    Redis,
+}
+
+pub struct Setup {
+    pub url: String,
+    /// How many instances run at once.
+    pub instances: usize,
+    pub instance_environment: Vec<(&'static str, String)>,
+    /// `None` if the store lives in the instance's process.
+    pub remote: Option<Remote>,
+}
+
+pub struct Remote {
+    pub server: Box<dyn Server>,
+    /// Between the instances and the server.
+    pub proxy: Proxy,
+}
+
+/// A server that runs on the soak's clock, and syncs each write before it answers.
+pub trait Server {
+    /// With SIGKILL.
+    fn kill(&mut self);
+    /// On the same port and files.
+    fn restart(&mut self);
+    /// Signals all of its processes.
+    fn signal(&self, signal: Signal);
+}
+
+impl StoreKind {
+    pub fn set_up(self, directory: &Path, clock: &Clock) -> Setup {
+        match self {
+            Self::Sqlite => Setup {
+                url: format!("sqlite:{}", directory.join("tasks.db").display()),
+                instances: 1,
+                instance_environment: clock.environment.clone(),
+                remote: None,
+            },
+            Self::Redis => {
+                let server = Box::new(start_redis(clock));
+                let proxy = Proxy::start(server.port);
+                Setup {
+                    // Under a lease, so that calls time out within the longer faults.
+                    url: format!("redis://127.0.0.1:{}?timeout_ms=400", proxy.port),
+                    instances: 2,
+                    instance_environment: Vec::new(),
+                    remote: Some(Remote { server, proxy }),
+                }
+            }
+        }
+    }
+}
+
+fn start_redis(clock: &Clock) -> Redis {
+    let mut redis = Redis::start_with_environment(clock.environment.clone());
+    unlink_clock_files(&redis);
+    // Rewriting the log early keeps restarts quick.
+    let durable = "appendonly yes\nappendfsync always\nauto-aof-rewrite-min-size 1mb\n";
+    let config = File::options()
+        .append(true)
+        .open(redis.directory.path().join("redis.conf"));
+    config.unwrap().write_all(durable.as_bytes()).unwrap();
+    Server::restart(&mut redis);
+    redis
+}
+
+fn unlink_clock_files(redis: &Redis) {
+    unlink_shared_memory(redis.process.as_ref().expect("Redis runs").group().as_raw());
+}
+
+impl Server for Redis {
+    fn kill(&mut self) {
+        Redis::kill(self);
+    }
+
+    fn restart(&mut self) {
+        Redis::restart(self);
+        unlink_clock_files(self);
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.process.as_ref().expect("Redis runs").signal(signal);
+    }
+}
