@@ -238,3 +238,97 @@ fn a_queue_with_a_few_entries_stays_under_a_kilobyte() {
     let bytes = heap.bytes_current as usize + size_of_val(&queue);
     assert!(bytes < 1_024, "{bytes} bytes");
 }
+
+#[cfg(feature = "tasks")]
+mod task_store {
+    use duewheel::tasks::{Options, State, Store, Task, TaskQueue};
+    use tokio::time::timeout;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// Checks that all but a tenth of the most heap that `work` held has come back.
+    fn assert_gives_back<K>(work: impl AsyncFnOnce(&Store) -> K) {
+        let mut builder = Builder::new_current_thread();
+        let runtime = builder.enable_time().start_paused(true).build().unwrap();
+        let store = runtime.block_on(Store::open("memory:")).unwrap();
+        let mut kept = None;
+        let heap = measure(|| kept = Some(runtime.block_on(work(&store))));
+        let (held, peak) = (heap.bytes_current, heap.bytes_max as i64);
+        assert!(held < peak / 10, "{held} of {peak} bytes are still held");
+    }
+
+    async fn open(store: &Store, name: &str) -> TaskQueue<u64> {
+        let options = Options::default().remember_done(MINUTE);
+        store.queue(name, options).await.unwrap()
+    }
+
+    async fn add(queue: &TaskQueue<u64>, count: u64) {
+        let tasks = (0..count).map(|id| Task::new(id.to_string(), id));
+        queue.add_all(tasks).await.unwrap();
+    }
+
+    async fn run_all(queue: &TaskQueue<u64>) {
+        while let Some(lease) = queue.claim().await.unwrap() {
+            lease.ack().await.unwrap();
+        }
+    }
+
+    #[test]
+    fn forgotten_tasks_give_their_memory_back() {
+        assert_gives_back(async |store| {
+            let queue = open(store, "orders").await;
+            add(&queue, 20_000).await;
+            // At the far end of the burst, where it pins the most.
+            let survivor = Task::new("survivor", 0).after(60 * MINUTE);
+            queue.add(survivor).await.unwrap();
+            run_all(&queue).await;
+            advance(2 * MINUTE).await;
+            assert_eq!(queue.counts().await.unwrap().done, 0);
+            advance(60 * MINUTE).await;
+            assert_eq!(queue.claim().await.unwrap().unwrap().id(), "survivor");
+            queue
+        });
+    }
+
+    #[test]
+    fn abandoned_queues_are_freed_while_another_queue_idles() {
+        assert_gives_back(async |store| {
+            for tenant in 0..2_000 {
+                let queue = open(store, &tenant.to_string()).await;
+                add(&queue, tenant % 3).await;
+                run_all(&queue).await;
+            }
+            advance(2 * MINUTE).await;
+            let mut consumer = open(store, "idle").await.consumer();
+            assert!(timeout(MINUTE, consumer.next()).await.is_err());
+        });
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_queue_with_a_record_or_a_handle_is_not_freed() {
+        let store = Store::open("memory:").await.unwrap();
+        add(&open(&store, "stored").await, 1).await;
+        let mut consumer = open(&store, "held").await.consumer();
+        assert!(timeout(MINUTE, consumer.next()).await.is_err());
+        open(&store, "other").await.counts().await.unwrap();
+
+        assert_eq!(open(&store, "stored").await.counts().await.unwrap().due, 1);
+        add(&open(&store, "held").await, 1).await;
+        assert!(timeout(MINUTE, consumer.next()).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_cursor_outlives_the_return_of_memory() {
+        let queue = open(&Store::open("memory:").await.unwrap(), "orders").await;
+        add(&queue, 2_000).await;
+        let first = queue.list(State::Due, None, 1_000).await.unwrap();
+        for id in (0..2_000).filter(|id| id % 100 != 0) {
+            queue.remove(&id.to_string()).await.unwrap();
+        }
+        let rest = queue.list(State::Due, first.next.as_deref(), 1_000).await;
+        let ids = rest.unwrap().tasks.into_iter().map(|task| task.id);
+        assert!(ids.eq((1_000..2_000).step_by(100).map(|id| id.to_string())));
+    }
+}

@@ -37,13 +37,14 @@ impl Store {
     ///
     /// | URL | Feature | Clock |
     /// | --- | --- | --- |
-    /// | `memory:` | `tasks` | tokio's, from the system time at opening, so paused time works |
+    /// | `memory:` | `tasks` | the system's, or tokio's while time is paused |
     /// | `sqlite:shop.db`, `sqlite://shop.db`, `sqlite:///abs/shop.db` | `sqlite` | the system's |
     /// | `redis://USER:PASSWORD@HOST:PORT/DB`, or any node of a Cluster | `redis` | the server's |
     /// | `redis+sentinel://USER:PASSWORD@SENTINEL:PORT/SERVICE/DB` | `redis` | the server's |
     ///
     /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
-    /// must be. One process owns a SQLite file, and opens it once.
+    /// must be. A `file:` URI is refused. One process owns a SQLite file, and opens it once.
+    /// `docs/sqlite.md` says how to copy or inspect the file safely.
     ///
     /// For Redis over TLS write `rediss`. `docs/redis.md` lists the parameters of a Redis URL.
     ///
@@ -52,7 +53,9 @@ impl Store {
     /// - [`Error::is_invalid_input`]: a malformed URL, a scheme that is unknown or whose feature is
     ///   off, or a missing directory.
     /// - [`Error::is_unavailable`]: the file is in use, or the server cannot be reached.
-    /// - [`Error::is_denied`]: the server refused the credentials, or the file is not writable.
+    /// - [`Error::is_denied`]: the server refused the credentials, or the file or its directory
+    ///   is not writable.
+    /// - [`Error::is_full`]: the disk has no room for a new file.
     /// - [`Error::is_incompatible`]: the file is not ours, is damaged or is in a newer format, or the
     ///   server is older than Redis 7.0.
     pub async fn open(url: &str) -> Result<Self, Error> {
@@ -126,11 +129,15 @@ impl Store {
         }))
     }
 
-    /// Writes a consistent copy of a `sqlite:` store to a new file. Other calls wait meanwhile.
+    /// Writes a consistent copy of a `sqlite:` store to a new file, with the store's permissions.
+    ///
+    /// Other calls go on meanwhile. The copy is the store as it was at one moment during this call.
+    /// It gets its name only once it is whole, so a crash leaves at most a `duewheel-*.tmp` file.
     ///
     /// # Errors
     ///
-    /// [`Error::is_invalid_input`] on any other kind of store, or if the file exists.
+    /// [`Error::is_invalid_input`] on any other kind of store, or if the file or its `-wal`
+    /// exists. [`Error::is_full`] or [`Error::is_denied`] if the copy cannot be written.
     pub async fn backup(&self, to: impl AsRef<Path>) -> Result<(), Error> {
         self.backend.backup(to.as_ref()).await
     }

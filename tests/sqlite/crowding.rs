@@ -1,4 +1,4 @@
-//! More calls than the writer's inbox holds, and calls that race `close`.
+//! Crowds of calls that go unpolled, race `close`, or outlive their runtime.
 
 use std::time::Duration;
 
@@ -59,4 +59,28 @@ async fn every_call_that_races_close_is_answered() {
         let ended = timeout(PATIENCE, callers.join_all()).await;
         assert_eq!(ended.expect("no caller hangs"), [true; 300]);
     }
+}
+
+#[test]
+fn calls_in_flight_outlive_their_runtime() {
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let first = runtime();
+    let (store, queue) = first.block_on(open(&directory));
+    let add_and_claim = async |id: usize| {
+        queue.add(Task::new(id.to_string(), 0)).await?;
+        queue.claim().await?.expect("a task is due").ack().await
+    };
+    let mut calls: Vec<_> = (0..5_000).map(|id| Box::pin(add_and_claim(id))).collect();
+    first.block_on(unconstrained(async {
+        calls.retain_mut(|call| call.now_or_never().map(Result::unwrap).is_none());
+    }));
+    assert!(!calls.is_empty());
+    drop(first);
+
+    runtime().block_on(async {
+        futures::future::try_join_all(calls).await.unwrap();
+        assert_eq!(queue.counts().await.unwrap().done, 5_000);
+        store.close().await.unwrap();
+    });
 }

@@ -5,7 +5,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use duewheel::Cancel;
-use duewheel::tasks::{Added, Error, State, Task};
+use duewheel::tasks::{Added, Error, Options, State, Task};
 use futures::StreamExt;
 use futures::future::join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -160,4 +160,24 @@ async fn backing_up_and_closing_without_room_lose_nothing() {
     assert_eq!(role.spawn(&site.url()).line(), "closed");
     assert!(contents_of(&site.url()).await.keys().eq(["a"]));
     assert_eq!(site.names(), ["shop.db"]);
+}
+
+#[tokio::test]
+async fn opening_a_queue_does_not_fail_with_another_calls_commit() {
+    let role = Role::declare("opener", async |url| {
+        let (store, queue) = open(&url).await;
+        let _limit = Limit::at(0);
+        let both = async |n: usize| {
+            let name = n.to_string();
+            let opening = store.queue::<String>(&name, Options::default());
+            let (added, opened) = tokio::join!(queue.add(task(&name)), opening);
+            assert_failed(added);
+            opened.unwrap();
+        };
+        join_all((0..200).map(both)).await;
+        say("opened");
+    });
+    let role = role.await;
+    let site = Site::new();
+    assert_eq!(role.spawn(&site.url()).line(), "opened");
 }

@@ -1,4 +1,4 @@
-//! Naming a file, letting go of it, and copying it.
+//! Naming a file, and letting go of it.
 
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -7,7 +7,7 @@ use duewheel::tasks::Store;
 use rusqlite::Connection;
 
 use crate::child::{Role, say};
-use crate::support::{HOUR, Site, contents, contents_of, open, task};
+use crate::support::{Site, contents_of, open, task};
 
 /// Each URL, and the file that it names. `DIR` stands for the working directory.
 const SPELLINGS: [(&str, &str); 11] = [
@@ -21,7 +21,7 @@ const SPELLINGS: [(&str, &str); 11] = [
     ("sqlite://h.db?mode=rwc", "h.db"),
     ("SQLite:i.db", "i.db"),
     ("sqlite:j 100%.db", "j 100%.db"),
-    ("sqlite:file:k.db", "file:k.db"),
+    ("sqlite:./file:k.db", "file:k.db"),
 ];
 
 #[tokio::test]
@@ -87,26 +87,4 @@ async fn dropping_the_last_handle_releases_the_file() {
     while let Err(error) = Store::open(&site.url()).await {
         assert!(start.elapsed() < Duration::from_secs(30), "{error}");
     }
-}
-
-#[tokio::test]
-async fn a_backup_is_one_file_that_opens_whole() {
-    let (site, vault) = (Site::new(), Site::new());
-    let (store, queue) = open(&site.url()).await;
-    let tasks = (0..500).map(|n| task(&n.to_string()).after(HOUR * (n % 2)));
-    queue.add_all(tasks).await.unwrap();
-    queue.claim().await.unwrap().unwrap().ack().await.unwrap();
-    let lease = queue.claim().await.unwrap().unwrap();
-    queue.add(task(lease.id()).version(1)).await.unwrap();
-    let before = contents(&queue).await;
-
-    store.backup(vault.file()).await.unwrap();
-    lease.ack().await.unwrap();
-    assert_eq!(vault.names(), ["shop.db"]);
-    assert_eq!(contents_of(&vault.url()).await, before);
-
-    let files = vault.files();
-    let error = store.backup(vault.file()).await.unwrap_err();
-    assert!(error.to_string().contains("already exists"), "{error}");
-    assert!(vault.files() == files);
 }

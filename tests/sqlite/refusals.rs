@@ -175,6 +175,10 @@ async fn a_url_that_names_no_file_of_ours() {
         (format!("sqlite3:{path}"), "unknown URL scheme \"sqlite3\""),
         (format!("sqlite:{path}?mode=ro"), "no parameters"),
         (format!("sqlite:{path}%FF"), "bad path"),
+        (format!("sqlite:{path}%00"), "bad path"),
+        (format!("sqlite:file:{path}"), "not a `file:` URI"),
+        (format!("sqlite://file%3A{path}"), "not a `file:` URI"),
+        ("sqlite:%3Amemory%3A".to_owned(), "`memory:`"),
         ("sqlite:".to_owned(), "needs the path"),
         ("sqlite::memory:".to_owned(), "`memory:`"),
     ] {

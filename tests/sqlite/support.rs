@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use duewheel::tasks::{Options, Status, Store, Task, TaskQueue};
 use tempfile::TempDir;
@@ -71,6 +71,33 @@ pub async fn open(url: &str) -> (Store, Queue) {
 /// Its payload is its id.
 pub fn task(id: &str) -> Task<String> {
     Task::new(id, id.to_owned())
+}
+
+/// Adds `count` tasks that are due in an hour, with ids that count from 0.
+pub async fn fill(queue: &Queue, count: usize, payload_bytes: usize) {
+    let task = |n: usize| Task::new(n.to_string(), "x".repeat(payload_bytes)).after(HOUR);
+    queue.add_all((0..count).map(task)).await.unwrap();
+}
+
+/// For what the store does in the background.
+pub async fn eventually(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !is_so().await {
+        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+/// Runs the calling test again by `command`, whose last word must be this program.
+#[cfg(target_os = "linux")]
+pub fn run_again(command: &mut std::process::Command) {
+    // The harness names each test's thread after the test.
+    let thread = std::thread::current();
+    let output = command.args([thread.name().unwrap(), "--exact"]).output();
+    let output = output.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let printed = [output.stdout, output.stderr].concat();
+    let printed = String::from_utf8_lossy(&printed);
+    assert!(printed.contains("ok. 1 passed"), "{printed}");
 }
 
 pub async fn contents_of(url: &str) -> BTreeMap<String, Status> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use duewheel::tasks::{Options, State, Store};
+use duewheel::tasks::{Options, Store};
 use futures::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
 
@@ -39,11 +39,11 @@ async fn an_idle_consumer_writes_nothing() {
 }
 
 #[tokio::test]
-async fn a_lease_that_expired_while_its_claim_sat_unpolled_is_not_yielded() {
+async fn a_claim_that_sat_unpolled_for_longer_than_its_lease_costs_no_attempt() {
     let site = Site::new();
     let store = Store::open(&site.url()).await.unwrap();
-    let lease = Duration::from_millis(300);
-    let options = Options::default().lease(lease).max_attempts(u32::MAX);
+    let lease = Duration::from_secs(1);
+    let options = Options::default().lease(lease).max_attempts(1);
     let queue: Queue = store.queue("orders", options).await.unwrap();
     let mut consumer = queue.consumer();
     queue.add(task("a")).await.unwrap();
@@ -53,10 +53,7 @@ async fn a_lease_that_expired_while_its_claim_sat_unpolled_is_not_yielded() {
         queue.add(task("a")).await.unwrap();
     }
 
-    let status = async || queue.status("a").await.unwrap().unwrap();
-    assert_eq!(status().await.attempts, 1);
-    while status().await.state == State::Leased {
-        sleep(lease / 4).await;
-    }
-    assert!(consumer.next().await.unwrap().unwrap().attempt() > 1);
+    sleep(2 * lease).await;
+    let next = timeout(60 * lease, consumer.next()).await.unwrap();
+    assert_eq!(next.unwrap().unwrap().attempt(), 1);
 }

@@ -13,10 +13,19 @@ use crate::tasks::backend::{Answer, Claim, Claimed, LeaseId, Observer, QueueStor
 use crate::tasks::model::{Edit, Edited, Ending, Entry, NewTask, Policy};
 use crate::tasks::{Added, Counts, Page, State, Status};
 
+/// A sleep does not notice the system clock being stepped, so consumers look this often.
+pub(super) const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
 /// What differs between the local stores: the clock, and how a change is committed.
 pub(super) trait Executor: Send + Sync + 'static {
     /// A consumer asks again after at most this long.
-    const LONGEST_WAIT: Duration;
+    fn longest_wait(&self) -> Duration;
+
+    /// The queue's wake-ups. The store keeps the queue for as long as they are held.
+    fn subscribe(
+        &self,
+        queue: &Arc<QueueId>,
+    ) -> impl Future<Output = Result<watch::Receiver<()>, Error>> + Send;
 
     /// Runs `work` on the queue, commits what it changed, and then reports its events.
     fn run<R: Send + 'static>(
@@ -57,9 +66,7 @@ impl<E: Executor> LocalQueue<E> {
     ) -> Result<Arc<dyn QueueStore>, Error> {
         let name = name.into();
         let id = Arc::new(QueueId { name, observer });
-        let wake_ups = executor
-            .run(&id, Urgency::Normal, |queue, _| queue.wake_ups())
-            .await?;
+        let wake_ups = executor.subscribe(&id).await?;
         Ok(Arc::new(Self {
             executor,
             id,
@@ -120,9 +127,14 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
     }
 
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
-        Box::pin(
-            self.when_caught_up(move |queue, context| queue.claim(claim, E::LONGEST_WAIT, context)),
-        )
+        Box::pin(async move {
+            let claiming = self.when_caught_up(move |queue, context| queue.claim(claim, context));
+            let mut claimed = claiming.await?;
+            if let Claimed::Nothing { wait } = &mut claimed {
+                *wait = self.executor.longest_wait().min(*wait);
+            }
+            Ok(claimed)
+        })
     }
 
     fn holds(&self, lease: LeaseId) -> Answer<'_, bool> {

@@ -50,15 +50,13 @@ fn add(state: &mut StoreState, now: Duration, id: &str, delay: Duration) {
     });
 }
 
-/// The id that was claimed. Otherwise the wait must be short enough to notice a step.
+/// The id that was claimed.
 fn claim(state: &mut StoreState, now: Duration) -> Option<String> {
-    match run(state, now, |queue, context| {
-        queue.claim(CLAIM, SECOND, context)
-    }) {
+    match run(state, now, |queue, context| queue.claim(CLAIM, context)) {
         Claimed::Tasks(tasks) => Some(tasks[0].lease.task.to_string()),
         Claimed::SuspectIsNext => panic!("suspects are claimed"),
         Claimed::Nothing { wait } => {
-            assert!(!wait.is_zero() && wait <= SECOND, "a wait of {wait:?}");
+            assert!(!wait.is_zero());
             None
         }
     }

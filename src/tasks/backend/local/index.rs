@@ -1,5 +1,6 @@
 //! One queue's records, findable by id, by time and by rank. It knows none of the rules.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::RandomState;
 use std::sync::Arc;
@@ -18,6 +19,11 @@ const STEP_BUDGET: WorkBudget = WorkBudget {
     max_moves: 2_048,
     ..WorkBudget::UNLIMITED
 };
+
+/// An index gives memory back each time that it has shrunk by this factor.
+const SHRINK_FACTOR: usize = 8;
+/// An index with room for no more than this many items keeps its memory.
+const SMALL_CAPACITY: usize = 256;
 
 pub(super) struct Item {
     pub id: Arc<str>,
@@ -38,7 +44,10 @@ pub(super) type Position = u32;
 
 #[derive(Default)]
 pub(super) struct Index {
-    nodes: Slab<Node>,
+    /// A position is a `list` cursor, so nodes never move. Boxed, a gap between them costs little.
+    nodes: Slab<Box<Node>>,
+    /// The most items held since memory was last given back.
+    peak_len: usize,
     ids: HashTable<(IdHash, Position)>,
     hasher: RandomState,
     /// Due times and lease expiries.
@@ -47,6 +56,8 @@ pub(super) struct Index {
     retention: Wheel<Position>,
     /// An ordered map serves as the heap, since any item may have to be taken out.
     due: BTreeMap<Rank, Position>,
+    /// No due time in `due` is later than this, so an earlier clock has been set back.
+    latest_due_ms: u64,
     /// Here `waiting` includes the due tasks.
     counts: Counts,
 }
@@ -69,7 +80,8 @@ impl Index {
 
     pub fn insert(&mut self, item: Item, hash: IdHash, now_ms: u64) {
         let timer = None;
-        let position = self.nodes.insert(Node { item, hash, timer }) as Position;
+        let position = self.nodes.insert(Box::new(Node { item, hash, timer })) as Position;
+        self.peak_len = self.peak_len.max(self.nodes.len());
         let rehash = |(hash, _): &(IdHash, Position)| hash.widen();
         self.ids
             .insert_unique(hash.widen(), (hash, position), rehash);
@@ -80,15 +92,54 @@ impl Index {
     pub fn replace(&mut self, position: Position, record: Option<Record>, now_ms: u64) -> Record {
         self.unlink(position);
         let Some(record) = record else {
-            let Node { item, hash, .. } = self.nodes.remove(position as usize);
+            let Node { item, hash, .. } = *self.nodes.remove(position as usize);
             if let Ok(found) = self.ids.find_entry(hash.widen(), |id| id.1 == position) {
                 found.remove();
             }
+            self.shrink_if_sparse();
             return item.record;
         };
         let old = std::mem::replace(&mut self.nodes[position as usize].item.record, record);
         self.link(position, now_ms);
         old
+    }
+
+    fn shrink_if_sparse(&mut self) {
+        let len = self.nodes.len();
+        if len > self.peak_len / SHRINK_FACTOR || self.nodes.capacity() <= SMALL_CAPACITY {
+            return;
+        }
+        self.peak_len = len;
+        self.nodes.shrink_to_fit();
+        self.ids.shrink_to_fit(|(hash, _)| hash.widen());
+        self.timers.compact();
+        self.retention.compact();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// After the clock was set back, makes up to `limit` due items wait again. True if every item
+    /// that is left in `due` is due.
+    pub fn rewind(&mut self, now_ms: u64, limit: usize) -> bool {
+        if self.latest_due_ms <= now_ms {
+            return true;
+        }
+        let mut early = Vec::new();
+        for priority in (0..=u8::MAX).map(Reverse) {
+            let ranks = (priority, now_ms + 1, 0)..=(priority, u64::MAX, u64::MAX);
+            let positions = self.due.range(ranks).map(|(_, &position)| position);
+            early.extend(positions.take(limit - early.len()));
+        }
+        let is_finished = early.len() < limit;
+        if is_finished {
+            self.latest_due_ms = now_ms;
+        }
+        for position in early {
+            self.reindex(position, now_ms);
+        }
+        is_finished
     }
 
     /// Moves an unchanged record between `timers` and `due`, by what the time is now.
@@ -105,6 +156,7 @@ impl Index {
         node.timer = match phase {
             Phase::Waiting if job.due_ms <= now_ms => {
                 self.due.insert(job.rank(), position);
+                self.latest_due_ms = self.latest_due_ms.max(job.due_ms);
                 None
             }
             Phase::Waiting => Some(self.timers.insert(job.due_ms, position)),

@@ -1,40 +1,42 @@
-//! `memory:`: the queues behind a mutex, on tokio's clock.
+//! `memory:`: the queues behind a mutex.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::task::coop;
-use tokio::time::Instant;
 
-use super::calls::{Executor, LocalQueue, QueueId, Urgency};
+use super::calls::{CLOCK_CHECK_INTERVAL, Executor, LocalQueue, QueueId, Urgency};
+use super::memory_clock::{MemoryClock, is_paused};
 use super::queue::{Context, Queue};
 use super::state::StoreState;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Backend, Observer, QueueStore, system_now};
-use crate::tasks::model::time::floor_millis;
+use crate::tasks::backend::{Answer, Backend, Observer, QueueStore};
+
+/// Paused time has no steps to look for, and a test may skip years of it. There is a limit still,
+/// because before tokio 1.54 a very long sleep could stall the runtime's other timers.
+const LONGEST_PAUSED_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+/// The store has no thread of its own, so an idle consumer's claims carry a long sweep on.
+const WAIT_WHILE_SWEEPING: Duration = Duration::from_millis(1);
 
 pub struct Memory {
     /// `None` once closed.
     state: Mutex<Option<StoreState>>,
-    opened: Instant,
-    opened_since_1970: Duration,
+    clock: MemoryClock,
 }
 
 impl Memory {
     pub fn new() -> Self {
-        let before = Instant::now();
-        let mut opened_since_1970 = system_now();
-        let opened = Instant::now();
-        if opened == before {
-            // Time is paused. From a whole millisecond, `after(d)` is due after exactly `d`.
-            opened_since_1970 = Duration::from_millis(floor_millis(opened_since_1970));
-        }
         Self {
             state: Mutex::new(Some(StoreState::default())),
-            opened,
-            opened_since_1970,
+            clock: MemoryClock::new(),
         }
+    }
+
+    fn is_sweeping(&self) -> bool {
+        let is_due = |state: &StoreState| state.is_sweep_due(self.now());
+        (self.state.lock()).is_ok_and(|state| state.as_ref().is_some_and(is_due))
     }
 }
 
@@ -52,8 +54,19 @@ impl Backend for Memory {
 }
 
 impl Executor for Memory {
-    /// Before tokio 1.54, a very long sleep could stall the runtime's other timers.
-    const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+    fn longest_wait(&self) -> Duration {
+        if self.is_sweeping() {
+            WAIT_WHILE_SWEEPING
+        } else if is_paused() {
+            LONGEST_PAUSED_WAIT
+        } else {
+            CLOCK_CHECK_INTERVAL
+        }
+    }
+
+    async fn subscribe(&self, queue: &Arc<QueueId>) -> Result<watch::Receiver<()>, Error> {
+        (self.run(queue, Urgency::Normal, |queue, _| queue.wake_ups())).await
+    }
 
     async fn run<R: Send + 'static>(
         &self,
@@ -68,14 +81,17 @@ impl Executor for Memory {
                 return Err(Kind::Unavailable.error("an earlier call panicked in the store"));
             };
             let state = state.as_mut().ok_or_else(Error::closed)?;
-            state.run(&queue.name, self.now(), &mut drop, work)
+            let now = self.now();
+            let outcome = state.run(&queue.name, now, &mut drop, work);
+            state.sweep(now, &mut |_, _| {});
+            outcome
         };
         (queue.observer)(&events);
         Ok(result)
     }
 
     fn now(&self) -> Duration {
-        self.opened_since_1970 + self.opened.elapsed()
+        self.clock.now()
     }
 }
 

@@ -10,6 +10,7 @@ mod calls;
 mod clock_test;
 mod index;
 mod memory;
+mod memory_clock;
 mod queue;
 #[cfg(feature = "sqlite")]
 mod sqlite;

@@ -80,6 +80,11 @@ impl Queue {
         self.wake_up.subscribe()
     }
 
+    /// Whether it has neither a record nor a handle.
+    pub fn is_unused(&self) -> bool {
+        self.index.is_empty() && self.wake_up.is_closed()
+    }
+
     pub fn add(
         &mut self,
         tasks: &[NewTask],
@@ -97,7 +102,6 @@ impl Queue {
     pub fn claim(
         &mut self,
         claim: Claim,
-        longest_wait: Duration,
         context: &mut Context<'_>,
     ) -> Result<Claimed, CatchingUp> {
         // The first task is known only once every due one is ranked.
@@ -108,14 +112,6 @@ impl Queue {
             && let Some(position) = self.index.first_due()
         {
             let job = &self.index.get(position).record.job;
-            if job.due_ms > now_ms {
-                // The clock was set back, so the task must wait again.
-                self.index.reindex(position, now_ms);
-                match tasks.is_empty() {
-                    true => return Err(CatchingUp),
-                    false => break,
-                }
-            }
             let is_suspect = is_suspect(job, claim.policy);
             if is_suspect && claim.suspects == Suspects::StopBefore {
                 match tasks.is_empty() {
@@ -135,7 +131,7 @@ impl Queue {
             false => now_ms + 1,
         };
         self.asleep_until_ms = self.asleep_until_ms.max(next_ms);
-        let wait = (Duration::from_millis(next_ms) - context.now).min(longest_wait);
+        let wait = Duration::from_millis(next_ms) - context.now;
         Ok(Claimed::Nothing { wait })
     }
 
@@ -191,6 +187,9 @@ impl Queue {
 
     /// Ranks what has fallen due and ends expired leases. Gives the time at which there may be more.
     fn catch_up(&mut self, context: &mut Context<'_>) -> Result<u64, CatchingUp> {
+        if !self.index.rewind(context.now_ms(), CATCH_UP_STEP) {
+            return Err(CatchingUp);
+        }
         for _ in 0..CATCH_UP_STEP {
             match self.index.next_timer(context.now_ms()) {
                 Ok(position) if self.index.get(position).record.phase == Phase::Waiting => {
@@ -212,7 +211,7 @@ impl Queue {
     }
 
     /// Frees up to `limit` done records whose time is up. True if none is left.
-    fn forget(&mut self, limit: usize, context: &mut Context<'_>) -> bool {
+    pub fn forget(&mut self, limit: usize, context: &mut Context<'_>) -> bool {
         for _ in 0..limit {
             match self.index.next_to_forget(context.now_ms()) {
                 Ok(position) => self.save(position, None, context),

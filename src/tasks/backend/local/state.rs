@@ -1,5 +1,7 @@
-//! All the queues of one local store.
+//! All the queues of one local store, and the sweep that frees what nobody asks for any more.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
@@ -7,9 +9,16 @@ use hashbrown::HashMap;
 use super::queue::{Change, Context, Queue};
 use crate::tasks::backend::Event;
 
+/// The sweep visits a queue at most this often.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// One step of the sweep visits queues and frees done ids up to this number in all.
+const SWEEP_STEP: usize = 256;
+
 #[derive(Default)]
 pub(super) struct StoreState {
-    queues: HashMap<String, Queue, std::hash::RandomState>,
+    queues: HashMap<Arc<str>, Queue, std::hash::RandomState>,
+    /// Every queue's name, with the time of the sweep's last visit. The next to visit is first.
+    visits: VecDeque<(Arc<str>, Duration)>,
     /// The last number given out, for arrivals and rows alike.
     pub last_number: u64,
 }
@@ -18,7 +27,17 @@ impl StoreState {
     /// The queue with this name, which may be new.
     #[cfg(feature = "sqlite")]
     pub fn queue(&mut self, name: &str) -> &mut Queue {
-        self.queues.entry_ref(name).or_default()
+        self.queue_and_counter(name).0
+    }
+
+    fn queue_and_counter(&mut self, name: &str) -> (&mut Queue, &mut u64) {
+        if !self.queues.contains_key(name) {
+            let name = Arc::<str>::from(name);
+            self.visits.push_back((name.clone(), Duration::ZERO));
+            self.queues.insert(name, Queue::default());
+        }
+        let queue = self.queues.get_mut(name).expect("it was just inserted");
+        (queue, &mut self.last_number)
     }
 
     /// Gives the result of `work` and its events. `on_change` is told of each record it changes.
@@ -29,13 +48,53 @@ impl StoreState {
         on_change: &mut dyn FnMut(Change),
         work: impl FnOnce(&mut Queue, &mut Context<'_>) -> R,
     ) -> (R, Vec<Event>) {
+        let (queue, last_number) = self.queue_and_counter(name);
         let mut context = Context {
             now,
-            last_number: &mut self.last_number,
+            last_number,
             on_change,
             events: Vec::new(),
         };
-        let result = work(self.queues.entry_ref(name).or_default(), &mut context);
+        let result = work(queue, &mut context);
         (result, context.events)
+    }
+
+    pub fn is_sweep_due(&self, now: Duration) -> bool {
+        // The difference counts either way, since the clock may have been set back.
+        let is_due = |(_, visited): &(_, Duration)| now.abs_diff(*visited) >= SWEEP_INTERVAL;
+        self.visits.front().is_some_and(is_due)
+    }
+
+    /// One step of freeing expired done ids, and queues that have no record and no handle. A queue
+    /// frees its own ids only when it is called, which an abandoned one never is.
+    pub fn sweep(&mut self, now: Duration, on_change: &mut dyn FnMut(&Arc<str>, Change)) {
+        let mut budget = SWEEP_STEP;
+        while budget > 0 && self.is_sweep_due(now) {
+            let (name, limit) = (self.visits[0].0.clone(), budget);
+            let mut on_change = |change| {
+                budget -= 1;
+                on_change(&name, change);
+            };
+            let visit = |queue: &mut Queue, context: &mut Context<'_>| {
+                queue.forget(limit, context).then(|| queue.is_unused())
+            };
+            let (Some(is_unused), _) = self.run(&name, now, &mut on_change, visit) else {
+                return;
+            };
+            budget = budget.saturating_sub(1);
+            self.visits.pop_front();
+            match is_unused {
+                true => self.remove(&name),
+                false => self.visits.push_back((name, now)),
+            }
+        }
+    }
+
+    fn remove(&mut self, name: &str) {
+        self.queues.remove(name);
+        if self.queues.len() < self.queues.capacity() / 8 {
+            self.queues.shrink_to_fit();
+            self.visits.shrink_to_fit();
+        }
     }
 }

@@ -1,67 +1,100 @@
 //! Opens a file: makes sure that it is ours before anything is written, then locks it.
 
 use std::path::Path;
-use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::Connection;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode};
 
 use super::super::state::StoreState;
+use super::failure::{failure, opening_failure};
+use super::lock::{LOCK_WAIT, Lock};
+use super::paths::{check_directory, with_suffix};
 use super::rows::{self, SCHEMA};
 use crate::error::{Error, Kind};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"DUEW");
 const FORMAT: i32 = 1;
-/// Long enough for a store that was just dropped to let go of the file.
-const LOCK_WAIT: Duration = Duration::from_secs(1);
+/// Lets a file be shrunk in steps. It takes effect only on an empty file, or at a `VACUUM`.
+pub(super) const ALLOW_SHRINKING: &str = "PRAGMA auto_vacuum = INCREMENTAL;";
 
-pub(super) fn open(path: &Path) -> Result<(Connection, StoreState), Error> {
-    check_directory(path)?;
-    let fail = |error| failure(path, error);
+/// An open file.
+pub(super) struct Database {
+    pub connection: Connection,
+    /// Declared last, so that it is held until the connection has closed.
+    pub lock: Lock,
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<(Self, StoreState), Error> {
+        check_directory(path)?;
+        let fail = |error| opening_failure(path, error);
+        // The lock needs a descriptor, and closing that would drop the locks of any connection that
+        // this process has to the file. So SQLite looks first whether the file is ours and free.
+        drop(connect(path)?);
+        let mut lock = Lock::take(path)?;
+        let (connection, is_new) = connect(path)?;
+        // Before any write, so that a damaged file is left as it was.
+        let state = match is_new {
+            true => StoreState::default(),
+            false => rows::load(&connection).map_err(fail)?,
+        };
+        keep_log_on_close(&connection, false).map_err(fail)?;
+        let (prepare, create) = match is_new {
+            true => (ALLOW_SHRINKING, create_sql()),
+            false => ("", String::new()),
+        };
+        // The transaction takes SQLite's lock, which this locking mode then never gives up.
+        let take = format!(
+            "{prepare} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+             PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;
+             BEGIN EXCLUSIVE; {create} COMMIT;"
+        );
+        connection.execute_batch(&take).map_err(fail)?;
+        lock.watch_log()?;
+        Ok((Self { connection, lock }, state))
+    }
+
+    pub fn failure(&self, error: rusqlite::Error) -> Error {
+        failure(self.lock.path(), error)
+    }
+
+    pub fn close(self) -> Result<(), Error> {
+        let closed = self.connection.close();
+        closed.map_err(|(_, error)| failure(self.lock.path(), error))?;
+        self.lock.check_file()
+    }
+}
+
+/// Makes an empty database one of ours.
+pub(super) fn create_sql() -> String {
+    format!("{SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};")
+}
+
+/// Connects without changing the file. Also says whether it is empty.
+fn connect(path: &Path) -> Result<(Connection, bool), Error> {
+    let fail = |error| opening_failure(path, error);
     // If the file is another program's, a normal read would roll back its unfinished transaction.
-    if path.exists() && has_side_file(path, "-journal") {
+    if has_side_file(path, "-journal") {
         identify(&open_immutable(path).map_err(fail)?, path)?;
     }
     // Likewise, closing would copy that program's write-ahead log into its database.
     let has_log = has_side_file(path, "-wal");
     let connection = Connection::open(path).map_err(fail)?;
-    let keep_log =
-        |keep| connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep);
-    keep_log(has_log).map_err(fail)?;
+    keep_log_on_close(&connection, has_log).map_err(fail)?;
     connection.busy_timeout(LOCK_WAIT).map_err(fail)?;
     (connection.pragma_update(None, "locking_mode", "EXCLUSIVE")).map_err(fail)?;
-
     let is_new = identify(&connection, path)?;
-    // Before any write, so that a damaged file is left as it was.
-    let state = match is_new {
-        true => StoreState::default(),
-        false => rows::load(&connection).map_err(fail)?,
-    };
-    keep_log(false).map_err(fail)?;
-    let create = if is_new {
-        format!(
-            "{SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
-        )
-    } else {
-        String::new()
-    };
-    // The transaction takes the lock, which this locking mode then never gives up.
-    let take = format!(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA journal_size_limit = 16777216;
-         BEGIN EXCLUSIVE; {create} COMMIT;"
-    );
-    connection.execute_batch(&take).map_err(fail)?;
-    Ok((connection, state))
+    Ok((connection, is_new))
+}
+
+fn keep_log_on_close(connection: &Connection, keep: bool) -> rusqlite::Result<bool> {
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep)
 }
 
 /// SQLite keeps its logs beside the file itself, not beside a link to it.
 fn has_side_file(path: &Path, suffix: &str) -> bool {
-    path.canonicalize().is_ok_and(|mut side_file| {
-        side_file.as_mut_os_string().push(suffix);
-        side_file.exists()
-    })
+    (path.canonicalize()).is_ok_and(|file| with_suffix(&file, suffix).exists())
 }
 
 /// Reads the file without locking or recovering it. Reading its header through `std::fs` would be
@@ -78,7 +111,7 @@ fn identify(connection: &Connection, path: &Path) -> Result<bool, Error> {
                FROM pragma_application_id, pragma_user_version, pragma_page_count";
     let marks: (i32, i32, i64, i64) = connection
         .query_row(sql, [], |row| row.try_into())
-        .map_err(|error| failure(path, error))?;
+        .map_err(|error| opening_failure(path, error))?;
     let refuse = |why: &str| Err(Kind::Incompatible.error(format!("{} {why}", path.display())));
     match marks {
         (APPLICATION_ID, FORMAT, ..) => Ok(false),
@@ -92,52 +125,4 @@ fn identify(connection: &Connection, path: &Path) -> Result<bool, Error> {
         (0, 0, _, 0) => Ok(true),
         _ => refuse("is another application's SQLite database; give duewheel a file of its own"),
     }
-}
-
-pub(super) fn back_up(connection: &Connection, to: &Path) -> Result<(), Error> {
-    check_directory(to)?;
-    let invalid = |why| Kind::InvalidInput.error(format!("{} {why}", to.display()));
-    if to.exists() {
-        return Err(invalid("already exists"));
-    }
-    let name = to.to_str().ok_or_else(|| invalid("is not UTF-8"))?;
-    let copied = connection.execute("VACUUM INTO ?1", [name]);
-    copied.map_err(|error| {
-        // Half a copy must not pass for a backup.
-        let _ = std::fs::remove_file(to);
-        failure(to, error)
-    })?;
-    // SQLite does not sync the copy.
-    let copy = std::fs::File::options().write(true).open(to);
-    copy.and_then(|copy| copy.sync_all())
-        .map_err(|error| Kind::Unavailable.because(to.display(), error))
-}
-
-fn check_directory(path: &Path) -> Result<(), Error> {
-    let message = match path.parent() {
-        Some(parent) if !parent.is_dir() => {
-            format!("the directory {} does not exist", parent.display())
-        }
-        _ if path.is_dir() => format!("{} is a directory, not a file", path.display()),
-        _ => return Ok(()),
-    };
-    Err(Kind::InvalidInput.error(message))
-}
-
-pub(super) fn failure(path: &Path, error: rusqlite::Error) -> Error {
-    let (kind, what) = match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => (
-            Kind::Unavailable,
-            "is in use by another process or another open store",
-        ),
-        Some(ErrorCode::DiskFull) => (Kind::Full, "has no room"),
-        Some(ErrorCode::NotADatabase) => (Kind::Incompatible, "is not a database"),
-        Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
-            (Kind::Denied, "may not be written")
-        }
-        // An error without an SQLite code comes from reading a row that has an unexpected value.
-        Some(ErrorCode::DatabaseCorrupt) | None => (Kind::Incompatible, "is damaged"),
-        Some(_) => (Kind::Unavailable, "could not be read or written"),
-    };
-    kind.because(format_args!("{} {what}", path.display()), error)
 }

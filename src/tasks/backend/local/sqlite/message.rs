@@ -4,6 +4,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use super::super::calls::{QueueId, Urgency};
 use super::super::queue::{Context, Queue};
 use crate::client::mailbox::{Call, Responder};
@@ -11,6 +13,8 @@ use crate::error::Error;
 
 pub(super) enum Message {
     Queue(Box<dyn QueueCall>),
+    /// Apart from the calls on a queue, so that it does not fail with their commit.
+    Subscribe(Arc<str>, Responder<watch::Receiver<()>>),
     Backup(PathBuf, Responder<()>),
 }
 
@@ -82,6 +86,7 @@ impl Call for Message {
     fn is_abandoned(&self) -> bool {
         match self {
             Self::Queue(call) => call.is_abandoned(),
+            Self::Subscribe(_, responder) => responder.is_abandoned(),
             Self::Backup(_, responder) => responder.is_abandoned(),
         }
     }

@@ -1,8 +1,14 @@
 //! `sqlite:`: the queues on a thread of their own, which commits their changes to a file.
 
+mod backup;
+mod failure;
 mod file;
+mod group;
+mod lock;
 mod message;
+mod paths;
 mod rows;
+mod shrink;
 mod writer;
 
 use std::fmt;
@@ -10,17 +16,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
-use super::calls::{Executor, LocalQueue, QueueId, Urgency};
+use super::calls::{CLOCK_CHECK_INTERVAL, Executor, LocalQueue, QueueId, Urgency};
 use super::queue::{Context, Queue};
 use crate::client::closing::Closing;
 use crate::client::mailbox::{self, Mailbox};
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{Answer, Backend, Observer, QueueStore, system_now};
 use message::Message;
-use writer::Writer;
 
 pub struct Sqlite {
     path: PathBuf,
@@ -33,7 +37,7 @@ pub struct Sqlite {
 impl Sqlite {
     /// `location` is what follows `sqlite:`.
     pub async fn open(location: &str) -> Result<Self, Error> {
-        let path = parse(location)?;
+        let path = paths::from_url(location)?;
         let closing = Closing::default();
         // Calls have no time limit: a slow disk answers in the end, unlike a lost connection.
         let (mailbox, mut inbox) = mailbox::open(&closing, None);
@@ -41,10 +45,10 @@ impl Sqlite {
         let (report_closed, closed) = oneshot::channel();
         let file = path.clone();
         // The thread drops its inbox last, so `close` waits until the file is free.
-        let serve = move || match Writer::open(&file) {
-            Ok(writer) => {
+        let serve = move || match writer::open(&file) {
+            Ok(opened) => {
                 let _ = report_opened.send(Ok(()));
-                let _ = report_closed.send(writer.serve(&mut inbox));
+                let _ = report_closed.send(opened.serve(&mut inbox));
             }
             Err(error) => drop(report_opened.send(Err(error))),
         };
@@ -62,28 +66,6 @@ impl Sqlite {
     }
 }
 
-fn parse(location: &str) -> Result<PathBuf, Error> {
-    let location = location.strip_prefix("//").unwrap_or(location);
-    let (path, query) = location.split_once('?').unwrap_or((location, ""));
-    // `mode=rwc` is what we do anyway, and sqlx users write it from habit.
-    if !matches!(query, "" | "mode=rwc") {
-        let message = "a sqlite: URL takes no parameters; write a `?` in a path as %3F";
-        return Err(Kind::InvalidInput.error(message));
-    }
-    if matches!(path, "" | ":memory:") {
-        let message = "sqlite: needs the path of a file; for a store in memory, open `memory:`";
-        return Err(Kind::InvalidInput.error(message));
-    }
-    let path = percent_decode_str(path).decode_utf8();
-    let path = path.map_err(|error| Kind::InvalidInput.because("bad path in the URL", error))?;
-    absolute(Path::new(&*path))
-}
-
-/// This also keeps SQLite from reading a name such as `file:x` as a URI.
-fn absolute(path: &Path) -> Result<PathBuf, Error> {
-    std::path::absolute(path).map_err(|error| Kind::InvalidInput.because(path.display(), error))
-}
-
 impl Backend for Sqlite {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
         Box::pin(LocalQueue::open(self, name, observer))
@@ -99,7 +81,7 @@ impl Backend for Sqlite {
 
     fn backup<'a>(&'a self, to: &'a Path) -> Answer<'a, ()> {
         Box::pin(async move {
-            let to = absolute(to)?;
+            let to = paths::absolute(to)?;
             let backup = |responder| Message::Backup(to, responder);
             self.mailbox.call(backup).await
         })
@@ -107,9 +89,14 @@ impl Backend for Sqlite {
 }
 
 impl Executor for Sqlite {
-    /// A sleep does not notice the system clock being stepped, so consumers look this often.
-    /// Looking touches only memory.
-    const LONGEST_WAIT: Duration = Duration::from_secs(1);
+    fn longest_wait(&self) -> Duration {
+        CLOCK_CHECK_INTERVAL
+    }
+
+    async fn subscribe(&self, queue: &Arc<QueueId>) -> Result<watch::Receiver<()>, Error> {
+        let subscribe = |responder| Message::Subscribe(queue.name.clone(), responder);
+        self.mailbox.call(subscribe).await
+    }
 
     fn run<R: Send + 'static>(
         &self,

@@ -3,9 +3,11 @@
 //! The table has no index, because the store keeps its indexes in memory. Its key counts up, so
 //! adds are appends, which is the one thing that SQLite does quickly.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use rusqlite::{Connection, Error, Result, Row, Statement, params};
+use rusqlite::types::Value;
+use rusqlite::{Connection, Error, Result, Row, Statement, params, params_from_iter};
 
 use super::super::queue::Change;
 use super::super::state::StoreState;
@@ -60,6 +62,37 @@ impl<'a> Statements<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Copies from `source` the rows of the ids in `numbers`, or of as many as make `max_bytes`.
+    /// Gives the number to go on from.
+    pub fn copy(
+        &mut self,
+        source: &Connection,
+        numbers: Range<u64>,
+        max_bytes: usize,
+    ) -> Result<u64> {
+        let mut select =
+            source.prepare("SELECT * FROM tasks WHERE row >= ? AND row < ? ORDER BY row")?;
+        let columns = select.column_count();
+        let keys = [numbers.start, numbers.end].map(|number| (number * ROWS_PER_ID).cast_signed());
+        let mut rows = select.query(keys)?;
+        let mut bytes = 0;
+        while let Some(row) = rows.next()? {
+            let key = unsigned(row, 0)?;
+            if bytes >= max_bytes && key.is_multiple_of(ROWS_PER_ID) {
+                return Ok(key / ROWS_PER_ID);
+            }
+            let values = (0..columns).map(|column| row.get(column));
+            let values: Vec<Value> = values.collect::<Result<_>>()?;
+            let size = |value: &Value| match value {
+                Value::Text(text) => text.len(),
+                _ => size_of::<i64>(),
+            };
+            bytes += values.iter().map(size).sum::<usize>();
+            self.put.execute(params_from_iter(values))?;
+        }
+        Ok(numbers.end)
     }
 
     /// SQLite's integers are signed, so a `u64` is stored as the `i64` with the same bits.

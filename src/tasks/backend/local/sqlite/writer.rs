@@ -1,172 +1,173 @@
-//! The thread that owns the queues and the file, and commits calls in groups.
-//!
-//! A call changes the queues at once and is answered after its group's commit. If that fails, the
-//! group's changes are undone in reverse, so memory never differs from the file.
+//! The thread that owns the queues and the file. It commits calls in groups, and between groups it
+//! takes bounded steps of backups and of *upkeep*: sweeping the queues and shrinking the file.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use rusqlite::Connection;
 use tokio::runtime::{self, Runtime};
+use tokio::time::timeout_at;
 
-use super::super::queue::Change;
 use super::super::state::StoreState;
-use super::file;
+use super::backup::Backups;
+use super::file::Database;
+use super::group::Group;
 use super::message::{Message, QueueCall};
-use super::rows::Statements;
+use super::shrink::Shrinker;
 use crate::client::mailbox::Inbox;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Event, system_now};
+use crate::tasks::backend::system_now;
 
-/// A group closes at this many calls or changes, which bounds how long its first call waits.
-const GROUP_LIMIT: usize = 1024;
+/// Upkeep runs freely once no call has come for this long.
+const QUIET: Duration = Duration::from_millis(20);
+/// Until then, each step is followed by a rest this many times as long.
+const REST_FACTOR: u32 = 50;
 
-pub(super) struct Writer {
-    path: PathBuf,
-    connection: Connection,
+pub(super) struct Opened {
+    database: Database,
     state: StoreState,
+    shrinker: Shrinker,
     /// Only for waiting on the inbox.
     runtime: Runtime,
 }
 
-/// The calls of one transaction.
-#[derive(Default)]
-struct Group {
-    calls: Vec<(Box<dyn QueueCall>, Vec<Event>)>,
-    /// Each with the name of its queue.
-    changes: Vec<(Arc<str>, Change)>,
-    /// A message that was taken from the inbox and cannot be part of a transaction.
-    next: Option<Message>,
+pub(super) fn open(path: &Path) -> Result<Opened, Error> {
+    let (database, state) = Database::open(path)?;
+    let runtime = runtime::Builder::new_current_thread().enable_time().build();
+    Ok(Opened {
+        shrinker: Shrinker::at_opening(&database.connection),
+        database,
+        state,
+        runtime: runtime.map_err(|error| Kind::Unavailable.because(path.display(), error))?,
+    })
 }
 
-impl Writer {
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let (connection, state) = file::open(path)?;
-        let runtime = runtime::Builder::new_current_thread().build();
-        Ok(Self {
-            path: path.to_owned(),
-            connection,
-            state,
-            runtime: runtime.map_err(|error| Kind::Unavailable.because(path.display(), error))?,
-        })
-    }
-
+impl Opened {
     /// Serves calls until the store is closed or dropped, then closes the file.
-    pub fn serve(mut self, inbox: &mut Inbox<Message>) -> Result<(), Error> {
-        self.serve_calls(inbox);
-        let closed = self.connection.close();
-        closed.map_err(|(_, error)| file::failure(&self.path, error))
-    }
-
-    fn serve_calls(&mut self, inbox: &mut Inbox<Message>) {
-        let mut group = Group::default();
-        let mut transaction = Transaction {
-            connection: &self.connection,
-            statements: None,
+    pub fn serve(self, inbox: &mut Inbox<Message>) -> Result<(), Error> {
+        let writer = Writer {
+            database: &self.database,
+            state: self.state,
+            group: Group::new(&self.database),
+            backups: Backups::default(),
+            shrinker: self.shrinker,
+            needs_sweep: false,
+            last_call: Instant::now(),
+            rest_until: Instant::now(),
         };
-        while let Some(message) =
-            (group.next.take()).or_else(|| self.runtime.block_on(inbox.next()))
-        {
-            match message {
-                Message::Queue(call) => {
-                    let committed = group.run(call, inbox, &mut self.state, &mut transaction);
-                    let committed = committed.map_err(|error| file::failure(&self.path, error));
-                    if let Err(error) = &committed {
-                        tracing::warn!(%error, "commit failed");
-                        transaction.roll_back();
-                        group.undo(&mut self.state);
-                    }
-                    group.answer(&committed);
-                }
-                Message::Backup(to, responder) => {
-                    responder.answer(file::back_up(&self.connection, &to));
-                }
-            }
-        }
+        writer.serve(inbox, &self.runtime);
+        self.database.close()
     }
 }
 
-impl Group {
-    /// Runs `first` and the calls behind it. Those that arrive while it writes join it too.
-    fn run(
-        &mut self,
-        first: Box<dyn QueueCall>,
-        inbox: &mut Inbox<Message>,
-        state: &mut StoreState,
-        transaction: &mut Transaction<'_>,
-    ) -> rusqlite::Result<()> {
-        let mut call = first;
+struct Writer<'a> {
+    database: &'a Database,
+    state: StoreState,
+    group: Group<'a>,
+    backups: Backups,
+    shrinker: Shrinker,
+    /// Only a call starts a sweep, so a store that nobody calls writes nothing.
+    needs_sweep: bool,
+    last_call: Instant,
+    rest_until: Instant,
+}
+
+impl Writer<'_> {
+    fn serve(mut self, inbox: &mut Inbox<Message>, runtime: &Runtime) {
         loop {
-            let now = system_now();
-            let (name, written) = (call.queue().name.clone(), self.changes.len());
-            let mut on_change = |change| self.changes.push((name.clone(), change));
-            let ((), events) = state.run(&name, now, &mut on_change, |queue, context| {
-                call.run(queue, context);
-            });
-            self.calls.push((call, events));
-            for (queue, change) in &self.changes[written..] {
-                transaction.write(queue, change)?;
+            let message = match self.next_step() {
+                None => Some(runtime.block_on(inbox.next())),
+                Some(time) if time <= Instant::now() => inbox.try_next().map(Some),
+                Some(time) => {
+                    runtime.block_on(async { timeout_at(time.into(), inbox.next()).await.ok() })
+                }
+            };
+            match message {
+                Some(Some(message)) => self.serve_group(message, inbox),
+                Some(None) => break,
+                None => {}
             }
-            if self.calls.len().max(self.changes.len()) >= GROUP_LIMIT {
-                return transaction.commit();
+            if self.next_step().is_some_and(|time| time <= Instant::now()) {
+                self.step();
             }
-            match inbox.try_next() {
-                Some(Message::Queue(next)) => call = next,
-                other => {
-                    self.next = other;
-                    return transaction.commit();
+        }
+        self.backups.close(self.database, self.state.last_number);
+        if self.shrinker.needs_steps() {
+            // This finishes a file that is nearly empty. The next opening goes on with any other.
+            self.shrink();
+        }
+    }
+
+    /// Serves `first` and the messages behind it. Those that arrive while it writes join it too.
+    fn serve_group(&mut self, first: Message, inbox: &mut Inbox<Message>) {
+        if let Some(first) = self.sort(first) {
+            let mut written = self.group.run(first, &mut self.state);
+            while written.is_ok()
+                && !self.group.is_full()
+                && let Some(message) = inbox.try_next()
+            {
+                match self.sort(message) {
+                    Some(call) => written = self.group.run(call, &mut self.state),
+                    // Such messages do not fill the group, so a stream of them could hold it open.
+                    None => break,
                 }
             }
+            self.end_group(written);
         }
+        self.last_call = Instant::now();
+        self.needs_sweep = self.state.is_sweep_due(system_now());
     }
 
-    fn undo(&mut self, state: &mut StoreState) {
-        for (queue, change) in self.changes.drain(..).rev() {
-            (state.queue(&queue)).restore(change.id, change.number, change.before);
-        }
-    }
-
-    fn answer(&mut self, committed: &Result<(), Error>) {
-        for (call, events) in self.calls.drain(..) {
-            if committed.is_ok() {
-                (call.queue().observer)(&events);
+    /// Gives a call that belongs in a transaction, and deals with any other message.
+    fn sort(&mut self, message: Message) -> Option<Box<dyn QueueCall>> {
+        match message {
+            Message::Queue(call) => return Some(call),
+            Message::Subscribe(name, responder) => {
+                responder.answer(Ok(self.state.queue(&name).wake_ups()));
             }
-            call.answer(committed.clone());
+            Message::Backup(to, responder) => self.backups.push(to, responder),
         }
-        self.changes.clear();
-    }
-}
-
-/// Begins at the first write, so a group that only reads never touches the file.
-struct Transaction<'a> {
-    connection: &'a Connection,
-    statements: Option<Statements<'a>>,
-}
-
-impl Transaction<'_> {
-    fn write(&mut self, queue: &str, change: &Change) -> rusqlite::Result<()> {
-        if self.connection.is_autocommit() {
-            self.connection.execute_batch("BEGIN")?;
-        }
-        let statements = match &mut self.statements {
-            Some(statements) => statements,
-            none => none.insert(Statements::new(self.connection)?),
-        };
-        statements.write(queue, change)
+        None
     }
 
-    fn commit(&self) -> rusqlite::Result<()> {
-        match self.connection.is_autocommit() {
-            true => Ok(()),
-            false => self.connection.execute_batch("COMMIT"),
-        }
+    /// True if it was committed.
+    fn end_group(&mut self, written: rusqlite::Result<()>) -> bool {
+        let committed = self.group.commit(written, &mut self.state);
+        self.group.answer(&committed);
+        self.backups.repeat(self.group.changes());
+        self.shrinker.note(self.group.changes());
+        self.group.clear();
+        committed.is_ok()
     }
 
-    fn roll_back(&self) {
-        if !self.connection.is_autocommit() {
-            // Going on would let the next commit store half of this group.
-            let rolled_back = self.connection.execute_batch("ROLLBACK");
-            rolled_back.expect("SQLite can always roll back");
+    /// When the next step of a backup or of upkeep is due, if there is one.
+    fn next_step(&self) -> Option<Instant> {
+        if self.backups.need_steps() {
+            return Some(self.last_call);
+        }
+        (self.needs_sweep || self.shrinker.needs_steps())
+            .then(|| self.rest_until.min(self.last_call + QUIET))
+    }
+
+    fn step(&mut self) {
+        if self.backups.need_steps() {
+            return self.backups.step(self.database, self.state.last_number);
+        }
+        let start = Instant::now();
+        if self.needs_sweep {
+            let written = self.group.sweep(&mut self.state);
+            self.needs_sweep = self.end_group(written) && self.state.is_sweep_due(system_now());
+        }
+        if self.shrinker.needs_steps() {
+            self.shrink();
+        }
+        self.rest_until = Instant::now() + start.elapsed() * REST_FACTOR;
+    }
+
+    fn shrink(&mut self) {
+        match self.database.lock.check_file_and_log() {
+            Ok(()) => self.shrinker.step(&self.database.connection),
+            // Someone else may be writing the file.
+            Err(_) => self.shrinker = Shrinker::default(),
         }
     }
 }
