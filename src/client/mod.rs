@@ -6,6 +6,7 @@
 //! | `batcher` | Hands a driver its calls in batches, and retries those that could not be sent |
 //! | `closing` | Tells drivers to finish, and waits until they have |
 //! | `backoff` | The pauses between tries |
+//! | `parameters` | Reads the parameters of a URL |
 //! | `payload`, `tls` | JSON payloads, and certificates |
 //!
 //! Nothing here knows any one server. Each driver says which of its errors are worth a retry.
@@ -16,6 +17,8 @@ pub mod batcher;
 pub mod closing;
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "rabbitmq"))]
 pub mod mailbox;
+#[cfg(any(feature = "redis", feature = "rabbitmq"))]
+pub mod parameters;
 pub mod payload;
 #[cfg(any(feature = "redis", feature = "rabbitmq"))]
 pub mod tls;

@@ -4,34 +4,31 @@ use std::fmt;
 use std::time::Duration;
 
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
-use lapin::tcp::OwnedTLSConfig;
+use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::{AMQPScheme, AMQPUri};
 use tokio::time::timeout;
 use url::Url;
 
-use crate::client::tls;
+use crate::client::parameters::{self, Parameters};
+use crate::client::tls::{self, TlsFiles, TlsPaths};
 use crate::error::{Error, Kind};
 
 /// A connection that is silent for twice this long counts as lost. The broker's default is 60.
 const HEARTBEAT_SECONDS: u16 = 10;
-const PARAMETERS: [&str; 5] = [
-    "cacertfile",
-    "heartbeat",
-    "connection_timeout",
-    "frame_max",
-    "channel_max",
-];
+const SERVER: &str = "RabbitMQ";
+const PARAMETERS: &str = "ca, cert, key, heartbeat, connection_timeout, frame_max and channel_max";
+/// What RabbitMQ's own clients call `ca`, `cert` and `key`.
+const TLS_ALIASES: [&[&str]; 3] = [&["cacertfile"], &["certfile"], &["keyfile"]];
 
 /// Not `Debug`, since it holds a password.
 pub(super) struct Broker {
     pub uri: AMQPUri,
-    ca: Option<String>,
+    tls: TlsFiles,
     pub timeout: Duration,
 }
 
-/// `message` must not quote the URL, or any part of it that a misplaced password could end up in.
 fn invalid(message: impl fmt::Display) -> Error {
-    Kind::InvalidInput.error(format!("bad RabbitMQ URL: {message}"))
+    parameters::bad_url(SERVER, message)
 }
 
 impl Broker {
@@ -48,7 +45,8 @@ impl Broker {
         if url.fragment().is_some() {
             return Err(invalid("it has a fragment; write a `#` as %23"));
         }
-        let mut uri: AMQPUri = text.parse().map_err(invalid)?;
+        let (address, _) = text.split_once('?').unwrap_or((text, ""));
+        let mut uri: AMQPUri = address.parse().map_err(invalid)?;
         if uri.vhost.len() > usize::from(u8::MAX) {
             return Err(invalid("a vhost has at most 255 bytes"));
         }
@@ -56,32 +54,32 @@ impl Broker {
         if uri.vhost.is_empty() {
             uri.vhost = "/".to_owned();
         }
-        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-        let is_tls = uri.scheme == AMQPScheme::AMQPS;
-        let mut ca = None;
-        for (name, value) in url.query_pairs() {
-            match &*name {
-                "cacertfile" if is_tls => ca = Some(tls::read_ca(&value).await?),
-                "cacertfile" => return Err(invalid("`cacertfile` needs amqps://")),
-                name if PARAMETERS.contains(&name) => {}
-                _ => {
-                    return Err(invalid(format!(
-                        "the parameters are {}",
-                        PARAMETERS.join(", ")
-                    )));
-                }
-            }
-        }
-        if is_tls {
+        let mut parameters = Parameters::parse(SERVER, url.query().unwrap_or_default())?;
+        let query = &mut uri.query;
+        query.heartbeat = (parameters.take_number("heartbeat")?).or(Some(HEARTBEAT_SECONDS));
+        query.connection_timeout =
+            (parameters.take_number("connection_timeout")?).filter(|&ms| ms > 0);
+        query.frame_max = parameters.take_number("frame_max")?;
+        query.channel_max = parameters.take_number("channel_max")?;
+        let tls_paths = TlsPaths::take(&mut parameters, TLS_ALIASES)?;
+        parameters.finish(PARAMETERS)?;
+        if uri.scheme == AMQPScheme::AMQPS {
             tls::ensure_provider();
+        } else if !tls_paths.is_empty() {
+            return Err(invalid("`ca`, `cert` and `key` need amqps://"));
         }
-        Ok(Self { uri, ca, timeout })
+        let tls = tls_paths.read().await?;
+        Ok(Self { uri, tls, timeout })
     }
 
     pub fn tls(&self) -> OwnedTLSConfig {
         OwnedTLSConfig {
-            identity: None,
-            cert_chain: self.ca.clone(),
+            // Despite its name, this variant takes any PEM key.
+            identity: (self.tls.identity.clone()).map(|identity| OwnedIdentity::PKCS8 {
+                pem: identity.cert.into_bytes(),
+                key: identity.key.into_bytes(),
+            }),
+            cert_chain: self.tls.ca.clone(),
         }
     }
 
@@ -103,6 +101,7 @@ impl Broker {
     /// Converts lapin's error to the kind of `Error` that tells the caller what to do about it.
     pub fn classify(&self, error: lapin::Error) -> Error {
         let (kind, what) = match amqp_error_kind(&error) {
+            _ if is_limit(&error) => (Kind::Full, "is at one of its limits"),
             Some(AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED)) => (
                 Kind::Denied,
                 "refused the user, the password or a permission",
@@ -118,6 +117,17 @@ impl Broker {
         };
         kind.because(format_args!("{self} {what}"), error)
     }
+}
+
+/// Whether a limit on queues, exchanges, connections or channels was reached. These refusals share
+/// their codes with conflicting settings and forbidden vhosts, so only the words tell them apart.
+fn is_limit(error: &lapin::Error) -> bool {
+    let lapin::ErrorKind::ProtocolError(error) = error.kind() else {
+        return false;
+    };
+    let words = error.get_message().as_str();
+    // Names come in quotes, so one at the end of the message cannot match.
+    words.ends_with(" is reached") || words.contains(" has reached the maximum allowed ")
 }
 
 fn amqp_error_kind(error: &lapin::Error) -> Option<&AMQPErrorKind> {

@@ -9,11 +9,12 @@ use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use lapin::options::BasicPublishOptions;
 use lapin::{Channel, ConnectionProperties, Event};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::broker::Broker;
 use super::message::Message;
 use super::topology::Topology;
+use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
 
 const REPLY_SUCCESS: u16 = 200;
@@ -49,6 +50,22 @@ impl Connection {
             Ok(Self { inner, channel })
         };
         broker.request(opening).await
+    }
+
+    /// As `open`, but at the broker's limit on connections it waits, up to the time limit, for
+    /// another to end. During a deploy one soon does.
+    pub async fn open_when_free(broker: &Broker, purpose: String) -> Result<Self, Error> {
+        let (deadline, mut failures) = (Instant::now() + broker.timeout, 0);
+        loop {
+            failures += 1;
+            let pause = Backoff::OUTAGE.after(failures);
+            match Self::open(broker, purpose.clone()).await {
+                Err(error) if error.is_full() && Instant::now() + pause < deadline => {
+                    sleep(pause).await;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     pub fn is_open(&self) -> bool {

@@ -4,18 +4,23 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_core::{FusedStream, Stream};
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::delivery::{Delivery, DeliveryHandle, OUT_OF_ATTEMPTS};
 use super::shared::Shared;
+use super::source::is_stale;
 use super::subscription::Subscription;
 use crate::client::backoff::Backoff;
 use crate::client::payload;
 use crate::error::Error;
+
+/// How often the task looks for messages that have waited too long to be yielded.
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 type Item<T> = Result<Delivery<T>, Error>;
 
@@ -24,20 +29,32 @@ type Item<T> = Result<Delivery<T>, Error>;
 struct NextItem<T>(Mutex<Option<Item<T>>>);
 
 impl<T> NextItem<T> {
-    fn replace(&self, item: Option<Item<T>>) -> Option<Item<T>> {
+    fn put(&self, item: Item<T>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(item);
+    }
+
+    /// Takes an error, or a delivery that is not lost.
+    fn collect(&self) -> Option<Item<T>> {
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::replace(&mut held, item)
+        held.take_if(|item| !matches!(item, Ok(delivery) if delivery.handle().is_lost()))
+    }
+
+    fn take_back_if(&self, test: fn(&DeliveryHandle) -> bool) -> Option<DeliveryHandle> {
+        let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let item = held.take_if(|item| matches!(item, Ok(delivery) if test(delivery.handle())));
+        drop(held);
+        Some(item?.ok()?.into_handle())
     }
 }
 
 /// Yields a [`Delivery`] for each message as it falls due. It waits while there is none, and ends
-/// only when the queue is closed, the runtime that first polled it ends, or `T`'s `Deserialize`
-/// panics.
+/// only when the queue is closed, or the runtime that first polled it ends.
 ///
 /// It makes a connection of its own when it is first polled, and from then on holds up to
 /// [`prefetch`](super::Options::prefetch) messages, so drop one that you no longer poll. It reports
 /// a broker that it cannot reach as an `Err`, waits a little longer each time, and carries on.
-/// A message that does not decode, or is out of attempts, goes to the dead queue instead.
+/// A message that does not decode, makes `T`'s `Deserialize` panic, or is out of attempts goes to
+/// the dead queue instead.
 ///
 /// # Cancel safety
 ///
@@ -86,16 +103,23 @@ impl<T: DeserializeOwned + Send + 'static> Stream for Consumer<T> {
             tokio::spawn(task.run(inbox, this.next_item.clone()));
             requests
         });
-        let answer = this.answer.get_or_insert_with(|| {
-            let (request, answer) = oneshot::channel();
-            // There is one request at a time, so this fails only if the task has ended.
-            let _ = requests.try_send(request);
-            answer
-        });
-        let filled = ready!(Pin::new(answer).poll(cx)).ok();
-        let item = filled.and_then(|()| this.next_item.replace(None));
-        (this.answer, this.has_ended) = (None, item.is_none());
-        Poll::Ready(item)
+        loop {
+            let answer = this.answer.get_or_insert_with(|| {
+                let (request, answer) = oneshot::channel();
+                // There is one request at a time, so this fails only if the task has ended.
+                let _ = requests.try_send(request);
+                answer
+            });
+            this.has_ended = ready!(Pin::new(answer).poll(cx)).is_err();
+            this.answer = None;
+            if this.has_ended {
+                return Poll::Ready(None);
+            }
+            // If the item was lost or handed back since the answer, ask for another.
+            if let Some(item) = this.next_item.collect() {
+                return Poll::Ready(Some(item));
+            }
+        }
     }
 }
 
@@ -131,10 +155,20 @@ impl ConsumerTask {
     ) {
         let closing = self.shared.closing.clone();
         let serving = async {
-            while let Some(mut request) = inbox.recv().await {
+            loop {
+                self.take_back(&next_item, is_stale);
+                if let Some(subscription) = &mut self.subscription {
+                    subscription.hand_back_stale().await;
+                }
+                let mut request = match timeout(CHECK_INTERVAL, inbox.recv()).await {
+                    Ok(Some(request)) => request,
+                    Ok(None) => return,
+                    Err(_) => continue,
+                };
+                self.take_back(&next_item, |_| true);
                 tokio::select! {
                     () = request.closed() => return,
-                    item = self.next() => next_item.replace(Some(item)),
+                    item = self.next() => next_item.put(item),
                 };
                 let _ = request.send(());
             }
@@ -143,10 +177,18 @@ impl ConsumerTask {
             () = closing.wait() => {}
             () = serving => {}
         }
-        let unyielded = next_item.replace(None).and_then(Result::ok);
-        let unyielded = unyielded.map(Delivery::into_handle);
+        self.take_back(&next_item, |_| true);
         if let Some(subscription) = self.subscription.take() {
-            subscription.end(unyielded).await;
+            subscription.end().await;
+        }
+    }
+
+    /// Returns an uncollected delivery to the subscription, if it passes `test`.
+    fn take_back<T>(&mut self, next_item: &NextItem<T>, test: fn(&DeliveryHandle) -> bool) {
+        if let Some(subscription) = &mut self.subscription
+            && let Some(handle) = next_item.take_back_if(test)
+        {
+            subscription.put_back(handle);
         }
     }
 
@@ -173,14 +215,16 @@ impl ConsumerTask {
         let queue = &self.shared.topology.name;
         loop {
             if let Some(subscription) = &mut self.subscription {
-                match subscription.next().await {
-                    Ok(handle) => return Ok(handle),
-                    Err(error) => tracing::warn!(queue, %error, "subscription lost"),
+                subscription.hand_back_stale().await;
+                match timeout(CHECK_INTERVAL, subscription.next()).await {
+                    Ok(Ok(handle)) => return Ok(handle),
+                    Ok(Err(error)) => tracing::warn!(queue, %error, "subscription lost"),
+                    Err(_) => continue,
                 }
-                // End it rather than drop it: if only a queue was deleted, the connection still
-                // works and the unsettled deliveries can be settled.
+                // End it rather than drop it: if only one queue was deleted, the connection still
+                // works and the other's deliveries can be settled.
                 if let Some(lost) = self.subscription.take() {
-                    tokio::spawn(lost.end(None));
+                    tokio::spawn(lost.end());
                 }
                 self.failures = 1;
             }

@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_core::future::BoxFuture;
 use lapin::Acker;
-use lapin::options::BasicRejectOptions;
+use lapin::options::{BasicNackOptions, BasicRejectOptions};
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
+use tokio::time::Instant;
 
 use super::ladder::check_delay;
 use super::message::{self, Destination, Message};
@@ -25,7 +27,8 @@ use crate::error::{Error, Kind};
 ///
 /// # Errors
 ///
-/// Once its connection is lost, or it was settled in another way, every call changes nothing and
+/// Once its connection is lost, the broker has cancelled its consumer (as RabbitMQ 4.3 does on
+/// `consumer_timeout`), or it was settled in another way, every call changes nothing and
 /// fails with [`Error::is_lease_lost`]. Repeating the call that settled it is `Ok`. After `close`
 /// the error is [`Error::is_closed`]. `retry_after` and `bury` publish a copy, so they can also fail
 /// as [`publish`](super::RabbitQueue::publish) does, which leaves the delivery unsettled.
@@ -47,6 +50,10 @@ impl<T> Delivery<T> {
 
     pub(super) fn into_handle(self) -> DeliveryHandle {
         self.handle
+    }
+
+    pub(super) fn handle(&self) -> &DeliveryHandle {
+        &self.handle
     }
 
     /// The message's payload.
@@ -116,10 +123,30 @@ pub(super) struct DeliveryHandle {
     pub acker: Acker,
     pub body: Arc<[u8]>,
     pub attempt: u32,
+    /// When it arrived from the broker, or last failed to be handed back.
+    pub waiting_since: Instant,
+    cancellation: Cancellation,
     state: Mutex<SettleState>,
+    /// Its share of `prefetch`, from when it is yielded until it is settled or dropped.
+    permit: Mutex<Option<OwnedSemaphorePermit>>,
     runtime: Handle,
     /// Keeps the subscription's connection open for this delivery after the consumer is dropped.
     keep_open: watch::Receiver<()>,
+}
+
+/// Set once the broker has cancelled a consumer. The broker may then have given that consumer's
+/// messages to others, and it ignores their acknowledgements without an error.
+#[derive(Clone, Default)]
+pub(super) struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -127,6 +154,7 @@ enum Settlement {
     Ack,
     Retry,
     Bury,
+    HandBack,
 }
 
 enum SettleState {
@@ -141,6 +169,7 @@ impl DeliveryHandle {
     pub fn new(
         shared: Arc<Shared>,
         raw: lapin::message::Delivery,
+        cancellation: Cancellation,
         keep_open: watch::Receiver<()>,
     ) -> Self {
         Self {
@@ -148,10 +177,46 @@ impl DeliveryHandle {
             attempt: message::earlier_attempts(&raw.properties).saturating_add(1),
             acker: raw.acker,
             body: raw.data.into(),
+            waiting_since: Instant::now(),
+            cancellation,
             state: Mutex::new(SettleState::Held),
+            permit: Mutex::new(None),
             runtime: Handle::current(),
             keep_open,
         }
+    }
+
+    pub fn set_permit(&mut self, permit: Option<OwnedSemaphorePermit>) {
+        *self.permit.get_mut() = permit;
+    }
+
+    /// Whether the broker is known to have taken the message back, or may have. Meaningful only
+    /// while it is unsettled.
+    pub fn is_lost(&self) -> bool {
+        self.cancellation.is_set() || !self.acker.usable()
+    }
+
+    /// Where a copy must go to be delivered at once, as this same attempt.
+    pub fn same_attempt(&self) -> Destination {
+        Destination::after(Duration::ZERO, self.attempt - 1)
+    }
+
+    /// Returns a message that was never yielded, without using an attempt. It publishes a copy,
+    /// because before RabbitMQ 4.3 every kind of requeue counts as a delivery.
+    pub async fn hand_back(&self) -> Result<(), Error> {
+        if !self.is_lost() {
+            return self
+                .settle(Settlement::HandBack, Some(self.same_attempt()))
+                .await;
+        }
+        // A copy could double a message that the broker has taken back. One that it has not is
+        // returned by a `nack`, which is free on the versions that cancel for a timeout.
+        let requeue = BasicNackOptions {
+            multiple: false,
+            requeue: true,
+        };
+        self.shared.broker.request(self.acker.nack(requeue)).await?;
+        Ok(())
     }
 
     pub async fn bury(&self, reason: String) -> Result<(), Error> {
@@ -177,12 +242,20 @@ impl DeliveryHandle {
                     let copy = destination
                         .take()
                         .map(|destination| Message { body, destination });
-                    let settling = copy_then_ack(self.shared.clone(), self.acker.clone(), copy);
+                    let settling = copy_then_ack(
+                        self.shared.clone(),
+                        self.acker.clone(),
+                        self.cancellation.clone(),
+                        copy,
+                    );
                     *state = SettleState::Settling(settlement, Box::pin(settling));
                     started_here = true;
                 }
                 SettleState::Settling(started, settling) => match settling.await {
-                    Ok(()) => *state = SettleState::Settled(*started),
+                    Ok(()) => {
+                        *state = SettleState::Settled(*started);
+                        *self.permit.lock().await = None;
+                    }
                     Err(error) => {
                         *state = SettleState::Held;
                         if started_here {
@@ -200,16 +273,24 @@ impl DeliveryHandle {
 async fn copy_then_ack(
     shared: Arc<Shared>,
     acker: Acker,
+    cancellation: Cancellation,
     copy: Option<Message>,
 ) -> Result<(), Error> {
     let queue = &shared.topology.name;
-    let lost = || Kind::LeaseLost.error("the delivery's connection was lost, so it comes again");
+    let lost = |why: &str| {
+        tracing::warn!(queue, "delivery lost");
+        Err(Kind::LeaseLost.error(why))
+    };
     if shared.closing.is_set() {
         return Err(Error::closed());
     }
     if !acker.usable() {
-        tracing::warn!(queue, "delivery lost");
-        return Err(lost());
+        return lost("the delivery's connection was lost, so it comes again");
+    }
+    if cancellation.is_set() {
+        return lost(
+            "the broker cancelled the delivery's consumer, so it comes again unless its queue was deleted",
+        );
     }
     if let Some(copy) = copy {
         let is_dead = matches!(copy.destination, Destination::Dead { .. });
@@ -218,8 +299,9 @@ async fn copy_then_ack(
             tracing::warn!(queue, "message is dead");
         }
     }
-    if !shared.broker.request(acker.ack(Default::default())).await? {
-        let message = "the connection was lost while settling, so the message may come twice";
+    if cancellation.is_set() || !shared.broker.request(acker.ack(Default::default())).await? {
+        let message =
+            "the connection or its consumer was lost while settling, so the message may come twice";
         return Err(Kind::Unavailable.error(message));
     }
     tracing::debug!(queue, "message settled");

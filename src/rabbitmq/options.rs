@@ -35,6 +35,9 @@ impl Options {
     /// How many messages a consumer may hold unsettled, yielded or not: at least 1. The default is
     /// 64. A crash or a lost connection costs each of them an attempt. As many again can come from
     /// the spare queue, which is empty unless the ready queue was deleted.
+    ///
+    /// Messages that have not been yielded after 5 seconds go to the back of the queue, at no cost
+    /// in attempts. The consumer then fetches one at a time for as long as its caller is that slow.
     pub fn prefetch(mut self, messages: u16) -> Self {
         self.prefetch = messages;
         self

@@ -34,11 +34,9 @@ pub(super) struct Publisher {
     pub must_reconnect: bool,
 }
 
-/// Connects, and declares whatever is missing.
-pub(super) async fn connect(broker: &Broker, topology: &Topology) -> Result<Connection, Error> {
-    let connection = Connection::open(broker, format!("publisher of {}", topology.name)).await?;
-    topology.declare(broker, &connection.channel).await?;
-    Ok(connection)
+/// The purpose that a publisher's connection shows to operators.
+pub(super) fn purpose(topology: &Topology) -> String {
+    format!("publisher of {}", topology.name)
 }
 
 impl Publisher {
@@ -105,7 +103,11 @@ impl Publisher {
             {
                 Ok(connection)
             }
-            _ => connect(&self.broker, &self.topology).await,
+            _ => {
+                let connection = Connection::open(&self.broker, purpose(&self.topology)).await?;
+                (self.topology.declare(&self.broker, &connection.channel)).await?;
+                Ok(connection)
+            }
         }
     }
 }

@@ -43,13 +43,16 @@ impl<T> RabbitQueue<T> {
     /// takes a few seconds.
     ///
     /// The URL is `amqp://USER:PASSWORD@HOST:PORT/VHOST`, in which only the host is needed. For
-    /// TLS write `amqps`, and add `?cacertfile=PATH` to trust a private CA. A name is any text of
-    /// 1 to 128 bytes with no control character.
+    /// TLS write `amqps`, and add `?ca=PATH` to trust a private CA, or `?cert=PATH&key=PATH` to
+    /// present a client certificate. A name is any text of 1 to 128 bytes with no control character.
     ///
     /// # Errors
     ///
     /// - [`Error::is_invalid_input`]: a bad URL, name or option.
     /// - [`Error::is_unavailable`]: the broker cannot be reached.
+    /// - [`Error::is_full`]: its limit on queues leaves no room for this name's, or it stayed at
+    ///   its limit on connections for the whole time limit. Any queues that were declared remain
+    ///   until [`remove_topology`].
     /// - [`Error::is_denied`]: it refused the credentials, the vhost or a permission.
     /// - [`Error::is_incompatible`]: it is older than 3.10, or one of the names is taken by an
     ///   exchange or queue with other settings.
@@ -58,7 +61,8 @@ impl<T> RabbitQueue<T> {
         let topology = Arc::new(Topology::of(name)?);
         let broker = Arc::new(Broker::parse(url, options.timeout).await?);
         version::check_version(&broker).await?;
-        let connection = publisher::connect(&broker, &topology).await?;
+        let connection = Connection::open_when_free(&broker, publisher::purpose(&topology)).await?;
+        topology.declare(&broker, &connection.channel).await?;
         let closing = Closing::default();
         let (mailbox, inbox) = mailbox::open(&closing, Some(options.timeout));
         let publisher = Publisher {
@@ -94,9 +98,10 @@ impl<T> RabbitQueue<T> {
     /// # Errors
     ///
     /// - [`Error::is_invalid_input`]: the delay is over [`MAX_DELAY`](super::MAX_DELAY), or the
-    ///   payload is too large or cannot be JSON.
+    ///   payload is too large, cannot be JSON, or is nested more than 127 levels deep.
     /// - [`Error::is_unavailable`]: no confirmation came in time. The message may be stored all
-    ///   the same. [`Error::is_full`] holds too if the broker is low on memory or disk.
+    ///   the same. [`Error::is_full`] holds too if the broker is low on memory or disk, or at
+    ///   its limit on connections or queues.
     ///
     /// # Cancel safety
     ///
@@ -155,7 +160,7 @@ impl<T> RabbitQueue<T> {
 pub async fn remove_topology(url: &str, name: &str) -> Result<(), Error> {
     let topology = Topology::of(name)?;
     let broker = Broker::parse(url, Options::default().timeout).await?;
-    let connection = Connection::open(&broker, format!("remover of {name}")).await?;
+    let connection = Connection::open_when_free(&broker, format!("remover of {name}")).await?;
     topology.remove(&broker, &connection.channel).await?;
     connection.close().await;
     Ok(())

@@ -66,6 +66,21 @@ impl Topology {
     /// Declares the final queues first and then the levels from the lowest, so that a message never
     /// enters a queue whose dead-letter exchange does not exist yet.
     pub async fn declare(&self, broker: &Broker, channel: &Channel) -> Result<(), Error> {
+        // What was declared before a limit is left in place: another process may be using it.
+        match self.declare_all(broker, channel).await {
+            Err(error) if error.is_full() => {
+                let queues = FINAL_QUEUES.len() + (0..LEVELS).flat_map(ladder::wait_queues).count();
+                let context = format!(
+                    "{:?} needs {queues} queues (remove_topology deletes those declared so far)",
+                    self.name
+                );
+                Err(Kind::Full.because(context, error))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn declare_all(&self, broker: &Broker, channel: &Channel) -> Result<(), Error> {
         let declare = Declarer { broker, channel };
         for final_queue in FINAL_QUEUES {
             let name = self.final_queue(final_queue);

@@ -72,6 +72,9 @@ async fn a_malformed_url_is_refused_with_its_cause_and_without_its_password() {
         ("redis://AT?node=AT,AT", "HOST:PORT"),
         ("redis://AT?ca=ca.pem", "rediss://"),
         ("rediss://AT?ca=no-such.pem", "no-such.pem"),
+        ("redis://AT?cert=a.pem&key=hunter2", "rediss://"),
+        ("rediss://AT?key=hunter2", "together"),
+        ("rediss://AT?cert=no-such.pem&key=hunter2", "no-such.pem"),
         ("redis+sentinel://:hunter2@AT", "service"),
         (
             "redis+sentinel://AT/main?sentinel_user=a",

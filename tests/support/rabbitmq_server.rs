@@ -31,7 +31,7 @@ impl Rabbit {
         Self::start_with(|_| config.to_owned())
     }
 
-    /// As docs/rabbitmq.md advises. By default, what falls due during a restart can wait 3 minutes.
+    /// As docs/rabbitmq.md advises. By default, what falls due during a restart can wait 6 minutes.
     pub fn start_with_quick_retries() -> Self {
         Self::start_with(|directory| {
             let config = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 5000}]}].";

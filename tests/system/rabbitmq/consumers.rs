@@ -126,7 +126,42 @@ async fn a_consumer_whose_other_queue_was_deleted_hands_back_at_no_cost() {
     site.wait_for_count("ready", 0).await;
     site.delete_queue("spare").await;
     assert_first_attempts(&mut due, 1..10).await;
+    drop(due);
+
+    // The same holds for a consumer that starts while it is missing.
     site.open().await.close().await.unwrap();
+    site.delete_queue("spare").await;
+    publish_all(&queue, 10..20).await;
+    assert_first_attempts(&mut queue.consumer(), 10..20).await;
+    site.assert_drained(queue).await;
+}
+
+/// Deleting the queue stands in for RabbitMQ 4.3's `consumer_timeout`: both send `basic.cancel`.
+#[tokio::test]
+async fn once_the_broker_cancels_a_consumer_its_messages_are_neither_yielded_nor_settled() {
+    let site = Site::new().await;
+    let queue = site.open().await;
+    publish_all(&queue, 0..10).await;
+    let mut due = queue.consumer();
+    let held = next(&mut due).await;
+    site.wait_for_count("ready", 0).await;
+    // Leaves one on its way to the caller.
+    assert!(due.next().now_or_never().is_none());
+    site.delete_queue("ready").await;
+    // Nothing shows the cancel's arrival but settling, which can be tried only once.
+    tokio::time::sleep(ms(1000)).await;
+
+    assert_fails(held.ack().await, Error::is_lease_lost, "cancelled");
+    assert_fails(
+        held.retry_after(NOW).await,
+        Error::is_lease_lost,
+        "cancelled",
+    );
+    assert_fails(held.bury("no").await, Error::is_lease_lost, "cancelled");
+    let yielded = tokio::time::timeout(ms(300), due.next()).await;
+    assert!(yielded.is_err(), "{yielded:?}");
+    queue.publish(&10, NOW).await.unwrap();
+    assert_eq!(take(&mut due).await, (10, 1));
     site.assert_drained(queue).await;
 }
 

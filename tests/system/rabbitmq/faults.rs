@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use duewheel::rabbitmq::{Consumer, Delivery, Error, Options, RabbitQueue};
-use futures::StreamExt;
 use futures::future::join_all;
+use futures::{FutureExt, StreamExt};
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::support::{HOUR, NOW, SHARED, Site, assert_fails, ms, next, soon, take};
+use super::support::{EXCLUSIVE, HOUR, NOW, SHARED, Site, assert_fails, ms, next, soon, take};
 use crate::proxy::Proxy;
 use crate::rabbitmq_server::Rabbit;
 
@@ -109,7 +109,7 @@ async fn sigkill_loses_no_confirmed_message_and_the_client_recovers_by_itself() 
 
 #[tokio::test]
 async fn a_blocked_broker_refuses_publishes_is_still_drained_and_recovers() {
-    let rabbit = Rabbit::start("");
+    let rabbit = EXCLUSIVE.lock().await;
     let site = Site::at(&rabbit, "orders").await;
     let queue = site.open().await;
     for id in [1, 2] {
@@ -139,6 +139,62 @@ async fn a_blocked_broker_refuses_publishes_is_still_drained_and_recovers() {
         arrival = take(&mut due).await;
     }
     assert_eq!(arrival, (3, 1));
+}
+
+#[tokio::test]
+async fn waiting_in_a_slow_consumer_costs_no_attempt() {
+    const BACKLOG: u32 = 250;
+    let rabbit = EXCLUSIVE.lock().await;
+    // The broker reads both settings when a channel opens.
+    let set_consumer_timeout = |limit_ms: u64, checked_every_ms: u64| {
+        let settings = format!(
+            "application:set_env(rabbit, consumer_timeout, {limit_ms}), \
+             application:set_env(rabbit, channel_tick_interval, {checked_every_ms})."
+        );
+        rabbit.control(&["eval", &settings]);
+    };
+    set_consumer_timeout(8000, 200);
+    let site = Site::at(&rabbit, "backlog").await;
+    let queue = site.open().await;
+    let narrow = site.open_with::<u32>(Options::default().prefetch(2)).await;
+    let publishes = join_all((0..BACKLOG).map(|id| queue.publish(&id, NOW))).await;
+    publishes.into_iter().for_each(Result::unwrap);
+
+    // One consumer is slow. The other leaves a message on its way to the caller, and goes away.
+    let (mut slow, mut absent) = (queue.consumer(), narrow.consumer());
+    let mut taken = vec![take(&mut absent).await];
+    assert!(absent.next().now_or_never().is_none());
+    let started = Instant::now();
+    while started.elapsed() < ms(9000) {
+        let delivery = next(&mut slow).await;
+        sleep(ms(500)).await;
+        delivery.ack().await.unwrap();
+        taken.push((*delivery.payload(), delivery.attempt()));
+    }
+    let left = |taken: &Vec<_>| BACKLOG - taken.len() as u32;
+    site.wait_for_count("ready", left(&taken)).await;
+
+    // Fetching one at a time keeps to `prefetch` too.
+    let held = [next(&mut absent).await, next(&mut absent).await];
+    assert!(timeout(ms(200), absent.next()).await.is_err());
+    drop(absent);
+    for delivery in held {
+        delivery.ack().await.unwrap();
+        taken.push((*delivery.payload(), delivery.attempt()));
+    }
+    // A caller that has become quick gets its prefetching back.
+    while site.count("ready").await >= left(&taken) {
+        assert!(left(&taken) > 0, "it never prefetched again");
+        taken.push(take(&mut slow).await);
+    }
+    while left(&taken) > 0 {
+        taken.push(take(&mut slow).await);
+    }
+    taken.sort_unstable();
+    assert_eq!(taken, (0..BACKLOG).map(|id| (id, 1)).collect::<Vec<_>>());
+
+    site.assert_drained(queue).await;
+    set_consumer_timeout(1_800_000, 60_000);
 }
 
 #[tokio::test]

@@ -5,8 +5,9 @@ use std::fs;
 use std::time::Duration;
 
 use duewheel::rabbitmq::{Error, Options, RabbitQueue, remove_topology};
+use serde_json::{Value, json};
 
-use super::support::{MAX_MESSAGE_SIZE, NOW, Site, assert_fails, next, soon};
+use super::support::{MAX_MESSAGE_SIZE, NOW, Site, assert_fails, next, soon, write_certificates};
 use crate::rabbitmq_server::Rabbit;
 use crate::server::free_port;
 
@@ -32,6 +33,10 @@ async fn a_bad_url_is_refused_without_showing_its_password() {
     let at = nowhere();
     let absent = tempfile::tempdir().unwrap().path().join("ca.pem");
     let (absent, not_pem) = (absent.display(), "Cargo.toml");
+    let files = tempfile::tempdir().unwrap();
+    write_certificates(files.path());
+    let files = files.path().display();
+    let with_cert = format!("amqps://{at}?cert={files}/client.pem");
     for (url, words) in [
         (String::new(), "URL"),
         (at.clone(), "URL"),
@@ -49,6 +54,18 @@ async fn a_bad_url_is_refused_without_showing_its_password() {
         (format!("amqp://{at}?cacertfile={not_pem}"), "amqps://"),
         (format!("amqps://{at}?cacertfile={absent}"), "ca.pem"),
         (format!("amqps://{at}?cacertfile={not_pem}"), "no PEM"),
+        (format!("amqps://{at}?ca=a&cacertfile=b"), "twice"),
+        (format!("amqp://{at}?heartbeat=1&heartbeat=2"), "twice"),
+        (format!("amqp://{at}?cert=a&key=b"), "amqps://"),
+        (format!("amqps://{at}?key=hunter2"), "together"),
+        (format!("amqps://{at}?ca=-----BEGIN%20hunter2"), "path"),
+        (with_cert.clone(), "together"),
+        (format!("{with_cert}&key=hunter2"), "the key file"),
+        (format!("{with_cert}&key={files}/client.pem"), "private key"),
+        (
+            format!("{with_cert}&key={files}/server.key"),
+            "cannot be used with",
+        ),
     ] {
         let refused = open(&url).await;
         assert!(!format!("{refused:?}").contains("hunter2"), "{refused:?}");
@@ -102,8 +119,18 @@ async fn a_payload_that_cannot_be_sent_is_refused_and_the_next_one_is_not() {
 
     let mut due = queue.consumer();
     for bytes in [1 << 20, MAX_MESSAGE_SIZE] {
-        assert!(*next(&mut due).await.payload() == json_of(bytes));
+        let delivery = next(&mut due).await;
+        assert!(*delivery.payload() == json_of(bytes));
+        delivery.ack().await.unwrap();
     }
+    queue.close().await.unwrap();
+
+    let values = site.open_with::<Value>(Options::default()).await;
+    let nested = |levels| (0..levels).fold(json!(7), |inner, _| json!([inner]));
+    let refused = values.publish(&nested(128), NOW).await;
+    assert_fails(refused, Error::is_invalid_input, "127 levels");
+    values.publish(&nested(127), NOW).await.unwrap();
+    assert!(*next(&mut values.consumer()).await.payload() == nested(127));
 }
 
 #[tokio::test]

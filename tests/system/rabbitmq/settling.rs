@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use duewheel::rabbitmq::{Error, Options};
 use futures::FutureExt;
+use serde::{Deserialize, Deserializer};
 
 use super::support::{NOW, Site, assert_fails, ms, next, take};
 
@@ -103,20 +104,35 @@ async fn a_dropped_delivery_comes_again_until_it_is_out_of_attempts() {
     site.assert_drained(queue).await;
 }
 
+/// Any number but 13.
+struct Lucky(u32);
+
+impl<'de> Deserialize<'de> for Lucky {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = u32::deserialize(deserializer)?;
+        assert!(number != 13, "unlucky");
+        Ok(Self(number))
+    }
+}
+
 #[tokio::test]
-async fn what_does_not_decode_is_dead_and_blocks_nothing() {
+async fn what_does_not_decode_or_makes_decoding_panic_is_dead_and_blocks_nothing() {
     let site = Site::new().await;
-    let queue = site.open_with(Options::default().prefetch(1)).await;
-    let bodies: [&[u8]; 4] = [br#""text""#, b"{", b"\xff\xfe", b""];
-    for body in bodies {
+    let queue = site
+        .open_with::<Lucky>(Options::default().prefetch(1))
+        .await;
+    let bodies: [&[u8]; 5] = [br#""text""#, b"{", b"13", b"\xff\xfe", b""];
+    for body in bodies.into_iter().chain([&b"7"[..]]) {
         (site.publish_raw("ready", "", body, Default::default())).await;
     }
-    queue.publish(&7, NOW).await.unwrap();
-    assert_eq!(take(&mut queue.consumer()).await, (7, 1));
+    let good = next(&mut queue.consumer()).await;
+    assert_eq!((good.payload().0, good.attempt()), (7, 1));
+    good.ack().await.unwrap();
     for body in bodies {
         let (kept, reason) = site.dead().await;
         assert_eq!(kept, body);
         assert!(reason.contains("does not decode"), "{reason}");
+        assert_eq!(reason.contains("panicked: unlucky"), body == b"13");
     }
     site.assert_drained(queue).await;
 }

@@ -14,6 +14,7 @@ use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 use lapin::{BasicProperties, Channel, Connection};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::rabbitmq_server::Rabbit;
@@ -33,7 +34,9 @@ pub static SHARED: LazyLock<Rabbit> = LazyLock::new(|| {
              listeners.ssl.1 = 127.0.0.1:{port}\n\
              ssl_options.certfile = {directory}/server.pem\n\
              ssl_options.keyfile = {directory}/server.key\n\
-             ssl_options.verify = verify_none"
+             ssl_options.cacertfile = {directory}/ca.pem\n\
+             ssl_options.verify = verify_peer\n\
+             ssl_options.fail_if_no_peer_cert = false"
         )
     });
     wait_until("RabbitMQ listens for TLS too", || {
@@ -42,20 +45,26 @@ pub static SHARED: LazyLock<Rabbit> = LazyLock::new(|| {
     rabbit
 });
 
-/// `ca.pem`, and the `server.pem` for 127.0.0.1 that it signed, with `server.key`.
+/// For tests that change a setting of the whole broker. They take turns, and each puts it back.
+pub static EXCLUSIVE: LazyLock<Mutex<Rabbit>> = LazyLock::new(|| Mutex::new(Rabbit::start("")));
+
+/// `ca.pem`, and the `server.pem` for 127.0.0.1 and `client.pem` that it signed, each with its
+/// `.key`.
 pub fn write_certificates(directory: &Path) {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     (params.distinguished_name).push(DnType::CommonName, "test CA");
     let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-    for (file, pem) in [
-        ("ca.pem", ca.pem()),
-        ("server.pem", params.signed_by(&key, &ca).unwrap().pem()),
-        ("server.key", key.serialize_pem()),
-    ] {
-        fs::write(directory.join(file), pem).unwrap();
+    let write = |file: &str, pem: String| fs::write(directory.join(file), pem).unwrap();
+    write("ca.pem", ca.pem());
+    for (role, name) in [("server", "127.0.0.1"), ("client", "shop.invalid")] {
+        let key = KeyPair::generate().unwrap();
+        let params = CertificateParams::new([name.to_owned()]).unwrap();
+        write(
+            &format!("{role}.pem"),
+            params.signed_by(&key, &ca).unwrap().pem(),
+        );
+        write(&format!("{role}.key"), key.serialize_pem());
     }
 }
 
@@ -184,7 +193,7 @@ impl Site {
 
     /// Closes the queue, which returns whatever it has not settled. A marker that is then sent
     /// down the ladder must be the first to arrive.
-    pub async fn assert_drained(&self, queue: RabbitQueue<u32>) {
+    pub async fn assert_drained<T>(&self, queue: RabbitQueue<T>) {
         queue.close().await.unwrap();
         let marker = b"marker";
         let key = "0.0.0.1";

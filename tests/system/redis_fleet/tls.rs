@@ -1,4 +1,4 @@
-//! `rediss://`, with a private CA.
+//! `rediss://`, with a private CA and client certificates.
 
 use std::fs;
 
@@ -24,7 +24,8 @@ impl Authority {
             .push(DnType::CommonName, "test CA");
         Self {
             issuer: CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
-            directory: TempDir::new().unwrap(),
+            // A `+` in a URL's path parameter is not a space.
+            directory: TempDir::with_prefix("a+b").unwrap(),
         }
     }
 
@@ -35,15 +36,26 @@ impl Authority {
         path.display().to_string()
     }
 
-    /// A server that speaks only TLS, with a certificate for `name`.
-    fn start_redis(&self, name: &str) -> Redis {
-        let (key, port) = (KeyPair::generate().unwrap(), free_port());
+    /// Returns the paths of a new certificate for `name`, and of its key.
+    fn issue(&self, name: &str) -> (String, String) {
+        let key = KeyPair::generate().unwrap();
         let params = CertificateParams::new([name.to_owned()]).unwrap();
         let certificate = params.signed_by(&key, &self.issuer).unwrap();
+        (
+            self.save(&format!("{name}.pem"), certificate.pem()),
+            self.save(&format!("{name}.key"), key.serialize_pem()),
+        )
+    }
+
+    /// A server that speaks only TLS, with a certificate for `name`.
+    fn start_redis(&self, name: &str) -> Redis {
+        self.start_redis_with(name, "tls-auth-clients no")
+    }
+
+    fn start_redis_with(&self, name: &str, config: &str) -> Redis {
+        let ((cert, key), port) = (self.issue(name), free_port());
         let config = format!(
-            "port 0\ntls-port {port}\ntls-auth-clients no\ntls-cert-file {:?}\ntls-key-file {:?}",
-            self.save("server.pem", certificate.pem()),
-            self.save("server.key", key.serialize_pem()),
+            "port 0\ntls-port {port}\ntls-cert-file {cert:?}\ntls-key-file {key:?}\n{config}"
         );
         Redis::start_with(port, &config, &[])
     }
@@ -82,4 +94,20 @@ async fn a_certificate_for_another_name_is_refused() {
     let authority = Authority::new();
     let redis = authority.start_redis("other.invalid");
     assert_certificate_refused(&authority.trusting_url(&redis)).await;
+}
+
+#[tokio::test]
+async fn a_client_certificate_satisfies_a_server_that_demands_one() {
+    let (authority, other) = (Authority::new(), Authority::new());
+    let ca = authority.save("ca.pem", authority.issuer.pem());
+    let redis = authority.start_redis_with("127.0.0.1", &format!("tls-ca-cert-file {ca:?}"));
+    let anonymous = authority.trusting_url(&redis);
+    let signed_by = |issuer: &Authority| {
+        let (cert, key) = issuer.issue("shop.invalid");
+        format!("{anonymous}&cert={cert}&key={key}")
+    };
+    Store::open(&anonymous).await.unwrap_err();
+    Store::open(&signed_by(&other)).await.unwrap_err();
+    let mut sleeper = Sleeper::start(&signed_by(&authority), "quiet").await;
+    sleeper.assert_woken_on_time().await;
 }

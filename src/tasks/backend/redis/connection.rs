@@ -11,7 +11,7 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ErrorKind, FromRedisValue,
+    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ErrorKind, FromRedisValue,
     IntoConnectionInfo, Pipeline, PushInfo, PushKind, RedisConnectionInfo, RedisError,
     TlsCertificates, Value,
 };
@@ -121,9 +121,9 @@ fn client(
     let info = (host.clone(), *port).into_connection_info()?;
     let tcp = TcpSettings::default().set_nodelay(true);
     let info = info.set_redis_settings(login.clone()).set_tcp_settings(tcp);
-    if !settings.tls {
+    let Some(tls) = &settings.tls else {
         return Client::open(info);
-    }
+    };
     crate::client::tls::ensure_provider();
     let info = info.set_addr(ConnectionAddr::TcpTls {
         host: host.clone(),
@@ -132,8 +132,11 @@ fn client(
         tls_params: None,
     });
     let certificates = TlsCertificates {
-        client_tls: None,
-        root_cert: settings.ca.clone().map(String::into_bytes),
+        client_tls: tls.identity.clone().map(|identity| ClientTlsConfig {
+            client_cert: identity.cert.into_bytes(),
+            client_key: identity.key.into_bytes(),
+        }),
+        root_cert: tls.ca.clone().map(String::into_bytes),
     };
     Client::build_with_tls(info, certificates)
 }

@@ -3,15 +3,16 @@
 use std::fmt;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use redis::{ProtocolVersion, RedisConnectionInfo};
 use url::{Host, ParseError, Url};
 
-use crate::client::tls::read_ca;
-use crate::error::{Error, Kind};
+use crate::client::parameters::{self, Parameters};
+use crate::client::tls::{TlsFiles, TlsPaths};
+use crate::error::Error;
 
-const PARAMETERS: &str =
-    "node, ca, prefix, replicas, timeout_ms, sentinel_user and sentinel_password";
+const SERVER: &str = "Redis";
+const PARAMETERS: &str = "node, ca, cert, key, prefix, replicas, timeout_ms, \
+    and for Sentinel sentinel_user and sentinel_password";
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Address {
@@ -25,9 +26,8 @@ pub(super) struct Settings {
     pub seeds: Vec<Address>,
     pub login: RedisConnectionInfo,
     pub sentinel: Option<Sentinel>,
-    pub tls: bool,
-    /// PEM certificates to trust in place of the system's.
-    pub ca: Option<String>,
+    /// `None` without TLS. A CA is trusted in place of the system's.
+    pub tls: Option<TlsFiles>,
     pub prefix: String,
     pub replicas: u32,
     pub timeout: Duration,
@@ -38,9 +38,8 @@ pub(super) struct Sentinel {
     pub login: RedisConnectionInfo,
 }
 
-/// No message quotes the URL, or a part that a misplaced password could end up in.
 fn invalid(message: impl fmt::Display) -> Error {
-    Kind::InvalidInput.error(format!("bad Redis URL: {message}"))
+    parameters::bad_url(SERVER, message)
 }
 
 impl Settings {
@@ -53,12 +52,9 @@ impl Settings {
         let default_port = if has_sentinel { 26379 } else { 6379 };
         let first = Address::of(&url, default_port)?;
         let mut path = url.path().split('/').filter(|part| !part.is_empty());
-        let mut sentinel = match has_sentinel.then(|| path.next()) {
+        let service = match has_sentinel.then(|| path.next()) {
             Some(None) => return Err(invalid("name the service, as in HOST/mymaster")),
-            Some(Some(service)) => Some(Sentinel {
-                service: decode(service)?,
-                login: resp3(),
-            }),
+            Some(Some(service)) => Some(decode(service)?),
             None => None,
         };
         let database = match (path.next().map_or(Ok(0), str::parse::<u16>), path.next()) {
@@ -74,50 +70,50 @@ impl Settings {
         } else if !url.username().is_empty() {
             return Err(invalid("write USER:PASSWORD@ or :PASSWORD@"));
         }
-        let mut settings = Self {
-            seeds: vec![first],
-            login,
-            sentinel: None,
-            tls: url.scheme().starts_with("rediss"),
-            ca: None,
-            prefix: "duewheel".to_owned(),
-            replicas: 0,
-            timeout: Duration::from_secs(5),
+        let mut parameters = Parameters::parse(SERVER, url.query().unwrap_or_default())?;
+        let mut seeds = vec![first];
+        for node in parameters.take_all("node") {
+            seeds.push(Address::parse(&node, default_port)?);
+        }
+        let prefix = parameters.take("prefix")?;
+        let replicas = parameters.take_number("replicas")?.unwrap_or(0);
+        let timeout_ms: u32 = parameters.take_number("timeout_ms")?.unwrap_or(5000);
+        if timeout_ms < 10 {
+            return Err(invalid("timeout_ms must be at least 10"));
+        }
+        let sentinel = match service {
+            Some(service) => Some(Sentinel {
+                service,
+                login: sentinel_login(&mut parameters)?,
+            }),
+            None => None,
         };
-        for (name, value) in parameters(&url)? {
-            let number = || (value.parse::<u32>()).map_err(|e| invalid(format!("{name}: {e}")));
-            match (&*name, &mut sentinel) {
-                ("node", _) => settings.seeds.push(Address::parse(&value, default_port)?),
-                ("ca", _) if settings.tls => settings.ca = Some(read_ca(&value).await?),
-                ("ca", _) => return Err(invalid("`ca` needs rediss://")),
-                ("prefix", _) => settings.prefix = value,
-                ("replicas", _) => settings.replicas = number()?,
-                ("timeout_ms", _) if number()? < 10 => {
-                    return Err(invalid("timeout_ms must be at least 10"));
-                }
-                ("timeout_ms", _) => settings.timeout = Duration::from_millis(number()?.into()),
-                ("sentinel_user", Some(Sentinel { login, .. })) => {
-                    *login = login.clone().set_username(&value);
-                }
-                ("sentinel_password", Some(Sentinel { login, .. })) => {
-                    *login = login.clone().set_password(&value);
-                }
-                _ => {
-                    let known = format!("the parameters are {PARAMETERS} (these two for Sentinel)");
-                    return Err(invalid(known));
-                }
-            }
-        }
-        if let Some(Sentinel { login, .. }) = &sentinel
-            && login.username().is_some()
-            && login.password().is_none()
-        {
-            return Err(invalid("sentinel_user needs sentinel_password"));
-        }
+        let tls_paths = TlsPaths::take(&mut parameters, Default::default())?;
+        parameters.finish(PARAMETERS)?;
+        let tls = match url.scheme().starts_with("rediss") {
+            true => Some(tls_paths.read().await?),
+            false if tls_paths.is_empty() => None,
+            false => return Err(invalid("`ca`, `cert` and `key` need rediss://")),
+        };
         Ok(Self {
+            seeds,
+            login,
             sentinel,
-            ..settings
+            tls,
+            prefix: prefix.unwrap_or_else(|| "duewheel".to_owned()),
+            replicas,
+            timeout: Duration::from_millis(timeout_ms.into()),
         })
+    }
+}
+
+fn sentinel_login(parameters: &mut Parameters) -> Result<RedisConnectionInfo, Error> {
+    let user = parameters.take("sentinel_user")?;
+    match (user, parameters.take("sentinel_password")?) {
+        (Some(user), Some(password)) => Ok(resp3().set_username(user).set_password(password)),
+        (Some(_), None) => Err(invalid("sentinel_user needs sentinel_password")),
+        (None, Some(password)) => Ok(resp3().set_password(password)),
+        (None, None) => Ok(resp3()),
     }
 }
 
@@ -128,33 +124,13 @@ fn unparsed(error: ParseError) -> Error {
     ))
 }
 
-/// Not `query_pairs`, which reads the `+` in a password or a path as a space.
-fn parameters(url: &Url) -> Result<Vec<(String, String)>, Error> {
-    let mut found: Vec<(String, String)> = Vec::new();
-    let pairs = url.query().unwrap_or_default().split('&');
-    for pair in pairs.filter(|pair| !pair.is_empty()) {
-        let Some((name, value)) = pair.split_once('=').filter(|_| !pair.contains('?')) else {
-            return Err(invalid(
-                "write ?NAME=VALUE&NAME=VALUE, and any other `?` as %3F",
-            ));
-        };
-        let name = decode(name)?;
-        if name != "node" && found.iter().any(|(earlier, _)| *earlier == name) {
-            return Err(invalid("a parameter other than `node` is given twice"));
-        }
-        found.push((name, decode(value)?));
-    }
-    Ok(found)
-}
-
 /// RESP3 lets the client library tell us of a closed connection before we write to it.
 fn resp3() -> RedisConnectionInfo {
     RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP3)
 }
 
 fn decode(part: &str) -> Result<String, Error> {
-    let text = percent_decode_str(part).decode_utf8().map_err(invalid)?;
-    Ok(text.into_owned())
+    parameters::decode(SERVER, part)
 }
 
 impl Address {

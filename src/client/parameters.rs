@@ -1,0 +1,87 @@
+//! The `NAME=VALUE` pairs after the `?` of a server's URL.
+//!
+//! A client takes the parameters that it knows, and `finish` refuses any that are left. No error
+//! quotes a name or a value from the URL, since a misplaced password could end up in either.
+
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::{Error, Kind};
+
+/// Not `Debug`, since it may hold passwords.
+pub(crate) struct Parameters {
+    server: &'static str,
+    pairs: Vec<(String, String)>,
+}
+
+/// `message` must not quote the URL, or any part of it that a misplaced password could end up in.
+pub(crate) fn bad_url(server: &str, message: impl fmt::Display) -> Error {
+    Kind::InvalidInput.error(format!("bad {server} URL: {message}"))
+}
+
+/// Percent-decodes any part of a URL. A `+` stays a `+`: only HTML forms use it for a space, and
+/// passwords and paths contain it.
+pub(crate) fn decode(server: &str, part: &str) -> Result<String, Error> {
+    match percent_decode_str(part).decode_utf8() {
+        Ok(text) => Ok(text.into_owned()),
+        Err(error) => Err(bad_url(server, error)),
+    }
+}
+
+impl Parameters {
+    /// `query` is the text after the `?`. Errors call the URL that of `server`, such as "Redis".
+    pub fn parse(server: &'static str, query: &str) -> Result<Self, Error> {
+        let mut pairs = Vec::new();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let Some((name, value)) = pair.split_once('=').filter(|_| !pair.contains('?')) else {
+                let form = "write parameters as ?NAME=VALUE&NAME=VALUE, and any other `?` as %3F";
+                return Err(bad_url(server, form));
+            };
+            pairs.push((decode(server, name)?, decode(server, value)?));
+        }
+        Ok(Self { server, pairs })
+    }
+
+    pub fn invalid(&self, message: impl fmt::Display) -> Error {
+        bad_url(self.server, message)
+    }
+
+    /// Removes a parameter that may be repeated, and returns its values in order.
+    pub fn take_all(&mut self, name: &str) -> Vec<String> {
+        let taken = self.pairs.extract_if(.., |pair| pair.0 == name);
+        taken.map(|(_, value)| value).collect()
+    }
+
+    /// Removes a parameter that may be given only once.
+    pub fn take(&mut self, name: &str) -> Result<Option<String>, Error> {
+        self.take_any(&[name])
+    }
+
+    /// As `take`, for a parameter that has several spellings.
+    pub fn take_any(&mut self, names: &[&str]) -> Result<Option<String>, Error> {
+        let mut values: Vec<_> = names.iter().flat_map(|name| self.take_all(name)).collect();
+        if values.len() > 1 {
+            return Err(self.invalid(format_args!("{} is given twice", names.join(" or "))));
+        }
+        Ok(values.pop())
+    }
+
+    pub fn take_number<N>(&mut self, name: &str) -> Result<Option<N>, Error>
+    where
+        N: FromStr<Err = ParseIntError>,
+    {
+        let number = self.take(name)?.map(|value| value.parse()).transpose();
+        number.map_err(|error| self.invalid(format_args!("{name}: {error}")))
+    }
+
+    /// Refuses any parameter that was not taken. `known` lists the client's, for the error.
+    pub fn finish(self, known: &str) -> Result<(), Error> {
+        match self.pairs.is_empty() {
+            true => Ok(()),
+            false => Err(self.invalid(format_args!("the parameters are {known}"))),
+        }
+    }
+}
