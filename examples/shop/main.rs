@@ -10,6 +10,7 @@
 mod orders;
 mod routes;
 mod timeouts;
+mod view;
 
 use std::io::{IsTerminal, stderr};
 use std::path::PathBuf;

@@ -23,7 +23,8 @@ const SCHEMA: &str = "
         quantity INTEGER NOT NULL,
         coupon TEXT
     ) STRICT;
-    CREATE INDEX IF NOT EXISTS pending ON orders (id) WHERE status = 'pending';";
+    CREATE INDEX IF NOT EXISTS pending ON orders (id) WHERE status = 'pending';
+    CREATE INDEX IF NOT EXISTS deadlines ON orders (deadline_us) WHERE status = 'pending';";
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
@@ -45,8 +46,21 @@ pub struct Stock {
     pub coupons: u32,
 }
 
+/// What a page shows, all as it was at one moment.
+#[derive(Serialize)]
+pub struct Overview {
+    #[serde(flatten)]
+    left: Stock,
+    /// The newest first.
+    orders: Vec<Order>,
+    /// Pending orders that are too old for `orders`, the most urgent first.
+    older_pending: Vec<Order>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("{0}")]
+    Invalid(&'static str),
     #[error("no order has this id")]
     Unknown,
     #[error("an order already has this id")]
@@ -96,12 +110,10 @@ impl Orders {
             if table.find(&id)?.is_some() {
                 return Err(Error::Repeated);
             }
-            if table.lack(quantity, coupon.is_some())?.is_some() {
+            while let Some(what) = table.lack(quantity, coupon.is_some())? {
                 // The worker may be behind, or cut off from its queue.
-                table.settle_overdue()?;
-                if let Some(what) = table.lack(quantity, coupon.is_some())? {
-                    return Err(Error::Lacking(what));
-                }
+                let overdue = table.first_overdue()?.ok_or(Error::Lacking(what))?;
+                table.settled(&overdue.id)?;
             }
             table.sql.execute(
                 "UPDATE shop SET stock = stock - ?, coupons = coupons - ?",
@@ -160,11 +172,19 @@ impl Orders {
         self.read(|table| table.stock()).await
     }
 
-    /// The newest orders, and the stock at the same moment.
-    pub async fn latest(&self) -> Result<(Stock, Vec<Order>)> {
+    pub async fn overview(&self) -> Result<Overview> {
         let newest = "ORDER BY rowid DESC LIMIT 50";
-        self.read(move |table| Ok((table.stock()?, table.select(newest, [])?)))
-            .await
+        let older = "INDEXED BY deadlines WHERE status = 'pending'
+            AND rowid <= (SELECT rowid FROM orders ORDER BY rowid DESC LIMIT 1 OFFSET 50)
+            ORDER BY deadline_us LIMIT 50";
+        self.read(move |table| {
+            Ok(Overview {
+                left: table.stock()?,
+                orders: table.select(newest, [])?,
+                older_pending: table.select(older, [])?,
+            })
+        })
+        .await
     }
 
     /// A page of the pending orders, by id.
@@ -273,12 +293,10 @@ impl Table<'_> {
         Ok(order)
     }
 
-    fn settle_overdue(&self) -> Result<()> {
-        let overdue = "WHERE status = 'pending' AND deadline_us <= ?";
-        for order in self.select(overdue, [self.now_us])? {
-            self.settled(&order.id)?;
-        }
-        Ok(())
+    /// `INDEXED BY` makes it an error, and not a scan of every order, if the index cannot be used.
+    fn first_overdue(&self) -> Result<Option<Order>> {
+        let overdue = "INDEXED BY deadlines WHERE status = 'pending' AND deadline_us <= ? LIMIT 1";
+        Ok(self.select(overdue, [self.now_us])?.pop())
     }
 
     /// What there is too little of for such an order.

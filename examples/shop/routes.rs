@@ -1,40 +1,42 @@
 //! The HTTP API and the page.
 
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::response::sse::{Event, Sse};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::{StreamExt, stream};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use crate::Stop;
 use crate::orders::{Error, Order, Orders, Result, Stock};
 use crate::timeouts::Timeouts;
+use crate::view::{self, SharedView};
 
-const DEFAULT_TIMEOUT_MS: u64 = 30 * 60 * 1000;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const COUPON: &str = "SAVE10";
-/// The least time between two events, however busy the shop is.
-const EVENT_GAP: Duration = Duration::from_millis(50);
-/// How soon a page shows what another instance did.
-const REFRESH: Duration = Duration::from_secs(1);
+/// How soon an event shows what another instance did.
+const REFRESH: Duration = Duration::from_millis(800);
 
 #[derive(Clone)]
 struct Shop {
     orders: Orders,
     timeouts: Timeouts,
+    view: SharedView,
     stop: Stop,
 }
 
 pub fn router(orders: Orders, timeouts: Timeouts, stop: Stop) -> Router {
+    let script = ([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"));
     Router::new()
         .route("/", get(Html(include_str!("page.html"))))
+        .route("/page.js", get(script))
+        .route("/view", get(view))
         .route("/events", get(events))
         .route("/stock", get(stock))
         .route("/orders", post(place))
@@ -42,45 +44,66 @@ pub fn router(orders: Orders, timeouts: Timeouts, stop: Stop) -> Router {
         .route("/orders/{id}/pay", post(pay))
         .route("/orders/{id}/extend", post(extend))
         .with_state(Shop {
+            view: SharedView::new(orders.clone()),
             orders,
             timeouts,
             stop,
         })
 }
 
+/// The numbers are read by hand, so that a wrong one gets a plain message and not the parser's.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)] // A misspelt timeout must not become the default.
 struct NewOrder {
     id: String,
-    timeout_ms: Option<u64>,
-    quantity: Option<NonZeroU32>,
+    timeout_ms: Option<Value>,
+    quantity: Option<Value>,
     coupon: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Extension {
-    by_ms: u64,
+    by_ms: Value,
 }
 
-async fn place(State(shop): State<Shop>, Json(new): Json<NewOrder>) -> Response {
-    let refuse = |rule| (StatusCode::UNPROCESSABLE_ENTITY, rule).into_response();
-    // Clients drop "." and ".." from a URL's path, so such an order could never be paid.
-    if matches!(new.id.as_str(), "" | "." | "..") || new.id.len() > 128 {
-        return refuse("id must have 1 to 128 bytes and not be `.` or `..`");
+fn check_id(id: &str) -> Result<()> {
+    let is_zero_width = |c| matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}');
+    let is_blank = |c: char| c.is_whitespace() || c.is_control() || is_zero_width(c);
+    match id {
+        _ if id.chars().all(is_blank) => Err(Error::Invalid("the id must not be blank")),
+        _ if id.len() > 128 => Err(Error::Invalid("the id must have at most 128 bytes")),
+        // Clients drop these from a URL's path, so such an order could never be paid.
+        "." | ".." => Err(Error::Invalid("the id must not be `.` or `..`")),
+        _ => Ok(()),
     }
+}
+
+fn read_quantity(number: Value) -> Result<u32> {
+    let quantity = number.as_u64().and_then(|whole| whole.try_into().ok());
+    let rule = "the quantity must be a whole number from 1 up to the stock";
+    quantity.filter(|&n| n > 0).ok_or(Error::Invalid(rule))
+}
+
+fn read_millis(number: Value) -> Result<Duration> {
+    let rule = "the time must be a whole number of milliseconds, from 0 up to 10 years";
+    (number.as_u64().map(Duration::from_millis)).ok_or(Error::Invalid(rule))
+}
+
+async fn place(State(shop): State<Shop>, Json(new): Json<NewOrder>) -> Result<impl IntoResponse> {
+    check_id(&new.id)?;
     if new.coupon.as_ref().is_some_and(|code| code != COUPON) {
-        return refuse("the only coupon is SAVE10");
+        return Err(Error::Invalid("the only coupon is SAVE10"));
     }
-    let wait = Duration::from_millis(new.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
-    let quantity = new.quantity.map_or(1, NonZeroU32::get);
+    let wait = new.timeout_ms.map_or(Ok(DEFAULT_TIMEOUT), read_millis)?;
+    let quantity = new.quantity.map_or(Ok(1), read_quantity)?;
     // axum drops a handler whose client hangs up, which must not come between these two steps.
     let placing = tokio::spawn(async move {
         let order = (shop.orders.place(new.id, wait, quantity, new.coupon)).await?;
         shop.timeouts.add(&order).await;
-        Ok::<_, Error>((StatusCode::CREATED, Json(order)))
+        Ok((StatusCode::CREATED, Json(order)))
     });
-    placing.await.expect("it does not panic").into_response()
+    placing.await.expect("it does not panic")
 }
 
 async fn pay(State(shop): State<Shop>, Path(id): Path<String>) -> Result<Json<Order>> {
@@ -94,8 +117,7 @@ async fn extend(
     Path(id): Path<String>,
     Json(Extension { by_ms }): Json<Extension>,
 ) -> Result<Json<Order>> {
-    let by = Duration::from_millis(by_ms);
-    shop.orders.extend(id, by).await.map(Json)
+    shop.orders.extend(id, read_millis(by_ms)?).await.map(Json)
 }
 
 async fn show(State(shop): State<Shop>, Path(id): Path<String>) -> Result<Json<Order>> {
@@ -106,20 +128,23 @@ async fn stock(State(shop): State<Shop>) -> Result<Json<Stock>> {
     shop.orders.stock().await.map(Json)
 }
 
-/// Each event is the whole view, so a page that missed some or reconnected is right again at once.
-async fn events(State(Shop { orders, stop, .. }): State<Shop>) -> impl IntoResponse {
-    let mut changes = orders.changes.subscribe();
+async fn view(State(shop): State<Shop>) -> Result<impl IntoResponse> {
+    let json = shop.view.json().await?;
+    Ok(([(CONTENT_TYPE, "application/json")], json))
+}
+
+/// Each event is the whole view, so a client that missed some or reconnected is right again at once.
+async fn events(State(shop): State<Shop>) -> impl IntoResponse {
+    let mut changes = shop.orders.changes.subscribe();
     changes.mark_changed();
-    let views = stream::unfold((orders, changes), |(orders, mut changes)| async {
-        sleep(EVENT_GAP).await;
+    let views = stream::unfold((shop.view, changes), |(view, mut changes)| async {
         let _ = timeout(REFRESH, changes.changed()).await;
-        let event = orders.latest().await.map(|(left, latest)| {
-            let view = json!({"stock": left.stock, "coupons": left.coupons, "orders": latest});
-            Event::default().data(view.to_string())
-        });
-        Some((event, (orders, changes)))
+        // After this wait, the shared view includes the change.
+        sleep(view::MAX_AGE).await;
+        let event = view.json().await.map(|json| Event::default().data(json));
+        Some((event, (view, changes)))
     });
-    Sse::new(views.take_until(stop.wait()))
+    Sse::new(views.take_until(shop.stop.wait()))
 }
 
 impl IntoResponse for Error {
@@ -128,7 +153,7 @@ impl IntoResponse for Error {
             Error::Unknown => StatusCode::NOT_FOUND,
             Error::Repeated | Error::Paid | Error::Lacking(_) => StatusCode::CONFLICT,
             Error::TooLate => StatusCode::GONE,
-            Error::TooFar => StatusCode::UNPROCESSABLE_ENTITY,
+            Error::Invalid(_) | Error::TooFar => StatusCode::UNPROCESSABLE_ENTITY,
             Error::Database(_) => {
                 tracing::warn!(error = %self, "a request failed");
                 StatusCode::SERVICE_UNAVAILABLE

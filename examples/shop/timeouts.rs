@@ -17,7 +17,11 @@ const LEASE: Duration = Duration::from_secs(5);
 /// The longest that a customer waits for the queue. Their order does not depend on it.
 const PATIENCE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
-/// For an instance that died and never came back, or a Redis that lost its data.
+/// Longer than a query waits for the orders table's lock.
+const HANDLER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Leaves time to close the store within the shop's own grace.
+const HANDLER_GRACE: Duration = Duration::from_millis(500);
+/// For an instance that never came back, a Redis that lost its data, or a timeout that is dead.
 const SAFETY_SCAN: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone)]
@@ -29,10 +33,8 @@ pub struct Timeouts {
 
 impl Timeouts {
     pub async fn open(store: &Store, orders: Orders) -> Result<Self> {
-        // A timeout must never be given up on, and the table already stops it from running twice.
-        let options = (Options::default().lease(LEASE))
-            .max_attempts(u32::MAX)
-            .remember_done(Duration::ZERO);
+        // The table already stops a timeout from running twice.
+        let options = (Options::default().lease(LEASE)).remember_done(Duration::ZERO);
         let name = format!("unpaid-orders-{}", orders.shop_name);
         Ok(Self {
             queue: store.queue(&name, options).await?,
@@ -58,7 +60,7 @@ impl Timeouts {
 
     pub async fn run_until(self, stop: impl Future) {
         let orders = self.orders.clone();
-        let worker = self.queue.worker().backoff(RETRY, 30 * RETRY);
+        let worker = (self.queue.worker().timeout(HANDLER_TIMEOUT)).shutdown_grace(HANDLER_GRACE);
         tokio::select! {
             () = worker.run_until(stop, move |lease| expire(orders.clone(), lease)) => {}
             () = self.keep_scanning() => {}
@@ -84,7 +86,14 @@ impl Timeouts {
         loop {
             let mut page = self.orders.pending_after(last_id).await?;
             let outcomes = self.queue.add_all(page.iter().map(task_for)).await?;
-            restored += outcomes.iter().filter(|&&one| one == Added::New).count();
+            for (order, outcome) in page.iter().zip(outcomes) {
+                restored += usize::from(match outcome {
+                    Added::New => true,
+                    // It is dead: the table was failing for longer than its attempts lasted.
+                    Added::AlreadyDone => self.queue.revive(&order.id).await?,
+                    _ => false,
+                });
+            }
             match page.pop() {
                 Some(order) => last_id = order.id,
                 None => return Ok(restored),
@@ -100,8 +109,8 @@ fn task_for(order: &Order) -> Task<()> {
 /// The worker acknowledges the task after `Ok`, and tries it again after `Err`.
 async fn expire(orders: Orders, lease: Lease<()>) -> Result<()> {
     match orders.expire_if_due(lease.id().to_owned()).await {
-        // It was extended, or the queue's clock is ahead of ours.
-        Ok(order) if order.is_pending() => Ok(lease.retry_after(order.remaining()).await?),
+        // It was extended, or the queue's clock is ahead of ours. `snooze` spends no attempt.
+        Ok(order) if order.is_pending() => Ok(lease.snooze(order.remaining()).await?),
         Ok(_) | Err(Error::Unknown) => Ok(()),
         Err(error) => {
             warn!(id = lease.id(), %error, "could not expire an order");

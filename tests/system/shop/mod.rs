@@ -1,5 +1,6 @@
 //! Drives the `shop` example as its users do: real processes, HTTP and signals.
 
+mod browser;
 mod crashes;
 mod page;
 mod recovery;

@@ -1,11 +1,14 @@
 //! The table and the queue disagree, one way at a time.
 
 use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
+use duewheel::tasks::{Options, Store, Task, TaskQueue};
 use tempfile::tempdir;
 
 use super::{SHOP, left, open};
-use crate::example::Example;
+use crate::example::{Example, PATIENCE};
 use crate::redis_server::Redis;
 use crate::service::{CANCELLED, HOUR_MS};
 
@@ -45,6 +48,98 @@ fn an_extended_order_outlives_its_first_deadline_and_expires_at_its_second() {
     shop.assert_pending_for("far", HOUR_MS);
 }
 
+/// The queue of the shop whose orders are in `data`.
+async fn timeouts_of(data: &Path, redis: &Redis) -> TaskQueue<()> {
+    let table = rusqlite::Connection::open(data.join("orders.db")).unwrap();
+    let query = "SELECT 'unpaid-orders-' || name FROM shop";
+    let name: String = table.query_row(query, [], |row| row.get(0)).unwrap();
+    let store = Store::open(&redis.url()).await.unwrap();
+    store.queue(&name, Options::default()).await.unwrap()
+}
+
+fn pass_every_deadline(data: &Path) {
+    let table = rusqlite::Connection::open(data.join("orders.db")).unwrap();
+    table
+        .execute("UPDATE orders SET deadline_us = 0", [])
+        .unwrap();
+}
+
+#[tokio::test]
+async fn an_order_extended_more_often_than_max_attempts_still_times_out() {
+    let (data, redis) = (tempdir().unwrap(), Redis::start(""));
+    let mut shop = open(data.path(), &["--queue", &redis.url()]);
+    assert_eq!(shop.create("A1", HOUR_MS), 201);
+    let queue = timeouts_of(data.path(), &redis).await;
+    let wait_for_timeout = async || {
+        let started = Instant::now();
+        while queue.counts().await.unwrap().waiting == 0 {
+            assert!(
+                started.elapsed() < PATIENCE,
+                "{:?}",
+                queue.status("A1").await
+            );
+        }
+    };
+    // The shop has the default of 10 attempts. Rescheduling stands for the old deadline coming.
+    for _ in 0..12 {
+        wait_for_timeout().await;
+        assert_eq!(shop.extend("A1", HOUR_MS), 200);
+        assert!(queue.reschedule("A1", Duration::ZERO).await.unwrap());
+    }
+    wait_for_timeout().await;
+    assert_eq!(queue.status("A1").await.unwrap().unwrap().attempts, 0);
+    pass_every_deadline(data.path());
+    assert!(queue.reschedule("A1", Duration::ZERO).await.unwrap());
+    assert!(shop.process.log.wait_for(CANCELLED).contains("A1"));
+}
+
+#[tokio::test]
+async fn the_scan_revives_the_dead_timeout_of_a_pending_order() {
+    let (data, redis) = (tempdir().unwrap(), Redis::start(""));
+    assert_eq!(
+        open(data.path(), &["--queue", "memory:"]).create("A1", HOUR_MS),
+        201
+    );
+    let queue = timeouts_of(data.path(), &redis).await;
+    queue.add(Task::new("A1", ())).await.unwrap();
+    let lease = queue.claim().await.unwrap().unwrap();
+    lease.bury("the orders table failed").await.unwrap();
+    pass_every_deadline(data.path());
+
+    let mut shop = open(data.path(), &["--queue", &redis.url()]);
+    assert!(shop.process.log.wait_for(CANCELLED).contains("A1"));
+}
+
+#[test]
+fn the_first_releases_table_opens_and_gains_an_index_of_deadlines() {
+    let data = tempdir().unwrap();
+    let table = rusqlite::Connection::open(data.path().join("orders.db")).unwrap();
+    let released = "
+        PRAGMA journal_mode = WAL;
+        CREATE TABLE shop (name TEXT NOT NULL, stock INTEGER NOT NULL, coupons INTEGER NOT NULL) STRICT;
+        CREATE TABLE orders (
+            id TEXT PRIMARY KEY,
+            status TEXT NOT NULL CHECK (status IN ('pending', 'paid', 'cancelled')),
+            deadline_us INTEGER NOT NULL, quantity INTEGER NOT NULL, coupon TEXT
+        ) STRICT;
+        CREATE INDEX pending ON orders (id) WHERE status = 'pending';
+        INSERT INTO shop VALUES ('0123', 0, 7);
+        INSERT INTO orders VALUES (' ', 'pending', (unixepoch() + 3600) * 1000000, 2, NULL);";
+    table.execute_batch(released).unwrap();
+
+    let shop = open(data.path(), &[]);
+    // A refusal looks for overdue orders with `INDEXED BY`, so it would be a 503 without the index.
+    assert_eq!([shop.create("A1", HOUR_MS), shop.pay("%20")], [409, 200]);
+    assert_eq!(shop.json("/stock"), left(0, 7));
+    let explain =
+        "EXPLAIN QUERY PLAN SELECT * FROM orders WHERE status = 'pending' AND deadline_us <= 0";
+    let table = rusqlite::Connection::open(data.path().join("orders.db")).unwrap();
+    let plan: String = table
+        .query_row(explain, [], |row| row.get("detail"))
+        .unwrap();
+    assert!(plan.contains("(deadline_us<?)"), "{plan}");
+}
+
 #[test]
 fn an_order_placed_while_redis_is_down_still_expires() {
     let (data, mut redis) = (tempdir().unwrap(), Redis::start(""));
@@ -65,10 +160,7 @@ fn an_overdue_order_whose_timeout_is_missing_does_not_keep_the_last_item() {
     let shop = open(data.path(), &["--stock", "1"]);
     let place = |id| shop.create(id, HOUR_MS);
     assert_eq!([place("A1"), place("B2")], [201, 409]);
-    let table = rusqlite::Connection::open(data.path().join("orders.db")).unwrap();
-    table
-        .execute("UPDATE orders SET deadline_us = 0", [])
-        .unwrap();
+    pass_every_deadline(data.path());
     assert_eq!([place("B2"), place("C3"), shop.pay("A1")], [201, 409, 410]);
     assert_eq!(shop.json("/stock"), left(0, 5_000));
 }

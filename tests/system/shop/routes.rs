@@ -1,6 +1,8 @@
 //! What each route answers.
 
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
+use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -60,6 +62,15 @@ fn a_refusal_names_its_cause_and_holds_nothing() {
         (json!({"id": "B2", "timeout_ms": u64::MAX}), 422, "10 years"),
         (json!({"id": "B2", "timeout": 5}), 422, "unknown field"),
         (json!({"id": ".."}), 422, "id must"),
+        (json!({"id": " \t\u{a0}\u{200b}"}), 422, "blank"),
+        (
+            json!({"id": "B2", "quantity": 9_999_999_999_u64}),
+            422,
+            "whole number",
+        ),
+        (json!({"id": "B2", "quantity": "2"}), 422, "whole number"),
+        (json!({"id": "B2", "timeout_ms": 1e306}), 422, "10 years"),
+        (json!({"id": "B2", "timeout_ms": -1}), 422, "whole number"),
     ] {
         let (status, text) = place(&shop, order);
         assert!(
@@ -94,6 +105,28 @@ fn the_printed_requests_succeed() {
     let mut shop = open(data.path(), &[]);
     let statuses = [(); 3].map(|()| shop.follow_printed_request());
     assert_eq!(statuses, [201, 200, 200]);
+}
+
+#[test]
+fn all_pages_and_event_streams_share_ten_queries_a_second() {
+    let data = tempdir().unwrap();
+    let shop = open(data.path(), &[]);
+    assert_eq!(shop.create("A1", HOUR_MS), 201);
+    let started = Instant::now();
+    let listen = |_| shop.client.get(shop.url("/events")).call().unwrap();
+    let streams = Vec::from_iter((0..100).map(listen));
+    let mut views = Vec::from_iter((0..100).map(|_| shop.get("/view").1));
+    for stream in streams {
+        let mut lines = BufReader::new(stream.into_body().into_reader()).lines();
+        views.push(lines.next().unwrap().unwrap().replace("data: ", ""));
+    }
+    // Each query finds another `remaining_ms`.
+    assert!(views.iter().all(|view| view.contains("remaining_ms")));
+    let queries = HashSet::<String>::from_iter(views).len() as u128;
+    assert!(
+        queries <= started.elapsed().as_millis() / 100 + 1,
+        "{queries}"
+    );
 }
 
 #[test]
