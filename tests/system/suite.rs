@@ -26,3 +26,4 @@ mod rabbitmq;
 mod redis_fleet;
 mod shop;
 mod task_examples;
+mod webhooks_example;
