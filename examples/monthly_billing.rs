@@ -6,16 +6,19 @@
 //! next version. A run that is already stored keeps its time if the flags change.
 
 use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
 
 use clap::{Parser, value_parser};
 use duewheel::tasks::{Lease, Options, Store, Task, TaskQueue};
 use jiff::{Timestamp, ToSpan, ZonedDateTime, civil::Date, tz::TimeZone};
+use tokio::sync::Notify;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const ID: &str = "monthly-billing";
 
-/// Bills once a month, until Ctrl-C.
+/// Bills once a month, until Ctrl-C or SIGTERM.
 #[derive(Parser)]
 struct Args {
     #[command(flatten)]
@@ -89,10 +92,15 @@ async fn main() -> Result<()> {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .init();
+    let stop = Arc::new(Notify::new());
+    let signal = stop.clone();
+    ctrlc::set_handler(move || signal.notify_one())?;
 
     let store = Store::open(&args.store).await?;
     // A dead run would end the chain, so a failing one is retried for as long as it takes.
-    let options = Options::default().max_attempts(u32::MAX);
+    let options = Options::default()
+        .max_attempts(u32::MAX)
+        .retry_undecodable(true);
     let queue = store.queue("billing", options).await?;
 
     // Version 0 never displaces a stored run, so this is safe at every start.
@@ -102,8 +110,11 @@ async fn main() -> Result<()> {
         schedule.announce(run.successor.map_or(run.due, |next| next.due).try_into()?);
     }
 
-    let worker = queue.worker();
+    let worker = queue
+        .worker()
+        .timeout(Duration::from_secs(10 * 60))
+        .shutdown_grace(Duration::from_secs(20));
     let handler = move |run| bill(run, queue.clone(), schedule.clone());
-    worker.run_until(tokio::signal::ctrl_c(), handler).await;
+    worker.run_until(stop.notified(), handler).await;
     Ok(store.close().await?)
 }

@@ -143,7 +143,7 @@ fn a_restart_bills_no_month_again_even_with_other_flags() {
     let mut process = billing(&store, &start);
     let (billed, next) = catch_up(&mut process);
     assert_eq!(billed, months_between(first, &next));
-    process.signal(Signal::SIGINT);
+    process.signal(Signal::SIGTERM);
     assert!(process.finish().0.success());
 
     // Each of these ends with SIGKILL.
