@@ -37,6 +37,8 @@ struct Known {
     stage: Stage,
     /// When the lease was claimed or last renewed.
     renewed: Instant,
+    /// How it was last asked to end.
+    ending: Option<Ending>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +61,7 @@ impl LeaseState {
         let known = Known {
             stage: Stage::Unread,
             renewed: now,
+            ending: None,
         };
         Self {
             handle,
@@ -103,6 +106,11 @@ impl LeaseState {
 
     pub fn is_over(&self) -> bool {
         matches!(self.stage(), Stage::Ended(_) | Stage::Lost)
+    }
+
+    /// How its holder asked to end it, whether or not that call succeeded.
+    pub fn requested_ending(&self) -> Option<Ending> {
+        self.known().ending.clone()
     }
 
     /// Marks it as handed to the user's code. False if it has been given back instead.
@@ -185,6 +193,7 @@ impl LeaseState {
     pub async fn end(&self, ending: Ending) -> Result<(), Error> {
         let (handle, lease) = (self.handle.clone(), self.claim.lease.clone());
         let name = ending.name();
+        self.known().ending = Some(ending.clone());
         let call = async move { handle.store.end_lease(lease, ending).await };
         self.make_call(name, call).await
     }
@@ -258,8 +267,10 @@ impl LeaseState {
                 // While the store is away, only our own clock can tell.
                 Ok(Err(_)) | Err(_) => !time_left().is_zero(),
             };
-            if !is_held && matches!(self.stage(), Stage::Held | Stage::MaybeEnded) {
-                return;
+            // The holder will drop its work, so no acknowledgement may follow, even if the store
+            // turns out to have kept the lease.
+            if !is_held && self.advance(&[Stage::Held, Stage::MaybeEnded], Stage::Lost) {
+                return self.warn_of_loss();
             }
             sleep(match time_left() {
                 Duration::ZERO if is_held => CHECK_AGAIN,

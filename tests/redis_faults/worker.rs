@@ -2,9 +2,10 @@
 
 use std::future::pending;
 
-use duewheel::tasks::Error;
+use duewheel::tasks::{Error, State};
 use tokio::sync::mpsc;
 
+use crate::proxy::Proxy;
 use crate::support::*;
 
 #[tokio::test]
@@ -53,4 +54,47 @@ async fn lost_ends_by_the_clock_while_the_server_is_away() {
     server.kill();
     eventually(lease.lost()).await;
     assert!(claimed.elapsed() >= secs(2));
+}
+
+#[tokio::test]
+async fn work_that_was_dropped_on_lost_is_never_acknowledged() {
+    let server = Redis::start("");
+    let (proxy, direct) = (Proxy::start(server.port), jobs(&server.url()).await);
+    let queue = jobs_with(&hasty_url(proxy.port), lasting().lease(secs(1))).await;
+    add(&direct, task("a")).await;
+    let lease = persist(async || queue.claim().await).await.unwrap();
+    // As if a renewal had reached the server, and its reply had been lost.
+    let extend = "local r = cmsgpack.unpack(redis.call('HGET', KEYS[1], 'a')) r[11] = r[11] + 1e8 \
+                  redis.call('HSET', KEYS[1], 'a', cmsgpack.pack(r))";
+    let mut connection = redis::Client::open(server.url()).unwrap();
+    let mut script = redis::cmd("EVAL");
+    script.arg((extend, 1, "duewheel:{jobs}:tasks"));
+    script.exec(&mut connection).unwrap();
+    proxy.swallow();
+    eventually(lease.lost()).await;
+    proxy.heal();
+    assert_lost(lease.ack().await);
+    assert_eq!(state(&direct, "a").await, Some(State::Leased));
+}
+
+#[tokio::test]
+async fn a_snooze_that_meets_an_outage_is_repeated_and_does_not_kill() {
+    let server = Redis::start("");
+    let (proxy, direct) = (Proxy::start(server.port), jobs(&server.url()).await);
+    let queue = jobs_with(&hasty_url(proxy.port), lasting().max_attempts(1)).await;
+    add(&direct, task("a")).await;
+    let proxy = std::sync::Arc::new(proxy);
+    let handler = move |lease: duewheel::tasks::Lease<u32>| {
+        let proxy = proxy.clone();
+        async move {
+            proxy.swallow();
+            let snoozed = lease.snooze(FAR).await;
+            proxy.heal();
+            snoozed
+        }
+    };
+    let has_ended = until(async || matches!(counts(&direct).await, [_, 0, 0, ..]));
+    queue.worker().run_until(has_ended, handler).await;
+    let snoozed = status(&direct, "a").await;
+    assert_eq!((snoozed.state, snoozed.attempts), (State::Waiting, 0));
 }

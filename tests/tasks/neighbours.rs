@@ -15,6 +15,7 @@ on_every_store!(
     a_last_attempt_after_an_expiry_runs_alone,
     earlier_attempts_after_an_expiry_run_side_by_side,
     a_hung_handler_holds_up_a_last_attempt_for_only_one_lease,
+    a_hung_last_attempt_does_not_stop_the_queue,
     a_payload_whose_deserialize_panics_kills_only_its_own_task,
     a_good_task_does_not_wait_for_the_undecodable_ones_of_its_claim,
     an_undecodable_payload_can_wait_for_a_newer_instance,
@@ -62,6 +63,15 @@ async fn a_hung_handler_holds_up_a_last_attempt_for_only_one_lease(fixture: Fixt
     let mut crew = Crew::start(queue.worker());
     let handlers = [crew.next().await, crew.next().await];
     assert_eq!([handlers[0].0.id(), handlers[1].0.id()], ["hung", "0"]);
+}
+
+async fn a_hung_last_attempt_does_not_stop_the_queue(fixture: Fixture) {
+    crash_with(&fixture, 1).await;
+    let queue = fixture.jobs_with(lasting().max_attempts(2)).await;
+    add(&queue, task("next")).await;
+    let mut crew = Crew::start(queue.worker().stuck_after(BRIEF));
+    let handlers = [crew.next().await, crew.next().await];
+    assert_eq!([handlers[0].0.id(), handlers[1].0.id()], ["0", "next"]);
 }
 
 /// A number whose decoding panics if it is 13.

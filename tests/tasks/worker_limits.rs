@@ -20,6 +20,8 @@ on_every_store!(
     a_handlers_error_is_stored_with_its_causes,
     a_monitor_counts_handlers_and_is_unhealthy_once_every_slot_is_stuck,
     limits_too_long_to_reach_count_as_none,
+    closing_the_store_starts_the_grace,
+    a_handler_may_hold_a_large_value_across_an_await,
 );
 
 async fn a_hung_handler_is_dropped_at_its_timeout_and_frees_its_slot(fixture: Fixture) {
@@ -147,6 +149,28 @@ async fn limits_too_long_to_reach_count_as_none(fixture: Fixture) {
     crew.next().await.1.send(Err("broken")).unwrap();
     crew.stop().await;
     assert_eq!(state(&queue, "a").await, Some(State::Waiting));
+}
+
+async fn closing_the_store_starts_the_grace(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    add(&queue, task("a")).await;
+    let mut crew = Crew::start(queue.worker().shutdown_grace(BRIEF));
+    let (_lease, mut handler) = crew.next().await;
+    fixture.store.close().await.unwrap();
+    eventually(handler.closed()).await;
+}
+
+async fn a_handler_may_hold_a_large_value_across_an_await(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    add(&queue, task("a")).await;
+    let is_done = until(async || state(&queue, "a").await == Some(State::Done));
+    let handler = |_| async {
+        let buffer = [0_u8; 128 << 10];
+        tokio::task::yield_now().await;
+        std::hint::black_box(&buffer);
+        Ok::<_, Error>(())
+    };
+    queue.worker().run_until(is_done, handler).await;
 }
 
 #[tokio::test(start_paused = true)]

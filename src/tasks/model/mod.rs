@@ -4,13 +4,15 @@
 //! restates it in that server's language, and the model test compares the two answer by answer.
 //!
 //! A [`Record`] is all that is kept for one id, and [`Entry`] has the rules that change it. The
-//! one rule that involves several ids, the order of delivery, is [`Job::rank`].
+//! one rule that involves several ids, the order of delivery, is `Job::rank`.
 
 mod record;
 mod request;
 mod rules;
 pub mod time;
 
-pub use record::{ActiveLease, Job, Phase, Rank, Record};
+#[cfg(feature = "sqlite")]
+pub use record::{ActiveLease, Job};
+pub use record::{Phase, Rank, Record};
 pub use request::{Edit, Edited, Ending, NewTask, Policy, Suspects};
 pub use rules::{Entry, Transition, is_suspect};

@@ -58,7 +58,8 @@ impl<F> Attempts<F> {
             Err(ending) => return settle(&state, ending).await,
         };
         let work = async {
-            let result = (self.handler)(lease).await;
+            // Boxed, since each wrapper would otherwise hold a copy of a large future on the stack.
+            let result = Box::pin((self.handler)(lease)).await;
             result.map_err(|error| format!("{error:#}"))
         };
         let outcome = catch_panic(self.within_limits(work).instrument(span)).await;
@@ -99,11 +100,13 @@ impl<F> Attempts<F> {
             error: Some(payload::shorten(error)),
         };
         let was_stopped = matches!(outcome, Outcome::TimedOut(_) | Outcome::ShutDown);
+        let requested = state.requested_ending();
         let ending = match outcome {
             Outcome::Succeeded => Ending::Ack,
-            Outcome::Failed(_) if state.is_over() => return,
             Outcome::Failed(error) => {
-                state.warn_of_failed_attempt();
+                if requested.is_none() && !state.is_over() {
+                    state.warn_of_failed_attempt();
+                }
                 retry(error)
             }
             Outcome::Panicked(message) => {
@@ -116,7 +119,9 @@ impl<F> Attempts<F> {
             }
             Outcome::ShutDown => Ending::Release,
         };
-        settle(state, ending).await;
+        // The handler's own ending has the last word. If that call met an outage, the error which
+        // the handler passed on is the store's and not the task's.
+        settle(state, requested.unwrap_or(ending)).await;
         if was_stopped {
             // The handler may have passed its lease to a task or a thread that is still running.
             state.revoke();

@@ -33,7 +33,7 @@ const LONGEST_LIMIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// | returns `Err` or panics | retried later, with the message (as `{:#}` prints it) as its last error |
 /// | reaches its [`timeout`](Self::timeout) | retried later, as timed out |
 /// | outlasts the [`shutdown_grace`](Self::shutdown_grace) | due again, at no attempt |
-/// | has ended the lease itself | left as it is |
+/// | has ended the lease itself | left as it is; if that call met an outage, the worker repeats it |
 ///
 /// In production set both of those limits: by default a handler may hang for ever. Each handler
 /// runs in a `tracing` span called `task`, with the fields `queue`, `id` and `attempt`.
@@ -146,6 +146,9 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     ///
     /// [`run_until`](Self::run_until) then returns within the grace and one more second. If the
     /// store is away at that time, the leases expire as they would after a crash.
+    ///
+    /// A future cannot return unless it is polled. So if handlers may block every thread of the
+    /// runtime, await `run_until` in `main` of a multi-thread runtime, and not in a spawned task.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
         self.settings.shutdown_grace = (grace <= LONGEST_LIMIT).then_some(grace);
         self

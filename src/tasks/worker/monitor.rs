@@ -41,8 +41,6 @@ struct State {
     limits: Option<Limits>,
     /// When each running handler started.
     started: Slab<Instant>,
-    /// The worker is leaving its free slots empty, so that a suspect can run alone.
-    is_isolating: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -94,7 +92,7 @@ impl Monitor {
         let Some(limits) = state.limits else {
             return false;
         };
-        let is_full = state.started.len() >= limits.concurrency || state.is_isolating;
+        let is_full = state.started.len() >= limits.concurrency;
         let newest = state.started.iter().map(|(_, time)| *time).max();
         let is_stuck = is_full && newest.is_some_and(|time| time.elapsed() > limits.stuck_after);
         !is_stuck && self.last_error().is_none()
@@ -109,10 +107,6 @@ impl Monitor {
     pub(super) fn hold_slot(&self) -> HeldSlot {
         let key = self.lock().started.insert(Instant::now());
         HeldSlot(self.state.clone(), key)
-    }
-
-    pub(super) fn set_isolating(&self, is_isolating: bool) {
-        self.lock().is_isolating = is_isolating;
     }
 }
 

@@ -40,6 +40,7 @@ pub(super) async fn run<T, F, Fut, E>(
     E: fmt::Display,
 {
     let (concurrency, grace) = (settings.concurrency, settings.shutdown_grace);
+    let longest_alone = settings.timeout.unwrap_or(settings.stuck_after);
     let _running = monitor.start(Limits {
         concurrency,
         stuck_after: settings.stuck_after,
@@ -55,6 +56,7 @@ pub(super) async fn run<T, F, Fut, E>(
         handle: &handle,
         claimer: Claimer::new(handle.clone(), Some(heartbeat.list().clone())),
         concurrency,
+        longest_alone,
         monitor: &monitor,
         is_stopping,
         running: JoinSet::new(),
@@ -64,12 +66,16 @@ pub(super) async fn run<T, F, Fut, E>(
         },
     };
     let shut_down = async {
-        shutdown.await;
+        let background = &handle.shared.background;
+        tokio::select! {
+            biased;
+            _ = shutdown => {}
+            () = background.closing.wait() => {}
+        }
         stop.send_replace(true);
         let Some(grace) = grace else {
             return pending().await;
         };
-        let background = &handle.shared.background;
         background.sleep(grace).await;
         attempts.grace_is_over.send_replace(true);
         background.sleep(DROP_TIME).await;
@@ -89,6 +95,8 @@ struct Slots<'a, A> {
     handle: &'a Handle,
     claimer: Claimer,
     concurrency: usize,
+    /// How long a suspect may keep the worker to itself.
+    longest_alone: Duration,
     monitor: &'a Monitor,
     is_stopping: watch::Receiver<bool>,
     running: JoinSet<()>,
@@ -125,11 +133,7 @@ where
                     self.spawn(task);
                 }
             }
-            Ok(Claimed::SuspectIsNext) => {
-                self.monitor.set_isolating(true);
-                self.run_suspect_alone().await?;
-                self.monitor.set_isolating(false);
-            }
+            Ok(Claimed::SuspectIsNext) => self.run_suspect_alone().await?,
             Ok(Claimed::Nothing { .. }) | Err(_) => {}
         }
         Some(())
@@ -145,14 +149,15 @@ where
     }
 
     /// If the process dies during this attempt, the suspect is to blame and only it is dead.
+    ///
+    /// Each wait has a limit, since one hung handler would otherwise stop the whole queue.
     async fn run_suspect_alone(&mut self) -> Option<()> {
-        let alone = async {
-            while self.running.join_next().await.is_some() {}
-            self.handle.shared.suspect_lock.lock().await
+        let make_room = async {
+            let others_ended = async { while self.running.join_next().await.is_some() {} };
+            let _ = timeout(self.handle.lease_length(), others_ended).await;
+            timeout(self.longest_alone, self.handle.shared.suspect_lock.lock()).await
         };
-        // Waiting without a limit would let one hung handler stop the whole queue.
-        let alone = timeout(self.handle.lease_length(), alone);
-        let _lock = unless_stopping(&mut self.is_stopping, alone).await?;
+        let _lock = unless_stopping(&mut self.is_stopping, make_room).await?;
         let claimed = self.claimer.claim(1, Suspects::Claim).await?;
         let Some(task) = claimed.ok().and_then(Claimed::into_first) else {
             return Some(());
@@ -160,10 +165,13 @@ where
         // Another instance may have taken the suspect meanwhile.
         let is_suspect = task.is_suspect();
         let id = self.spawn(task);
-        while is_suspect && let Some(ended) = self.running.join_next_with_id().await {
-            if ended.map_or_else(|error| error.id(), |(ended, ())| ended) == id {
-                break;
-            }
+        let suspect_ended = async {
+            while let Some(ended) = self.running.join_next_with_id().await
+                && ended.map_or_else(|error| error.id(), |(ended, ())| ended) != id
+            {}
+        };
+        if is_suspect {
+            let _ = timeout(self.longest_alone, suspect_ended).await;
         }
         Some(())
     }
