@@ -19,7 +19,7 @@ use duewheel::tasks::{self, Lease, Monitor, Options, Store, Task, TaskQueue};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Notify};
-use tracing::{info, warn};
+use tracing::info;
 
 use partner::{Behavior, Partner};
 
@@ -99,11 +99,7 @@ Report a payment to a partner that is "healthy", "flaky", "down", "gone" or "han
 
     let handler = move |lease| deliver(partner.clone(), lease);
     worker.run_until(stop.notified(), handler).await;
-    // `close` waits for calls in flight, which a frozen store would leave unanswered.
-    match tokio::time::timeout(Duration::from_secs(1), store.close()).await {
-        Ok(closed) => closed?,
-        Err(_) => warn!("the store did not close in time"),
-    }
+    store.close().await?;
     info!("stopped");
     Ok(())
 }

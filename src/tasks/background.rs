@@ -7,10 +7,8 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+use super::backend::CLOSE_LIMIT;
 use crate::client::closing::Closing;
-
-/// How long closing a store waits for claims to be given back. It matters only in an outage.
-const CLOSE_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Background {
     /// `None` for `memory:`, which must stay on the caller's clock so that paused time works.

@@ -145,6 +145,9 @@ impl Store {
     /// Finishes the calls that have reached the store, ends its consumers and workers, and
     /// releases it. Later calls on any clone fail with [`Error::is_closed`]; closing again is `Ok`.
     ///
+    /// If a server does not answer, this returns within two seconds all the same. The calls that
+    /// are left go on in the background, up to their time limit.
+    ///
     /// Dropping every handle releases it too, but without waiting. Nothing is lost either way,
     /// except that a `memory:` store forgets its tasks.
     pub async fn close(&self) -> Result<(), Error> {

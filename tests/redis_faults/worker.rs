@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use duewheel::tasks::{Error, State};
+use duewheel::tasks::{Error, State, Store};
 use tokio::sync::mpsc;
 
 use crate::proxy::Proxy;
@@ -12,7 +12,10 @@ use crate::support::*;
 async fn the_grace_ends_a_shutdown_although_the_server_is_away() {
     let mut server = Redis::start("");
     // Neither a call nor the lease would run out within the test's patience.
-    let queue = jobs(&format!("{}?timeout_ms=600000", server.url())).await;
+    let store = Store::open(&format!("{}?timeout_ms=600000", server.url()))
+        .await
+        .unwrap();
+    let queue = store.queue("jobs", lasting()).await.unwrap();
     add(&queue, task("a")).await;
     let (report_start, mut started) = mpsc::unbounded_channel();
     let shutdown = async {
@@ -27,6 +30,7 @@ async fn the_grace_ends_a_shutdown_although_the_server_is_away() {
     }))
     .await;
     assert!(!monitor.is_healthy());
+    eventually(store.close()).await.unwrap();
 }
 
 #[tokio::test]

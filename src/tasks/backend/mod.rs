@@ -26,6 +26,10 @@ pub const MAX_CALL_TASKS: usize = 256;
 /// An add of several tasks carries at most this many bytes of payload.
 pub const MAX_CALL_BYTES: usize = 1 << 20;
 
+/// How long closing waits for unread claims to be given back, and then again for a server to answer
+/// the calls in flight. A shutdown must not wait out an outage.
+pub const CLOSE_LIMIT: Duration = Duration::from_secs(1);
+
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 /// A whole store.

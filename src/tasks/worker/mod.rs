@@ -156,6 +156,8 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
 
     /// How long every slot may be held, with none coming free, before [`Monitor::is_healthy`] is
     /// false. The default is five minutes.
+    ///
+    /// Set it below the [`timeout`](Self::timeout), which would otherwise free a slot first.
     pub fn stuck_after(mut self, limit: Duration) -> Self {
         self.settings.stuck_after = limit;
         self

@@ -24,7 +24,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Answer, Backend, Observer, QueueStore};
+use super::{Answer, Backend, CLOSE_LIMIT, Observer, QueueStore};
 use crate::client::closing::Closing;
 use crate::client::mailbox;
 use crate::error::Error;
@@ -119,8 +119,7 @@ impl Backend for Redis {
 
     fn close(&self) -> Answer<'_, ()> {
         Box::pin(async {
-            // After the time limit, the callers of any calls that are left have given up.
-            let _ = timeout(self.discovery.settings.timeout, self.closing.close()).await;
+            let _ = timeout(CLOSE_LIMIT, self.closing.close()).await;
             Ok(())
         })
     }
