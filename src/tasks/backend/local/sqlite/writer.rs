@@ -2,6 +2,8 @@
 //! takes bounded steps of backups and of *upkeep*: sweeping the queues and shrinking the file.
 
 use std::path::Path;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{self, Runtime};
@@ -76,7 +78,7 @@ impl Writer<'_> {
         loop {
             let message = match self.next_step() {
                 None => Some(runtime.block_on(inbox.next())),
-                Some(time) if time <= Instant::now() => inbox.try_next().map(Some),
+                Some(time) if time <= Instant::now() => next_without_waiting(inbox),
                 Some(time) => {
                     runtime.block_on(async { timeout_at(time.into(), inbox.next()).await.ok() })
                 }
@@ -168,6 +170,57 @@ impl Writer<'_> {
             Ok(()) => self.shrinker.step(&self.database.connection),
             // Someone else may be writing the file.
             Err(_) => self.shrinker = Shrinker::default(),
+        }
+    }
+}
+
+/// Unlike [`Inbox::try_next`] it also tells of the end, by `Some(None)`, so that a long run of
+/// upkeep does not keep the file from its next owner.
+fn next_without_waiting(inbox: &mut Inbox<Message>) -> Option<Option<Message>> {
+    match pin!(inbox.next()).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(message) => Some(message),
+        Poll::Pending => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::client::closing::Closing;
+    use crate::client::mailbox;
+
+    #[test]
+    fn closing_or_dropping_a_quiet_store_does_not_wait_for_its_file_to_shrink() {
+        // 3 MB stay, which is too much to rewrite, and 8 MB are free.
+        const MOSTLY_FREE: &str = "CREATE TABLE filler AS SELECT zeroblob(3e6);
+            INSERT INTO filler VALUES (zeroblob(8e6)); DELETE FROM filler WHERE rowid = 2";
+        for is_dropped in [false, true] {
+            let directory = tempfile::tempdir().unwrap();
+            let opened = open(&directory.path().join("shop.db")).unwrap();
+            let connection = &opened.database.connection;
+            connection.execute_batch(MOSTLY_FREE).unwrap();
+            let writer = Writer {
+                database: &opened.database,
+                state: opened.state,
+                group: Group::new(&opened.database),
+                backups: Backups::default(),
+                shrinker: Shrinker::at_opening(connection),
+                needs_sweep: false,
+                last_call: Instant::now() - QUIET,
+                rest_until: Instant::now(),
+            };
+            assert!(writer.shrinker.needs_steps());
+            let closing = Closing::default();
+            let (mailbox, mut inbox) = mailbox::open(&closing, None);
+            match is_dropped {
+                true => drop(mailbox),
+                false => assert!(closing.close().now_or_never().is_none()),
+            }
+            writer.serve(&mut inbox, &opened.runtime);
+            let free = connection.pragma_query_value(None, "freelist_count", |row| row.get(0));
+            assert_ne!(free, Ok(0_i64));
         }
     }
 }
