@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use duewheel::tasks::{Error, Store, Task};
 
+use crate::shrinking::{KEEP_A_FIFTH, old_file};
 use crate::support::{Queue, Site, contents, contents_of, open, run_again, task, url};
 
 const DISK: &str = "DUEWHEEL_TEST_DISK";
@@ -86,6 +87,22 @@ async fn a_full_store_reopens_and_can_be_backed_up_to_another_disk() {
     let (store, _) = open(&address).await;
     store.backup(vault.file()).await.unwrap();
     assert_eq!(contents_of(&vault.url()).await.len(), count);
+}
+
+#[tokio::test]
+async fn an_old_file_with_no_room_to_be_rewritten_opens_and_leaves_the_room_free() {
+    const ROOM: usize = 2 << 20;
+    let Some(disk) = small_disk() else { return };
+    let (old, file) = (old_file(KEEP_A_FIFTH).await, disk.join("shop.db"));
+    let length = old.file().metadata().unwrap().len();
+    mount(&disk, &format!("remount,size={}", length + ROOM as u64));
+    fs::copy(old.file(), &file).unwrap();
+
+    let (store, queue) = open(&url(&file)).await;
+    assert_eq!(file.metadata().unwrap().len(), length);
+    fs::write(disk.join("neighbour"), vec![0; ROOM / 2]).unwrap();
+    crate::fixture::read_every_state(&store).await;
+    queue.add(task("later")).await.unwrap();
 }
 
 #[tokio::test]

@@ -31,7 +31,7 @@ async fn remove_all_but_every(queue: &Queue, nth: usize) {
 }
 
 /// A full file as the first release wrote it, which cannot be shrunk in steps, after `sql`.
-async fn old_file(sql: &str) -> Site {
+pub async fn old_file(sql: &str) -> Site {
     let site = Site::new();
     fs::write(site.file(), include_bytes!("../fixtures/format-1.db")).unwrap();
     let (store, _) = open(&site.url()).await;
@@ -79,7 +79,7 @@ async fn an_old_file_shrinks_while_open_once_it_is_nearly_empty() {
     crate::fixture::read_every_state(&store).await;
 }
 
-const KEEP_A_FIFTH: &str = "DELETE FROM tasks WHERE queue = 'bulk' AND id % 5 != 0";
+pub const KEEP_A_FIFTH: &str = "DELETE FROM tasks WHERE queue = 'bulk' AND id % 5 != 0";
 
 #[tokio::test]
 async fn an_old_file_shrinks_at_opening_and_a_crash_meanwhile_loses_nothing() {
@@ -133,4 +133,19 @@ async fn an_abandoned_queues_expired_ids_leave_the_file() {
             .unwrap()
     };
     eventually("the id is deleted", is_empty).await;
+}
+
+#[tokio::test]
+async fn rewriting_an_old_file_needs_no_second_copy_in_memory() {
+    let opener = Role::declare("opener", async |url| {
+        // The limit is on SQLite in the whole process, and is less than the tasks that remain.
+        let limiter = Connection::open_in_memory().unwrap();
+        (limiter.pragma_update(None, "hard_heap_limit", FULL as i64 * 3 / 10)).unwrap();
+        Store::open(&url).await.unwrap().close().await.unwrap();
+        say("closed");
+    });
+    let opener = opener.await;
+    let site = old_file("DELETE FROM tasks WHERE queue = 'bulk' AND id % 5 > 1").await;
+    assert_eq!(opener.spawn(&site.url()).line(), "closed");
+    assert!(size(&site) < FULL / 2, "{} bytes", size(&site));
 }

@@ -30,7 +30,7 @@ impl Shrinker {
         let look = || {
             let space = Space::of(connection)?;
             if space.is_mostly_free() && !space.shrinks_in_steps {
-                return rewrite(connection).map(|()| false);
+                return rewrite_through_file(connection).map(|()| false);
             }
             Ok(space.is_mostly_free())
         };
@@ -89,8 +89,17 @@ fn give_up(error: rusqlite::Error) -> bool {
 
 /// One transaction, so a crash leaves the file as it was.
 fn rewrite(connection: &Connection) -> Result<()> {
-    connection.execute_batch(&format!("{ALLOW_SHRINKING} VACUUM"))?;
-    cut_files(connection)
+    let rewritten = connection.execute_batch(&format!("{ALLOW_SHRINKING} VACUUM"));
+    // Even after a failure, which may have filled the disk with log.
+    rewritten.and(cut_files(connection))
+}
+
+/// Builds the new copy in a temporary file. In memory it would come on top of the loaded tasks,
+/// and a process that is killed for that would be killed at every opening.
+fn rewrite_through_file(connection: &Connection) -> Result<()> {
+    connection.pragma_update(None, "temp_store", "FILE")?;
+    let rewritten = rewrite(connection);
+    rewritten.and(connection.pragma_update(None, "temp_store", "MEMORY"))
 }
 
 /// The file gets shorter only at a checkpoint.
