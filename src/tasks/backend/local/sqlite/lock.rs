@@ -44,12 +44,8 @@ impl Lock {
         let file = Watched::new(real).map_err(fail)?;
         let reservation = wait_for(|| Reservation::take(&file.id)).ok_or_else(in_use)?;
         let locked = open_for_locking(&file.path).map_err(fail)?;
-        let try_lock = || match locked.try_lock() {
-            Ok(()) => Some(Ok(())),
-            Err(TryLockError::WouldBlock) => None,
-            Err(TryLockError::Error(error)) => Some(Err(fail(error))),
-        };
-        wait_for(try_lock).ok_or_else(in_use)??;
+        let outcome = wait_for(|| outcome_of(locked.try_lock()));
+        outcome.ok_or_else(in_use)?.map_err(fail)?;
         Ok(Self {
             path: path.to_owned(),
             file,
@@ -109,6 +105,20 @@ fn open_for_locking(database: &Path) -> io::Result<File> {
     }
     let path = with_suffix(database, "-lock");
     (File::options().write(true).create(true).truncate(false)).open(path)
+}
+
+/// `None` while someone else holds the lock.
+fn outcome_of(locking: Result<(), TryLockError>) -> Option<io::Result<()>> {
+    match locking {
+        Ok(()) => Some(Ok(())),
+        Err(TryLockError::WouldBlock) => None,
+        // As on Android, where the standard library has no `flock`.
+        Err(TryLockError::Error(error)) if error.kind() == ErrorKind::Unsupported => {
+            tracing::warn!(%error, "no flock, so only SQLite's own lock guards the file");
+            Some(Ok(()))
+        }
+        Err(TryLockError::Error(error)) => Some(Err(error)),
+    }
 }
 
 fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -192,5 +202,17 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         reserved().retain(|id| *id != self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_without_flock_opens_but_a_flock_that_fails_does_not() {
+        let failing = |kind: ErrorKind| outcome_of(Err(TryLockError::Error(kind.into())));
+        assert!(matches!(failing(ErrorKind::Unsupported), Some(Ok(()))));
+        assert!(matches!(failing(ErrorKind::OutOfMemory), Some(Err(_))));
     }
 }
