@@ -28,6 +28,7 @@ pub(crate) enum Kind {
     Closed,
     Incompatible,
     Denied,
+    Conflict,
 }
 
 impl Kind {
@@ -106,6 +107,13 @@ impl Error {
     #[must_use]
     pub fn is_denied(&self) -> bool {
         self.0.kind == Kind::Denied
+    }
+
+    /// Your PostgreSQL transaction met a serialization failure or a deadlock. Roll it back, and
+    /// run all of it again.
+    #[must_use]
+    pub fn is_conflict(&self) -> bool {
+        self.0.kind == Kind::Conflict
     }
 }
 

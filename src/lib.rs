@@ -6,7 +6,7 @@
 //! handler. All three are built on [`wheel::Wheel`], which runs on a clock of your own.
 //!
 //! For priorities, de-duplication, retries and durability there is `tasks::TaskQueue`, with the
-//! feature `tasks`, `sqlite` or `redis`. With the feature `rabbitmq`, `rabbitmq::RabbitQueue` has
+//! feature `tasks`, `sqlite`, `redis` or `postgres`. With the feature `rabbitmq`, `rabbitmq::RabbitQueue` has
 //! your broker do the waiting.
 //!
 //! Each type's page has an example, and [`DelayQueue`]'s lists what they promise.
@@ -22,6 +22,8 @@ pub mod delay_queue;
 #[cfg(any(feature = "tasks", feature = "rabbitmq"))]
 mod error;
 mod id_hash;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 #[cfg(feature = "rabbitmq")]
 pub mod rabbitmq;
 #[cfg(feature = "tasks")]

@@ -50,7 +50,8 @@ pub(crate) fn fail<Q, A>(calls: impl IntoIterator<Item = ServerCall<Q, A>>, erro
 }
 
 pub(crate) struct Batcher<Q, A> {
-    queue: String,
+    /// For logs. `None` if it serves every queue of a store.
+    queue: Option<String>,
     inbox: Inbox<ServerCall<Q, A>>,
     /// Calls that are known not to have run. They make up the next batch.
     to_retry: Vec<ServerCall<Q, A>>,
@@ -61,9 +62,13 @@ pub(crate) struct Batcher<Q, A> {
 
 impl<Q: Request, A> Batcher<Q, A> {
     /// `retries_without_pause` is how many refusals in a row a healthy server may give.
-    pub fn new(queue: &str, inbox: Inbox<ServerCall<Q, A>>, retries_without_pause: u32) -> Self {
+    pub fn new(
+        queue: Option<&str>,
+        inbox: Inbox<ServerCall<Q, A>>,
+        retries_without_pause: u32,
+    ) -> Self {
         Self {
-            queue: queue.to_owned(),
+            queue: queue.map(str::to_owned),
             inbox,
             to_retry: Vec::new(),
             retries: 0,

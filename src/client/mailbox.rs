@@ -203,7 +203,7 @@ impl<C: Call> Inbox<C> {
     }
 }
 
-#[cfg(any(feature = "redis", feature = "rabbitmq"))]
+#[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]
 impl<C> Inbox<C> {
     /// How many calls are waiting.
     pub fn len(&self) -> usize {

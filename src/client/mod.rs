@@ -12,13 +12,18 @@
 //! Nothing here knows any one server. Each driver says which of its errors are worth a retry.
 
 pub mod backoff;
-#[cfg(any(feature = "redis", feature = "rabbitmq"))]
+#[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]
 pub mod batcher;
 pub mod closing;
-#[cfg(any(feature = "sqlite", feature = "redis", feature = "rabbitmq"))]
+#[cfg(any(
+    feature = "sqlite",
+    feature = "redis",
+    feature = "postgres",
+    feature = "rabbitmq"
+))]
 pub mod mailbox;
-#[cfg(any(feature = "redis", feature = "rabbitmq"))]
+#[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]
 pub mod parameters;
 pub mod payload;
-#[cfg(any(feature = "redis", feature = "rabbitmq"))]
+#[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]
 pub mod tls;

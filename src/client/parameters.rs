@@ -60,6 +60,18 @@ impl Parameters {
         self.take_any(&[name])
     }
 
+    /// Removes a parameter if it has this value, and says whether it did.
+    #[cfg(feature = "postgres")]
+    pub fn take_if(&mut self, name: &str, value: &str) -> bool {
+        let taken = (self.pairs).extract_if(.., |pair| pair.0 == name && pair.1 == value);
+        taken.count() > 0
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn contains(&self, name: &str) -> bool {
+        self.pairs.iter().any(|pair| pair.0 == name)
+    }
+
     /// As `take`, for a parameter that has several spellings.
     pub fn take_any(&mut self, names: &[&str]) -> Result<Option<String>, Error> {
         let mut values: Vec<_> = names.iter().flat_map(|name| self.take_all(name)).collect();

@@ -65,6 +65,7 @@ impl TlsPaths {
         Ok(Self { ca, cert_and_key })
     }
 
+    #[cfg(any(feature = "redis", feature = "rabbitmq"))]
     pub fn is_empty(&self) -> bool {
         self.ca.is_none() && self.cert_and_key.is_none()
     }

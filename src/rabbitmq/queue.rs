@@ -66,7 +66,7 @@ impl<T> RabbitQueue<T> {
         let closing = Closing::default();
         let (mailbox, inbox) = mailbox::open(&closing, Some(options.timeout));
         let publisher = Publisher {
-            batcher: Batcher::new(name, inbox, publisher::RETRIES_WITHOUT_PAUSE),
+            batcher: Batcher::new(Some(name), inbox, publisher::RETRIES_WITHOUT_PAUSE),
             broker: broker.clone(),
             topology: topology.clone(),
             connection: Some(connection),

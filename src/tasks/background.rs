@@ -31,7 +31,7 @@ impl Background {
     }
 
     /// Starts a thread with a runtime of its own, on which `enable` switches on the drivers.
-    #[cfg(any(feature = "sqlite", feature = "redis"))]
+    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
     pub async fn on_own_thread(
         enable: fn(&mut tokio::runtime::Builder) -> &mut tokio::runtime::Builder,
     ) -> Result<Self, crate::error::Error> {

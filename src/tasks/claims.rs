@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::Lease;
 use super::backend::{Claim, Claimed, ClaimedTask, MAX_CALL_TASKS};
-use super::handle::Handle;
+use super::handle::{Handle, retry_unavailable};
 use super::heartbeat::{LeaseList, Registration};
 use super::lease_state::LeaseState;
 use super::model::time::When;
@@ -119,7 +119,7 @@ pub(super) async fn claim(
             let patience = handle.lease_length().min(LOST_CLAIM_PATIENCE);
             let release = || lost_claims.release(claim.token);
             // If this fails, the leases expire as they would after a crash.
-            let _ = handle.through_outage(patience, release).await;
+            let _ = retry_unavailable(patience, release).await;
         }
     });
     let panicked = |_| Kind::Unavailable.error("the store's background thread panicked");

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::backend::QueueStore;
 use super::background::Background;
 use super::model::Policy;
-use super::model::time::{MAX_DELAY, When};
+use super::model::time::{MAX_DELAY, When, ceil_millis};
 use super::task::Time;
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
@@ -52,7 +52,7 @@ impl Handle {
         Duration::from_millis(self.policy.lease_ms)
     }
 
-    /// Repeats a call while the store is unavailable, for up to `patience`.
+    /// As [`retry_unavailable`], and keeps the result of each try for the worker's monitor.
     pub async fn through_outage<T, Fut>(
         &self,
         patience: Duration,
@@ -61,17 +61,15 @@ impl Handle {
     where
         Fut: Future<Output = Result<T, Error>>,
     {
-        let (started, mut failures) = (Instant::now(), 0);
-        loop {
-            let result = call().await;
-            self.health.record(&result);
-            match result {
-                Err(error) if error.is_unavailable() && started.elapsed() < patience => {}
-                result => return result,
+        let recorded = || {
+            let call = call();
+            async {
+                let result = call.await;
+                self.health.record(&result);
+                result
             }
-            failures += 1;
-            sleep(Backoff::OUTAGE.after(failures)).await;
-        }
+        };
+        retry_unavailable(patience, recorded).await
     }
 
     pub fn when(&self, time: Time) -> Result<When, Error> {
@@ -82,6 +80,33 @@ impl Handle {
                 .map(When::At),
         };
         when.ok_or_else(out_of_range)
+    }
+}
+
+/// Repeats a call while the store is unavailable, for up to `patience`.
+pub(super) async fn retry_unavailable<T, Fut>(
+    patience: Duration,
+    call: impl Fn() -> Fut,
+) -> Result<T, Error>
+where
+    Fut: Future<Output = Result<T, Error>>,
+{
+    let (started, mut failures) = (Instant::now(), 0);
+    loop {
+        match call().await {
+            Err(error) if error.is_unavailable() && started.elapsed() < patience => {}
+            result => return result,
+        }
+        failures += 1;
+        sleep(Backoff::OUTAGE.after(failures)).await;
+    }
+}
+
+/// In milliseconds.
+pub(super) fn postponement(delay: Duration) -> Result<u64, Error> {
+    match delay <= MAX_DELAY {
+        true => Ok(ceil_millis(delay)),
+        false => Err(out_of_range()),
     }
 }
 

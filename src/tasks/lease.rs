@@ -42,6 +42,11 @@ impl<T> Lease<T> {
         Self { state, payload }
     }
 
+    #[cfg(feature = "postgres")]
+    pub(super) fn state(&self) -> &LeaseState {
+        &self.state
+    }
+
     /// The task's id.
     pub fn id(&self) -> &str {
         self.state.id()

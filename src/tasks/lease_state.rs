@@ -39,6 +39,9 @@ struct Known {
     renewed: Instant,
     /// How it was last asked to end.
     ending: Option<Ending>,
+    /// `ack_in` was called. We cannot see whether that transaction is open, committed or rolled
+    /// back, so from then on a refusal or a locked row is no sign of trouble.
+    is_acked_in_transaction: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +65,7 @@ impl LeaseState {
             stage: Stage::Unread,
             renewed: now,
             ending: None,
+            is_acked_in_transaction: false,
         };
         Self {
             handle,
@@ -111,6 +115,27 @@ impl LeaseState {
     /// How its holder asked to end it, whether or not that call succeeded.
     pub fn requested_ending(&self) -> Option<Ending> {
         self.known().ending.clone()
+    }
+
+    pub fn is_acked_in_transaction(&self) -> bool {
+        self.known().is_acked_in_transaction
+    }
+
+    #[cfg(feature = "postgres")]
+    pub async fn end_in_transaction(
+        &self,
+        ack: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
+        // Set first, since the transaction takes the row's lock before we hear of it.
+        let was_acked = std::mem::replace(&mut self.known().is_acked_in_transaction, true);
+        let result = ack.await;
+        if result.as_ref().is_err_and(Error::is_lease_lost) && !was_acked {
+            self.known().is_acked_in_transaction = false;
+            if self.advance(&[Stage::Held], Stage::Lost) {
+                self.warn_of_loss();
+            }
+        }
+        result
     }
 
     /// Marks it as handed to the user's code. False if it has been given back instead.
@@ -164,6 +189,7 @@ impl LeaseState {
                 return true;
             }
             // At any other stage, the holder's own ending may be why the store refused.
+            Ok(false) if self.is_acked_in_transaction() => {}
             Ok(false) if self.advance(&[Stage::Held], Stage::Lost) => self.warn_of_loss(),
             Ok(false) => {}
             Err(error) => self.warn_of_failure(&error),
@@ -174,7 +200,11 @@ impl LeaseState {
     async fn send_renewal(&self) -> Result<bool, Error> {
         let (handle, lease) = (&self.handle, self.claim.lease.clone());
         let sent = handle.shared.background.now();
-        let is_held = handle.store.renew(lease, handle.policy).await?;
+        let is_held = match handle.store.renew(lease, handle.policy).await {
+            // The open transaction has the row locked, and holds the task in our place.
+            Err(_) if self.is_acked_in_transaction() => return Ok(true),
+            answer => answer?,
+        };
         if is_held {
             self.known().renewed = sent;
         }
@@ -267,6 +297,9 @@ impl LeaseState {
                 // While the store is away, only our own clock can tell.
                 Ok(Err(_)) | Err(_) => !time_left().is_zero(),
             };
+            if !is_held && self.is_acked_in_transaction() {
+                break;
+            }
             // The holder will drop its work, so no acknowledgement may follow, even if the store
             // turns out to have kept the lease.
             if !is_held && self.advance(&[Stage::Held, Stage::MaybeEnded], Stage::Lost) {
@@ -289,6 +322,9 @@ impl LeaseState {
     }
 
     fn warn_of_loss(&self) {
+        if self.is_acked_in_transaction() {
+            return;
+        }
         let (queue, id) = (&self.handle.name, self.id());
         tracing::warn!(queue, id, attempt = self.claim.attempt, "lease lost");
     }

@@ -40,6 +40,8 @@ mod consumer;
 mod events;
 mod handle;
 mod heartbeat;
+#[cfg(feature = "postgres")]
+mod in_transaction;
 mod lease;
 mod lease_state;
 mod model;
@@ -53,6 +55,8 @@ mod worker;
 #[doc(no_inline)]
 pub use crate::Cancel;
 pub use crate::error::Error;
+#[cfg(feature = "postgres")]
+pub(crate) use backend::postgres::SCHEMA as POSTGRES_SCHEMA;
 pub use consumer::Consumer;
 pub use lease::Lease;
 pub use options::Options;

@@ -10,8 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS};
 use super::claims;
-use super::handle::{Handle, check_id, out_of_range};
-use super::model::time::{MAX_DELAY, ceil_millis};
+use super::handle::{Handle, check_id, out_of_range, postponement};
 use super::model::{Edit, Edited, NewTask, Suspects};
 use super::task::Time;
 use super::{Added, Consumer, Counts, Lease, Page, State, Status, Task, Worker};
@@ -26,7 +25,7 @@ use crate::error::{Error, Kind};
 /// # Errors
 ///
 /// Any call can fail with [`Error::is_unavailable`] or [`Error::is_closed`], and with
-/// [`Error::is_invalid_input`] for an id, payload or time outside the limits. Redis can also give
+/// [`Error::is_invalid_input`] for an id, payload or time outside the limits. A server can also give
 /// [`Error::is_denied`] and [`Error::is_incompatible`] after opening.
 ///
 /// # Cancel safety
@@ -96,7 +95,7 @@ impl<T: Serialize> TaskQueue<T> {
         Ok(outcomes)
     }
 
-    fn prepare(&self, task: Task<T>) -> Result<NewTask, Error> {
+    pub(super) fn prepare(&self, task: Task<T>) -> Result<NewTask, Error> {
         check_id(&task.id)?;
         Ok(NewTask {
             when: self.handle.when(task.time)?,
@@ -179,6 +178,11 @@ impl<T> TaskQueue<T> {
         }
     }
 
+    #[cfg(feature = "postgres")]
+    pub(super) fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
     /// The name that it was opened with.
     #[must_use]
     pub fn name(&self) -> &str {
@@ -218,10 +222,7 @@ impl<T> TaskQueue<T> {
     /// [`Error::is_unavailable`] the delay may have been added, and repeating the call would add it
     /// again: look at [`status`](Self::status) first.
     pub async fn postpone(&self, id: &str, delay: Duration) -> Result<bool, Error> {
-        if delay > MAX_DELAY {
-            return Err(out_of_range());
-        }
-        let by_ms = ceil_millis(delay);
+        let by_ms = postponement(delay)?;
         self.edit(id, Edit::Postpone { by_ms }).await
     }
 

@@ -18,6 +18,31 @@ pub enum State {
     Dead,
 }
 
+/// The names that the stores on servers give the states.
+#[cfg(any(feature = "redis", feature = "postgres"))]
+impl State {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Due => "due",
+            Self::Leased => "leased",
+            Self::Done => "done",
+            Self::Dead => "dead",
+        }
+    }
+
+    pub(super) fn from_name(name: &str) -> Option<Self> {
+        let all = [
+            Self::Waiting,
+            Self::Due,
+            Self::Leased,
+            Self::Done,
+            Self::Dead,
+        ];
+        all.into_iter().find(|state| state.name() == name)
+    }
+}
+
 /// One task, as it was when the store answered.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

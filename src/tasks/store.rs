@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+#[cfg(feature = "postgres")]
+use super::backend::postgres::Postgres;
 #[cfg(feature = "redis")]
 use super::backend::redis;
 use super::backend::{Backend, local};
@@ -41,12 +43,14 @@ impl Store {
     /// | `sqlite:shop.db`, `sqlite://shop.db`, `sqlite:///abs/shop.db` | `sqlite` | the system's |
     /// | `redis://USER:PASSWORD@HOST:PORT/DB`, or any node of a Cluster | `redis` | the server's |
     /// | `redis+sentinel://USER:PASSWORD@SENTINEL:PORT/SERVICE/DB` | `redis` | the server's |
+    /// | `postgres://USER:PASSWORD@HOST:PORT/DATABASE` | `postgres` | the server's |
     ///
     /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
     /// must be. A `file:` URI is refused. One process owns a SQLite file, and opens it once.
     /// `docs/sqlite.md` says how to copy or inspect the file safely.
     ///
-    /// For Redis over TLS write `rediss`. `docs/redis.md` lists the parameters of a Redis URL.
+    /// For Redis over TLS write `rediss`. `docs/redis.md` and `docs/postgres.md` list the
+    /// parameters of their URLs.
     ///
     /// # Errors
     ///
@@ -57,16 +61,16 @@ impl Store {
     ///   is not writable.
     /// - [`Error::is_full`]: the disk has no room for a new file.
     /// - [`Error::is_incompatible`]: the file is not ours, is damaged or is in a newer format, or the
-    ///   server is older than Redis 7.0.
+    ///   server is older than Redis 7.0 or PostgreSQL 13.
     pub async fn open(url: &str) -> Result<Self, Error> {
         let invalid = |message: String| Err(Kind::InvalidInput.error(message));
-        #[cfg(not(all(feature = "sqlite", feature = "redis")))]
+        #[cfg(not(all(feature = "sqlite", feature = "redis", feature = "postgres")))]
         let needs = |feature: &str| {
             invalid(format!(
                 "this URL needs duewheel's `{feature}` feature, which is off"
             ))
         };
-        let expected = "expected memory:, sqlite:PATH or redis://HOST";
+        let expected = "expected memory:, sqlite:PATH, redis://HOST or postgres://HOST";
         // Anything else before the colon could be a password, and must not be quoted.
         let in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
         let parts = url.trim().split_once(':');
@@ -98,6 +102,16 @@ impl Store {
             }
             #[cfg(not(feature = "redis"))]
             ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => needs("redis"),
+            #[cfg(feature = "postgres")]
+            ("postgres" | "postgresql", _) => {
+                let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
+                Ok(Self::new(
+                    Postgres::open(url, &background).await?,
+                    background,
+                ))
+            }
+            #[cfg(not(feature = "postgres"))]
+            ("postgres" | "postgresql", _) => needs("postgres"),
             _ => invalid(format!("unknown URL scheme {scheme:?}: {expected}")),
         }
     }

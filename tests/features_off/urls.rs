@@ -9,6 +9,7 @@ async fn the_error_names_the_feature_and_no_file_is_made() {
     for (url, feature) in [
         (&*sqlite, "`sqlite` feature"),
         ("redis://:secret@127.0.0.1:0", "`redis` feature"),
+        ("postgres://u:secret@127.0.0.1:0", "`postgres` feature"),
         ("rediss://:secret@127.0.0.1:0", "`redis` feature"),
     ] {
         let error = Store::open(url).await.unwrap_err();

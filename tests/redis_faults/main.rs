@@ -7,6 +7,10 @@
 mod child;
 #[path = "../support/format.rs"]
 mod fixture;
+#[cfg(feature = "postgres")]
+#[allow(dead_code, reason = "the conformance suite's fixture needs it")]
+#[path = "../support/postgres_server.rs"]
+mod postgres_server;
 #[path = "../support/proxy.rs"]
 mod proxy;
 #[allow(dead_code, reason = "shared with other tests")]

@@ -2,6 +2,7 @@
 //!
 //! The monotonic clock stays real, so the process's own timers and time limits work as usual.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -20,6 +21,8 @@ pub struct FrozenClock {
 impl FrozenClock {
     pub fn start() -> Self {
         let directory = TempDir::new().unwrap();
+        // A server may run as another user.
+        fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
         let clock = Self {
             file: directory.path().join("time"),
             _directory: Some(directory),

@@ -64,7 +64,7 @@ async fn dropping_next_loses_no_task(fixture: Fixture) {
 
 /// A consumer whose claim of the task "a" has been made, but not read. Only a durable store's reply
 /// can wait to be read.
-#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 async fn with_unread_claim(queue: &Queue) -> Consumer<u32> {
     loop {
         add(queue, task("a")).await;
@@ -76,7 +76,7 @@ async fn with_unread_claim(queue: &Queue) -> Consumer<u32> {
     }
 }
 
-#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 async fn a_claim_that_is_not_read_in_time_is_given_back(fixture: Fixture) {
     let length = secs(2);
     let options = lasting().lease(length).max_attempts(1);
@@ -88,7 +88,7 @@ async fn a_claim_that_is_not_read_in_time_is_given_back(fixture: Fixture) {
     assert_eq!(next(&mut consumer).await.attempt(), 1);
 }
 
-#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 async fn a_claim_is_given_back_when_its_consumer_or_future_is_dropped(fixture: Fixture) {
     let queue = fixture.jobs_with(lasting().max_attempts(1)).await;
     let is = async |wanted| until(async || state(&queue, "a").await == Some(wanted)).await;
@@ -106,7 +106,7 @@ async fn a_claim_is_given_back_when_its_consumer_or_future_is_dropped(fixture: F
     }
 }
 
-#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 async fn closing_the_store_gives_back_an_unread_claim(mut fixture: Fixture) {
     let queue = fixture.jobs().await;
     let _consumer = with_unread_claim(&queue).await;

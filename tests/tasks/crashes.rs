@@ -20,6 +20,12 @@ async fn a_task_that_crashes_the_process_kills_no_neighbour_on_redis() {
     crash_until_settled(Kind::Redis).await;
 }
 
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn a_task_that_crashes_the_process_kills_no_neighbour_on_postgres() {
+    crash_until_settled(Kind::Postgres).await;
+}
+
 const CULPRIT: &str = "7";
 
 async fn crash_until_settled(kind: Kind) {

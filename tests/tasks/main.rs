@@ -5,30 +5,37 @@
 #[macro_use]
 mod stores;
 
-#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 #[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/child.rs"]
 mod child;
-#[cfg(all(target_os = "linux", any(feature = "sqlite", feature = "redis")))]
+#[cfg(all(
+    target_os = "linux",
+    any(feature = "sqlite", feature = "redis", feature = "postgres")
+))]
 #[allow(dead_code, reason = "each store uses a part")]
 #[path = "../support/frozen_clock.rs"]
 mod frozen_clock;
+#[cfg(feature = "postgres")]
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/postgres_server.rs"]
+mod postgres_server;
 #[cfg(feature = "redis")]
 #[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/redis_server.rs"]
 mod redis_server;
-#[cfg(feature = "redis")]
+#[cfg(any(feature = "redis", feature = "postgres"))]
 #[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/server.rs"]
 mod server;
 
 mod adding;
 mod attempts;
-#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 mod blocking;
 mod cancelling;
 mod consumers;
-#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 mod crashes;
 mod deferring;
 mod events;

@@ -1,6 +1,6 @@
 //! What a durable store keeps when it is closed and opened again.
 
-#![cfg(any(feature = "sqlite", feature = "redis"))]
+#![cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 
 use duewheel::Cancel;
 use duewheel::tasks::{Added, OnDuplicate, State, Status};

@@ -18,6 +18,7 @@ macro_rules! on_every_store {
             on_store!($case, sqlite, Sqlite, feature = "sqlite");
             on_store!($case, redis, Redis, feature = "redis");
             on_store!($case, redis_cluster, RedisCluster, feature = "redis");
+            on_store!($case, postgres, Postgres, feature = "postgres");
         }
     )+};
 }
@@ -25,13 +26,14 @@ macro_rules! on_every_store {
 /// As `on_every_store!`, for the stores that outlive `close`.
 macro_rules! on_durable_stores {
     ($($case:ident),+ $(,)?) => {$(
-        #[cfg(any(feature = "sqlite", feature = "redis"))]
+        #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
         mod $case {
             use $crate::stores::{Fixture, Kind};
 
             on_store!($case, sqlite, Sqlite, feature = "sqlite");
             on_store!($case, redis, Redis, feature = "redis");
             on_store!($case, redis_cluster, RedisCluster, feature = "redis");
+            on_store!($case, postgres, Postgres, feature = "postgres");
         }
     )+};
 }
@@ -55,6 +57,8 @@ pub enum Kind {
     Redis,
     #[cfg(feature = "redis")]
     RedisCluster,
+    #[cfg(feature = "postgres")]
+    Postgres,
 }
 
 /// A cluster takes seconds to form, so cases share one. Each enters by the next node, and so is
@@ -96,6 +100,11 @@ impl Fixture {
             }
             #[cfg(feature = "redis")]
             Kind::RedisCluster => (place_in_shared_cluster(), Box::new(())),
+            #[cfg(feature = "postgres")]
+            Kind::Postgres => {
+                let database = crate::postgres_server::Database::create();
+                (database.url(), Box::new(database))
+            }
         };
         Self::open_url(kind, url, backing).await
     }

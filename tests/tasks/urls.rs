@@ -7,7 +7,7 @@ use crate::support::*;
 #[tokio::test]
 async fn a_bad_url_is_refused_with_its_cause() {
     for (url, naming) in [
-        ("postgres://localhost/shop", "postgres"),
+        ("mysql://localhost/shop", "mysql"),
         ("shop.db", "no scheme"),
         ("", "no scheme"),
         ("memory:shop", "memory:"),
@@ -25,7 +25,7 @@ async fn a_scheme_whose_feature_is_off_names_the_feature() {
 #[tokio::test]
 async fn an_error_never_shows_a_password() {
     for url in [
-        "postgres://user:hunter2@localhost/shop",
+        "mysql://user:hunter2@localhost/shop",
         "memory://user:hunter2@localhost",
         "user:hunter2@localhost",
         "hunter2@localhost",

@@ -5,6 +5,8 @@
 //! that they can grow.
 
 pub mod local;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 #[cfg(feature = "redis")]
 pub mod redis;
 
@@ -85,6 +87,12 @@ pub trait QueueStore: Send + Sync {
     /// Changes when a task may be due sooner than [`Claimed::Nothing`] said, and closes with the
     /// store.
     fn wake_ups(&self) -> watch::Receiver<()>;
+
+    /// Whether the `_in` calls can reach this queue through a user's connection.
+    #[cfg(feature = "postgres")]
+    fn is_postgres(&self) -> bool {
+        false
+    }
 
     /// Roughly the store's time since 1970, for checking limits only.
     fn now(&self) -> Duration {

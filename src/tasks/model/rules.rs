@@ -26,6 +26,20 @@ pub enum Transition {
     Superseded,
 }
 
+impl Transition {
+    /// By the name that the stores on servers give it.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub fn from_name(name: &str) -> Option<Self> {
+        Some(match name {
+            "expired" => Self::Expired,
+            "retried" => Self::Retried,
+            "dead" => Self::Dead,
+            "superseded" => Self::Superseded,
+            _ => return None,
+        })
+    }
+}
+
 /// One id at one moment. A store loads the record, calls a rule, and saves the record.
 pub struct Entry {
     /// `None` while the id is free.

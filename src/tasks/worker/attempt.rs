@@ -16,9 +16,12 @@ use super::settings::Settings;
 use crate::client::payload::{self, panic_message};
 use crate::tasks::Lease;
 use crate::tasks::claims::{self, Unread};
+use crate::tasks::handle::retry_unavailable;
 use crate::tasks::lease_state::LeaseState;
 use crate::tasks::model::Ending;
 use crate::tasks::model::time::When;
+
+const NOT_COMMITTED: &str = "the transaction of ack_in did not commit";
 
 /// What all the attempts of one worker share.
 pub(super) struct Attempts<F> {
@@ -101,10 +104,12 @@ impl<F> Attempts<F> {
         };
         let was_stopped = matches!(outcome, Outcome::TimedOut(_) | Outcome::ShutDown);
         let requested = state.requested_ending();
+        let is_in_doubt = requested.is_none() && state.is_acked_in_transaction();
         let ending = match outcome {
+            Outcome::Succeeded if is_in_doubt => retry(NOT_COMMITTED.to_owned()),
             Outcome::Succeeded => Ending::Ack,
             Outcome::Failed(error) => {
-                if requested.is_none() && !state.is_over() {
+                if requested.is_none() && !state.is_over() && !is_in_doubt {
                     state.warn_of_failed_attempt();
                 }
                 retry(error)
@@ -121,7 +126,10 @@ impl<F> Attempts<F> {
         };
         // The handler's own ending has the last word. If that call met an outage, the error which
         // the handler passed on is the store's and not the task's.
-        settle(state, requested.unwrap_or(ending)).await;
+        match requested.unwrap_or(ending) {
+            ending if is_in_doubt => settle_unless_committed(state, ending).await,
+            ending => settle(state, ending).await,
+        }
         if was_stopped {
             // The handler may have passed its lease to a task or a thread that is still running.
             state.revoke();
@@ -142,6 +150,17 @@ async fn settle(state: &LeaseState, ending: Ending) {
         && let Err(error) = handle.through_outage(handle.lease_length(), end).await
     {
         state.warn_of_failure(&error);
+    }
+}
+
+/// After `ack_in`, the store refuses this ending exactly if the transaction has committed or the
+/// lease has expired. While the transaction is still open, the call fails and is repeated.
+async fn settle_unless_committed(state: &LeaseState, ending: Ending) {
+    let (handle, is_failure) = (&state.handle, matches!(ending, Ending::Retry { .. }));
+    let end = || state.end(ending.clone());
+    if !state.is_over() && retry_unavailable(handle.lease_length(), end).await.is_ok() && is_failure
+    {
+        state.warn_of_failed_attempt();
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-#[cfg(all(target_os = "linux", any(feature = "sqlite", feature = "redis")))]
+#[cfg(all(
+    target_os = "linux",
+    any(feature = "sqlite", feature = "redis", feature = "postgres")
+))]
 use crate::frozen_clock::FrozenClock;
 
 pub const HOUR: u64 = 3_600_000;
@@ -19,7 +22,10 @@ pub enum Clock {
     /// tokio's paused time, which `memory:` follows.
     Paused,
     /// The system clock as libfaketime shows it to the store.
-    #[cfg(all(target_os = "linux", any(feature = "sqlite", feature = "redis")))]
+    #[cfg(all(
+        target_os = "linux",
+        any(feature = "sqlite", feature = "redis", feature = "postgres")
+    ))]
     Frozen(FrozenClock),
     /// The test cannot move it, and it moves during a call.
     Real,
@@ -33,7 +39,10 @@ impl Clock {
     pub async fn advance(&self, from: u64, to: u64) {
         match self {
             Self::Paused => tokio::time::advance(ms(to - from)).await,
-            #[cfg(all(target_os = "linux", any(feature = "sqlite", feature = "redis")))]
+            #[cfg(all(
+                target_os = "linux",
+                any(feature = "sqlite", feature = "redis", feature = "postgres")
+            ))]
             Self::Frozen(clock) => clock.set(UNIX_EPOCH + ms(to)),
             Self::Real => panic!("a real clock cannot be moved"),
         }

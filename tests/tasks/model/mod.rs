@@ -7,7 +7,10 @@ mod clock;
 mod keep_best;
 mod reference;
 mod run;
-#[cfg(all(target_os = "linux", any(feature = "sqlite", feature = "redis")))]
+#[cfg(all(
+    target_os = "linux",
+    any(feature = "sqlite", feature = "redis", feature = "postgres")
+))]
 mod transcripts;
 mod view;
 

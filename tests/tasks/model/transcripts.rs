@@ -25,6 +25,15 @@ fn redis_answers_as_memory_does() {
     assert_answers_as_memory_does(fixture, clock);
 }
 
+#[cfg(feature = "postgres")]
+#[test]
+fn postgres_answers_as_memory_does() {
+    let clock = FrozenClock::start();
+    let server = crate::postgres_server::Postgres::start_with_environment("", clock.environment());
+    let fixture = Fixture::open_url(Kind::Postgres, server.url(), Box::new(server));
+    assert_answers_as_memory_does(fixture, clock);
+}
+
 /// SQLite reads the clock of its own process, so this test runs itself again under libfaketime.
 #[cfg(feature = "sqlite")]
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redis::{Cmd, ToRedisArgs, Value};
 use tokio::sync::{Notify, watch};
 
-use super::replies::{self, Parsed, STATES, parse, wrong_shape};
+use super::replies::{self, Parsed, parse, wrong_shape};
 use super::script_run::{Call, Request, Response};
 use super::scripts::{self, Script};
 use crate::Cancel;
@@ -194,8 +194,7 @@ impl QueueStore for RedisQueue {
     fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
         Box::pin(async move {
             let cursor = cursor.as_deref().map(split_cursor).transpose()?;
-            let state = STATES.iter().find(|known| known.0 == state);
-            let request = row(&scripts::LIST, (state.map(|known| known.1), limit, cursor));
+            let request = row(&scripts::LIST, (state.name(), limit, cursor));
             self.run_row(alone(request), replies::read_page).await
         })
     }

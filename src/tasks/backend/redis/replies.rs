@@ -16,15 +16,6 @@ use crate::tasks::{Added, Counts, Page, State, Status};
 /// must be longer.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-/// The scripts' name for each state.
-pub(super) const STATES: [(State, &str); 5] = [
-    (State::Waiting, "waiting"),
-    (State::Due, "due"),
-    (State::Leased, "leased"),
-    (State::Done, "done"),
-    (State::Dead, "dead"),
-];
-
 pub(super) type Parsed<T> = Result<T, ParsingError>;
 
 /// Stands in for a `ParsingError`, whose message would quote the reply, payloads and all.
@@ -38,13 +29,7 @@ pub(super) fn parse<T: FromRedisValue>(value: Value) -> Parsed<T> {
 
 pub(super) fn read_event(value: Value) -> Parsed<Event> {
     let (transition, id): (String, String) = parse(value)?;
-    let transition = match transition.as_str() {
-        "expired" => Transition::Expired,
-        "retried" => Transition::Retried,
-        "dead" => Transition::Dead,
-        "superseded" => Transition::Superseded,
-        _ => return Err("unknown transition".into()),
-    };
+    let transition = Transition::from_name(&transition).ok_or("unknown transition")?;
     let id = id.into();
     Ok(Event { id, transition })
 }
@@ -143,10 +128,9 @@ pub(super) fn read_status(value: Value) -> Parsed<Option<Status>> {
 fn read_description(value: Value) -> Parsed<Status> {
     let (id, state, priority, due_ms, high, low, attempts, payload, last_error, until_ms) =
         parse::<(_, String, _, _, _, _, _, _, _, Option<u64>)>(value)?;
-    let known = STATES.iter().find(|known| known.1 == state);
     Ok(Status {
         id,
-        state: known.ok_or("unknown state")?.0,
+        state: State::from_name(&state).ok_or("unknown state")?,
         version: version(high, low),
         priority,
         due: system_time(due_ms),

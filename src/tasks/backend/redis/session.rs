@@ -58,7 +58,7 @@ impl Session {
         sentinel_primary: watch::Receiver<Option<Address>>,
     ) -> Self {
         Self {
-            batcher: Batcher::new(queue, inbox, RETRIES_WITHOUT_PAUSE),
+            batcher: Batcher::new(Some(queue), inbox, RETRIES_WITHOUT_PAUSE),
             server: watch::Sender::new(None),
             sentinel_primary,
             keys,

@@ -1,0 +1,214 @@
+//! One connection to the writable server, with a time limit on everything.
+//!
+//! It uses neither named statements nor session settings, so that it works through a pooler.
+
+use std::error::Error as _;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, Row};
+
+use super::failure::{Failure, Recovery, wrong_shape};
+use super::settings::{Server, Settings};
+use crate::error::{Error, Kind};
+use crate::postgres::from_tokio_postgres;
+
+const OLDEST_VERSION: i32 = 13;
+
+static OPENED: AtomicU64 = AtomicU64::new(0);
+
+pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
+/// Is given the payload of each notification, and `None` when the connection ends.
+pub(super) type OnNotify = Arc<dyn Fn(Option<&str>) + Send + Sync>;
+
+pub(super) struct Connection {
+    client: Client,
+    settings: Arc<Settings>,
+    pub server: String,
+    /// Tells it from every other connection of this process.
+    pub number: u64,
+    /// False if the database's default isolation is stricter, so that each statement needs a `BEGIN`.
+    is_read_committed: bool,
+    /// The task that drives the socket. Dropping it closes even a connection that hangs.
+    socket: JoinSet<()>,
+}
+
+impl Connection {
+    /// Tries each server once, starting with the one that last worked.
+    pub async fn open(
+        settings: &Arc<Settings>,
+        on_notify: Option<OnNotify>,
+    ) -> Result<Self, Error> {
+        let count = settings.servers.len();
+        let first = settings.last_server.load(Ordering::Relaxed);
+        let mut last_error = None;
+        for index in (first..first + count).map(|index| index % count) {
+            let (server, limit) = (&settings.servers[index], settings.connect_timeout);
+            let error =
+                match timeout(limit, Self::open_one(settings, server, on_notify.clone())).await {
+                    Ok(Ok(connection)) => {
+                        settings.last_server.store(index, Ordering::Relaxed);
+                        return Ok(connection);
+                    }
+                    Ok(Err(error)) if !error.is_unavailable() => return Err(error),
+                    Ok(Err(error)) => error,
+                    Err(_) => silence(&server.name, limit),
+                };
+            last_error = Some(error);
+        }
+        Err(last_error.expect("a URL has at least one server"))
+    }
+
+    async fn open_one(
+        settings: &Arc<Settings>,
+        server: &Server,
+        on_notify: Option<OnNotify>,
+    ) -> Result<Self, Error> {
+        let connected = server.config.connect(settings.tls.clone()).await;
+        let (client, mut stream) = connected.map_err(|error| refusal(&server.name, &error))?;
+        let mut socket = JoinSet::new();
+        socket.spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|cx| stream.poll_message(cx)).await {
+                if let (AsyncMessage::Notification(message), Some(notify)) = (message, &on_notify) {
+                    notify(Some(message.payload()));
+                }
+            }
+            on_notify.inspect(|notify| notify(None));
+        });
+        let mut connection = Self {
+            client,
+            settings: settings.clone(),
+            server: server.name.clone(),
+            number: OPENED.fetch_add(1, Ordering::Relaxed),
+            is_read_committed: true,
+            socket,
+        };
+        connection.check_server().await?;
+        Ok(connection)
+    }
+
+    async fn check_server(&mut self) -> Result<(), Error> {
+        let sql = "select current_setting('server_version_num')::int / 10000,
+            current_setting('server_encoding'), current_setting('transaction_read_only')::bool,
+            current_setting('transaction_isolation') = 'read committed'";
+        let row = self
+            .query_one(sql, &[])
+            .await
+            .map_err(|failure| failure.error)?;
+        let (version, encoding): (i32, &str) = (column(&row, 0)?, column(&row, 1)?);
+        let refuse =
+            |kind: Kind, why: &str| Err(kind.error(format!("PostgreSQL at {} {why}", self.server)));
+        if version < OLDEST_VERSION {
+            let why = format!("is version {version}, and duewheel needs {OLDEST_VERSION}");
+            return refuse(Kind::Incompatible, &why);
+        }
+        if !matches!(encoding, "UTF8" | "SQL_ASCII") {
+            let why = format!("has a database in {encoding}, and payloads need UTF8");
+            return refuse(Kind::Incompatible, &why);
+        }
+        if column(&row, 2)? {
+            return refuse(Kind::Unavailable, "is read-only");
+        }
+        self.is_read_committed = column(&row, 3)?;
+        Ok(())
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
+    /// Runs one statement as a READ COMMITTED transaction of its own, in one round trip.
+    pub async fn query(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<Vec<Row>, Failure> {
+        let query = self.client.query_typed(sql, arguments);
+        if self.is_read_committed {
+            return self.within_limit(query).await;
+        }
+        let begin = self
+            .client
+            .batch_execute("begin isolation level read committed");
+        let commit = self.client.batch_execute("commit");
+        self.within_limit(async {
+            // Each is sent when it is first polled. After an error, the commit rolls back.
+            let (begun, rows, committed) = tokio::join!(biased; begin, query, commit);
+            begun.and(rows).and_then(|rows| committed.map(|()| rows))
+        })
+        .await
+    }
+
+    pub async fn query_one(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<Row, Failure> {
+        Ok(self
+            .query(sql, arguments)
+            .await?
+            .pop()
+            .ok_or_else(wrong_shape)?)
+    }
+
+    /// Runs a statement within whatever transaction [`execute`](Self::execute) has begun.
+    pub async fn query_in_open_transaction(&self, sql: &str) -> Result<Row, Failure> {
+        self.within_limit(self.client.query_typed_one(sql, &[]))
+            .await
+    }
+
+    /// Runs statements that take no arguments and give no rows.
+    pub async fn execute(&self, sql: &str) -> Result<(), Failure> {
+        self.within_limit(self.client.batch_execute(sql)).await
+    }
+
+    async fn within_limit<T>(
+        &self,
+        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, Failure> {
+        match timeout(self.settings.timeout, work).await {
+            Ok(result) => {
+                result.map_err(|error| Failure::of(&self.server, from_tokio_postgres(&error)))
+            }
+            Err(_) => Err(Failure {
+                error: silence(&self.server, self.settings.timeout),
+                recovery: Recovery::ReconnectAndFail,
+            }),
+        }
+    }
+
+    /// Says goodbye to the server, which otherwise logs a broken connection.
+    pub async fn close(mut self) {
+        drop(self.client);
+        let _ = timeout(self.settings.connect_timeout, self.socket.join_next()).await;
+    }
+}
+
+pub(super) fn column<'a, T: FromSql<'a>>(
+    row: &'a Row,
+    index: impl tokio_postgres::row::RowIndex + std::fmt::Display,
+) -> Result<T, Error> {
+    row.try_get(index).map_err(|_| wrong_shape())
+}
+
+fn silence(server: &str, limit: std::time::Duration) -> Error {
+    Kind::Unavailable.error(format!(
+        "PostgreSQL at {server} gave no answer within {limit:?}"
+    ))
+}
+
+/// A refused certificate or a missing password will not mend itself, so neither is an outage.
+fn refusal(server: &str, error: &tokio_postgres::Error) -> Error {
+    let cause = from_tokio_postgres(error);
+    let io_error = error
+        .source()
+        .and_then(|source| source.downcast_ref::<std::io::Error>());
+    let is_tls = io_error
+        .and_then(std::io::Error::get_ref)
+        .is_some_and(|inner| inner.is::<rustls::Error>());
+    // The driver has no predicates for these two.
+    let text = cause.to_string();
+    if is_tls || text.contains("password missing") || text.contains("does not support TLS") {
+        return Kind::Denied.because(
+            format_args!("PostgreSQL at {server} refused the connection"),
+            cause,
+        );
+    }
+    Failure::of(server, cause).error
+}

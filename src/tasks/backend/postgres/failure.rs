@@ -1,0 +1,74 @@
+//! What a failed statement means, to the caller and to the driver.
+
+use std::fmt;
+
+use crate::error::{Error, Kind};
+use crate::postgres::ExecutorError;
+
+pub(super) struct Failure {
+    pub error: Error,
+    pub recovery: Recovery,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Recovery {
+    /// The server refused the statement for good. The connection is fine.
+    Fail,
+    /// The server rolled the statement back, and may accept it on a new connection.
+    ReconnectAndRetry,
+    /// The statement may have committed.
+    ReconnectAndFail,
+}
+
+impl Failure {
+    pub fn of(server: &str, cause: ExecutorError) -> Self {
+        let recovery = match cause.sqlstate() {
+            // Read-only after a failover; a serialization failure, if the database's default
+            // isolation has changed; a deadlock; a lock timeout, which can also show as 57014.
+            Some("25006" | "40001" | "40P01" | "55P03" | "57014") => Recovery::ReconnectAndRetry,
+            // The connection failed or was ended, perhaps just after the commit.
+            Some(code) if code.starts_with("08") || code.starts_with("57") => {
+                Recovery::ReconnectAndFail
+            }
+            Some(_) => Recovery::Fail,
+            None => Recovery::ReconnectAndFail,
+        };
+        let error = match explain(format_args!("PostgreSQL at {server}"), cause) {
+            // On our own connections, a conflict is nothing that the caller could mend.
+            error if error.is_conflict() => Kind::Unavailable.error(error.to_string()),
+            error => error,
+        };
+        Self { error, recovery }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let recovery = Recovery::Fail;
+        Self { error, recovery }
+    }
+}
+
+/// Chooses the error's kind by its SQLSTATE.
+pub(super) fn explain(server: impl fmt::Display, cause: ExecutorError) -> Error {
+    let (kind, what) = match cause.sqlstate() {
+        // Raised by `duewheel.ack`.
+        Some("DW001") => (Kind::LeaseLost, "refused the acknowledgement"),
+        Some("40001" | "40P01") => (Kind::Conflict, "rolled the transaction back"),
+        Some("28000" | "28P01") => (Kind::Denied, "refused the user or password"),
+        Some("42501") => (Kind::Denied, "refused the user a permission"),
+        Some("3D000") => (Kind::InvalidInput, "has no such database"),
+        Some("3F000" | "42P01" | "42883" | "42703" | "42704") => {
+            (Kind::Incompatible, "lacks duewheel's schema, or part of it")
+        }
+        Some("53100" | "53200") => (Kind::Full, "is out of disk or memory"),
+        Some(_) => (Kind::Unavailable, "refused the call"),
+        None => (Kind::Unavailable, "could not be reached"),
+    };
+    kind.because(format_args!("{server} {what}"), cause)
+}
+
+/// Stands in for the driver's error, whose message could quote a payload.
+pub(super) fn wrong_shape() -> Error {
+    Kind::Incompatible.error("PostgreSQL gave a reply of the wrong shape")
+}

@@ -1,0 +1,82 @@
+//! The schema `duewheel`: checking its format, and installing it.
+
+use std::sync::Arc;
+
+use super::connection::{Connection, column};
+use super::failure::Failure;
+use super::settings::Settings;
+use crate::error::{Error, Kind};
+
+const FORMAT: i32 = 1;
+
+pub const SQL: &str = concat!(
+    include_str!("sql/tables.sql"),
+    include_str!("sql/rules.sql"),
+    include_str!("sql/calls.sql"),
+    include_str!("sql/batch.sql"),
+    include_str!("sql/claim.sql"),
+    include_str!("sql/inspection.sql"),
+    include_str!("sql/public.sql"),
+);
+
+/// Instances that start together take turns. The lock's key is "duewheel" in ASCII.
+const BEGIN_INSTALL: &str = "begin isolation level read committed;
+    set local search_path = pg_catalog; select pg_advisory_xact_lock(x'647565776865656c'::bigint)";
+
+pub(super) async fn install_if_missing(settings: &Arc<Settings>) -> Result<(), Error> {
+    let connection = Connection::open(settings, None).await?;
+    let installed = install_on(&connection)
+        .await
+        .map_err(|failure| failure.error);
+    let checked = match installed {
+        Ok(()) => check_format(&connection).await,
+        Err(error) if error.is_denied() => Err(Kind::Denied.because(
+            "the schema duewheel is missing, and this role may not create it: have its owner run \
+             duewheel::postgres::SCHEMA_SQL",
+            error,
+        )),
+        Err(error) => Err(error),
+    };
+    connection.close().await;
+    checked
+}
+
+async fn install_on(connection: &Connection) -> Result<(), Failure> {
+    if is_installed(connection).await? {
+        return Ok(());
+    }
+    connection.execute(BEGIN_INSTALL).await?;
+    if !is_installed(connection).await? {
+        connection.execute(SQL).await?;
+    }
+    connection.execute("commit").await
+}
+
+/// This reads the catalog's tables, since a look-up by name may use a cache that is out of date.
+async fn is_installed(connection: &Connection) -> Result<bool, Failure> {
+    let sql = "select count(*) > 0, count(*) filter (where relname = 'format') > 0
+        from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid = relnamespace
+        where nspname = 'duewheel'";
+    let row = connection.query_in_open_transaction(sql).await?;
+    match (column(&row, 0)?, column(&row, 1)?) {
+        (true, false) => {
+            let server = &connection.server;
+            let message = format!("PostgreSQL at {server} has a schema duewheel that is not ours");
+            Err(Kind::Incompatible.error(message).into())
+        }
+        (_, has_format) => Ok(has_format),
+    }
+}
+
+pub(super) async fn check_format(connection: &Connection) -> Result<(), Error> {
+    let row = connection.query_one("select max(version) from duewheel.format", &[]);
+    let why = match column(&row.await.map_err(|failure| failure.error)?, 0)? {
+        Some(FORMAT) => return Ok(()),
+        Some(format) if format > FORMAT => {
+            format!("is in format {format}, newer than format {FORMAT}, which this duewheel reads")
+        }
+        _ => "has no known format".to_owned(),
+    };
+    let server = &connection.server;
+    Err(Kind::Incompatible.error(format!("the schema duewheel at {server} {why}")))
+}

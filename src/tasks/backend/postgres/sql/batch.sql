@@ -1,0 +1,145 @@
+
+-- Batches of calls, on the store's own connections. The common cases of add, ack and cancel are one
+-- statement each, and every other call goes through duewheel.run.
+--
+-- A batch waits for no lock beyond its `lock_timeout`. So a user's open transaction holds up only
+-- the calls on its own ids, and two batches cannot deadlock.
+--
+-- Ids are looked up in `lateral` subqueries, which `offset 0` keeps apart. As an ordinary join, with
+-- statistics from an empty table, the look-up would become a scan of the whole queue.
+
+-- The answer to the call at this position of the batch.
+create type duewheel.reply as (position int, answer text, transitions text);
+
+-- Adds the tasks whose ids have no row.
+create function duewheel.add_new(calls duewheel.call[], now_us bigint) returns duewheel.reply[] language plpgsql as $$
+declare
+  replies duewheel.reply[];
+  writer xid8 := pg_current_xact_id();
+begin
+  with given as materialized (
+    select *, duewheel.due_ms(coalesce(at_us, now_us + after_us), now_us) as due
+    from unnest(calls) with ordinality where action = 'add'
+  ), queues as materialized (
+    select queue, duewheel.queue_key(queue) as key from given group by queue
+  ), inserted as (
+    insert into duewheel.tasks
+      (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload)
+    select key, queue, id, 'waiting', 255 - priority, due, due, arrival, writer, 0, false, priority, version, payload
+    from given join queues using (queue) order by queue, id, ordinality
+    on conflict (queue, id) do nothing
+    returning arrival
+  )
+  select array_agg(row(ordinality, 'new', null)::duewheel.reply) into replies from given join inserted using (arrival);
+  return replies;
+exception when lock_not_available then
+  return null;
+end $$;
+
+-- Acknowledges the leases that are in force and have no successor.
+create function duewheel.ack_plain(calls duewheel.call[], now_ms bigint) returns duewheel.reply[] language plpgsql as $$
+declare
+  replies duewheel.reply[];
+begin
+  with held as materialized (
+    select c.ordinality, t.* from unnest(calls) with ordinality c, lateral (
+      select ctid as place, remember_ms from duewheel.tasks
+      where queue = c.queue and id = c.id and state = 'leased' and token = c.token
+        and at_ms - now_ms > 0 and (successor).version is null
+      offset 0
+    ) t where c.action = 'ack'
+  ), remembered as (
+    update duewheel.tasks t set
+      state = 'done', lane = 257, at_ms = now_ms + t.remember_ms, written_by = null, ended_by = 'ack',
+      payload = null, error = null, earlier = null, earlier_forget_ms = null
+    from held where t.ctid = held.place and held.remember_ms > 0 returning held.ordinality
+  ), forgotten as (
+    delete from duewheel.tasks t
+    using held where t.ctid = held.place and held.remember_ms = 0 returning held.ordinality
+  )
+  select array_agg(row(ordinality, 'yes', null)::duewheel.reply) into replies
+  from (table remembered union all table forgotten) acked;
+  return replies;
+exception when lock_not_available then
+  return null;
+end $$;
+
+-- Cancels the tasks that are waiting and follow no earlier version.
+create function duewheel.cancel_plain(calls duewheel.call[], now_ms bigint) returns duewheel.reply[] language plpgsql as $$
+declare
+  replies duewheel.reply[];
+begin
+  with waiting as materialized (
+    select c.ordinality, t.place from unnest(calls) with ordinality c, lateral (
+      select ctid as place from duewheel.tasks
+      where queue = c.queue and id = c.id and state = 'waiting' and not fell_due
+        and due_ms > now_ms and earlier_forget_ms is null
+      offset 0
+    ) t where c.action = 'cancel'
+  ), cancelled as (
+    delete from duewheel.tasks t using waiting where t.ctid = waiting.place returning waiting.ordinality, t.payload
+  )
+  select array_agg(row(ordinality, 'cancelled ' || payload, null)::duewheel.reply) into replies from cancelled;
+  return replies;
+exception when lock_not_available then
+  return null;
+end $$;
+
+-- Takes the fields of the calls as arrays, and gives one reply for each call, in any order.
+-- A version is given as the signed integer with the same bits.
+create function duewheel.run_batch(
+  actions text[], queues bytea[], ids bytea[], at_us bigint[], after_us bigint[], tokens bigint[], errors bytea[],
+  payloads text[], priorities smallint[], versions bigint[], on_duplicate text[], remember_ms bigint[]
+) returns setof duewheel.reply language plpgsql set lock_timeout = '2ms' as $$
+declare
+  now_us bigint := duewheel.now_us();
+  calls duewheel.call[];
+  replies duewheel.reply[] := '{}';
+  reply duewheel.reply;
+  c duewheel.call;
+  busy_ids bytea[] := '{}';
+begin
+  calls := array(
+    select row(
+      action, queue, id, at, after, token, error, payload, priority,
+      case when version < 0 then version + 18446744073709551616 else version end, rule, remember,
+      case when action = 'add' then nextval('duewheel.arrival') end
+    )::duewheel.call
+    from unnest(actions, queues, ids, at_us, after_us, tokens, errors, payloads, priorities, versions, on_duplicate, remember_ms)
+      as given (action, queue, id, at, after, token, error, payload, priority, version, rule, remember));
+  if 'add' = any (actions) then
+    replies := replies || duewheel.add_new(calls, now_us);
+  end if;
+  if 'ack' = any (actions) then
+    replies := replies || duewheel.ack_plain(calls, now_us / 1000);
+  end if;
+  if 'cancel' = any (actions) then
+    replies := replies || duewheel.cancel_plain(calls, now_us / 1000);
+  end if;
+  return query select * from unnest(replies);
+  if cardinality(replies) = cardinality(calls) then
+    return;
+  end if;
+
+  for reply in
+    select generate_series(1, cardinality(calls)) except select r.position from unnest(replies) r order by 1
+  loop
+    c := calls[reply.position];
+    if c.action <> 'add' then
+      select * into reply.answer, reply.transitions from duewheel.run(c, false);
+    elsif c.id = any (busy_ids) then
+      -- Adds of one id must take effect in their order.
+      reply.answer := 'busy';
+    else
+      begin
+        select * into reply.answer, reply.transitions from duewheel.run(c, false);
+      exception when lock_not_available then
+        reply.answer := 'busy';
+      end;
+      if reply.answer = 'busy' then
+        busy_ids := busy_ids || c.id;
+      end if;
+    end if;
+    return next reply;
+  end loop;
+end $$;

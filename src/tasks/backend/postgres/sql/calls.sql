@@ -1,0 +1,83 @@
+
+-- Calls on one id: loading its row, applying a rule, and saving the result.
+
+-- The caller has locked the row.
+create function duewheel.save(queue_ bytea, id_ bytea, t duewheel.tasks, now_ms bigint)
+returns void language plpgsql as $$
+begin
+  if t.state is null or t.state = 'done' and t.at_ms <= now_ms then
+    delete from duewheel.tasks where queue = queue_ and id = id_;
+    return;
+  end if;
+  update duewheel.tasks set
+    lane = case t.state when 'waiting' then 255 - t.priority when 'leased' then 256 when 'done' then 257 else 258 end,
+    at_ms = case t.state when 'waiting' then t.due_ms else t.at_ms end,
+    written_by = case when t.state in ('waiting', 'leased') then pg_current_xact_id() end,
+    state = t.state, version = t.version, priority = t.priority, due_ms = t.due_ms, arrival = t.arrival,
+    attempts = t.attempts, fell_due = t.fell_due, payload = t.payload, error = t.error,
+    token = t.token, ended_by = t.ended_by,
+    successor = t.successor, earlier = t.earlier, earlier_forget_ms = t.earlier_forget_ms
+  where queue = queue_ and id = id_;
+end $$;
+
+-- Adds a task if its id has no row. It waits for a transaction that is writing that id.
+create function duewheel.insert_new(c duewheel.call) returns boolean language plpgsql as $$
+declare
+  now_us bigint := duewheel.now_us();
+  time_us bigint := coalesce(c.at_us, now_us + c.after_us);
+  due bigint := duewheel.due_ms(time_us, now_us);
+  key bigint := duewheel.queue_key(c.queue);
+begin
+  insert into duewheel.tasks
+    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload)
+  values
+    (key, c.queue, c.id, 'waiting', 255 - c.priority, due, due, c.arrival, pg_current_xact_id(), 0, false, c.priority, c.version, c.payload)
+  on conflict (queue, id) do nothing;
+  return found;
+end $$;
+
+-- Makes any one call. It first decides without a lock, so that a call which changes nothing, such as
+-- a duplicate add, neither waits nor holds anyone up. Unless `may_wait`, it answers 'busy' if the
+-- row is locked. `transitions` are separated by spaces.
+create function duewheel.run(c duewheel.call, may_wait boolean, out answer text, out transitions text)
+language plpgsql as $$
+declare
+  t duewheel.tasks;
+  decision duewheel.decision;
+  now_us bigint;
+  is_locked boolean := false;
+begin
+  loop
+    if not is_locked then
+      select * into t from duewheel.tasks where queue = c.queue and id = c.id;
+    elsif may_wait then
+      select * into t from duewheel.tasks where queue = c.queue and id = c.id for update;
+    else
+      select * into t from duewheel.tasks where queue = c.queue and id = c.id for update skip locked;
+      if not found then
+        answer := 'busy';
+        return;
+      end if;
+    end if;
+
+    if t.state is null and c.action = 'add' then
+      answer := 'new';
+      exit when duewheel.insert_new(c);
+      is_locked := false;
+      continue;
+    end if;
+    now_us := duewheel.now_us();
+    decision := duewheel.decide(t, c, now_us);
+    answer := decision.answer;
+    exit when not decision.is_changed;
+
+    if is_locked then
+      perform duewheel.save(c.queue, c.id, decision.task, now_us / 1000);
+      transitions := concat_ws(' ',
+        case when t.state = 'leased' and t.at_ms <= now_us / 1000 then 'expired ' || duewheel.transition(t, 'retry') end,
+        decision.transition);
+      return;
+    end if;
+    is_locked := true;
+  end loop;
+end $$;

@@ -1,0 +1,224 @@
+
+-- Claiming.
+--
+-- A lane is a priority's waiting tasks, or the leased ones, in order of time. Rows that have left a
+-- lane stay in its index until vacuum removes them, which a long transaction anywhere can put off
+-- for hours. A claim that began at the lane's start would walk past all of them each time.
+--
+-- So the client keeps a *bookmark*: for each lane a *head*, before which no row lies, and the
+-- snapshot in which that was true. A claim finds the rows that were committed since by their
+-- transaction ids, and moves the heads back for them. The order stays exact.
+
+create type duewheel.head as (lane smallint, at_ms bigint, arrival bigint);
+
+-- The heads, in order of lane, and a snapshot in which they hold.
+create function duewheel.find_heads(key bigint, inout snapshot pg_snapshot, inout heads duewheel.head[])
+language plpgsql as $$
+declare
+  -- With more new rows than this, starting afresh is usually quicker.
+  most_new_rows constant int := 10000;
+  new_rows int;
+  seen pg_snapshot := snapshot;
+begin
+  -- Transaction ids go backwards after a failover that lost commits.
+  if pg_snapshot_xmax(seen) <= pg_snapshot_xmax(pg_current_snapshot()) then
+    with written as materialized (
+      select lane, at_ms, arrival from duewheel.tasks
+      where ~queue_key = ~key and written_by >= pg_snapshot_xmax(seen)
+        and written_by < (select pg_snapshot_xmax(pg_current_snapshot()))
+      union all
+      select t.* from pg_snapshot_xip(seen) was_open, lateral (
+        select lane, at_ms, arrival from duewheel.tasks where ~queue_key = ~key and written_by = was_open offset 0
+      ) t where pg_visible_in_snapshot(was_open, pg_current_snapshot())
+      limit most_new_rows
+    )
+    select pg_current_snapshot(), (select count(*) from written), array(
+      select distinct on (lane) row(lane, at_ms, arrival)::duewheel.head
+      from (table written union all select * from unnest(heads)) candidates order by lane, at_ms, arrival
+    ) into snapshot, new_rows, heads;
+    if new_rows < most_new_rows then
+      return;
+    end if;
+  end if;
+
+  with recursive firsts as (
+    select (-1)::smallint as lane, 0::bigint as at_ms, 0::bigint as arrival
+    union all
+    select t.* from firsts, lateral (
+      select lane, at_ms, arrival from duewheel.tasks where queue_key = key and lane > firsts.lane and lane <= 256
+      order by lane, at_ms, arrival limit 1
+    ) t
+  )
+  select pg_current_snapshot(), array(select row(lane, at_ms, arrival)::duewheel.head from firsts where lane >= 0 order by lane)
+  into snapshot, heads;
+end $$;
+
+-- Ends a few expired leases, from `from_ms` on, and gives their ids and transitions. It passes over
+-- a lease whose row is locked: that is how an uncommitted ack holds its task.
+create function duewheel.expire_leases(key bigint, from_ms bigint, now_ms bigint, out ids bytea[], out transitions text[])
+language plpgsql as $$
+declare
+  t duewheel.tasks;
+begin
+  ids := '{}'; transitions := '{}';
+  for t in
+    select * from duewheel.tasks where queue_key = key and lane = 256 and at_ms between from_ms and now_ms
+    order by at_ms, arrival limit 256 for update skip locked
+  loop
+    perform duewheel.save(t.queue, t.id, duewheel.apply_time(t, now_ms), now_ms);
+    ids := ids || t.id;
+    transitions := transitions || ('expired ' || duewheel.transition(t, 'retry'));
+  end loop;
+end $$;
+
+-- Deletes a few done rows whose time is up, from `from_ms` on. If more may be left, it gives the
+-- time from which to go on.
+create function duewheel.forget(key bigint, from_ms bigint, now_ms bigint) returns bigint language plpgsql as $$
+declare
+  most constant int := 1024;
+  places tid[];
+  last_ms bigint;
+begin
+  select array_agg(ctid), max(at_ms) into places, last_ms from (
+    select ctid, at_ms from duewheel.tasks where queue_key = key and lane = 257 and at_ms between from_ms and now_ms
+    order by at_ms, arrival limit most for update skip locked
+  ) lapsed;
+  if places is not null then
+    delete from duewheel.tasks where ctid = any (places);
+  end if;
+  return case when cardinality(places) = most then last_ms end;
+end $$;
+
+-- Moves a head up to its lane's first row, but not beyond `horizon_ms`. Looking further ahead could
+-- mean walking past the same cancelled tasks again and again.
+create function duewheel.advance(key bigint, head duewheel.head, horizon_ms bigint)
+returns duewheel.head language plpgsql as $$
+declare
+  first duewheel.head;
+begin
+  select lane, at_ms, arrival into first from duewheel.tasks
+  where queue_key = key and lane = head.lane and (at_ms, arrival) >= (head.at_ms, head.arrival) and at_ms < horizon_ms
+  order by at_ms, arrival limit 1;
+  if not found then
+    first := row(head.lane, horizon_ms, 0);
+  end if;
+  return first;
+end $$;
+
+-- Leases one due task for each token, in order of delivery. It must be the first thing that its
+-- transaction does, or the bookmark would miss the transaction's own rows.
+--
+-- `stopped` says why there are fewer tasks than tokens: 'again' if it should be called again at
+-- once, 'suspect' if a suspect is next, and null if nothing more is due before `wait_us` is over.
+create function duewheel.claim(
+  key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, stop_before_suspect boolean,
+  inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
+  out now_ms bigint, out more_to_forget_from_ms bigint, out stopped text, out wait_us bigint,
+  out expired_ids bytea[], out transitions text[],
+  out ids bytea[], out payloads text[], out versions text[], out priorities smallint[], out attempts_ int[],
+  out dues_ms bigint[], out suspects boolean[]
+) language plpgsql as $$
+declare
+  -- A claim takes no more tasks once it has this much payload.
+  most_bytes constant int := 8 << 20;
+  -- A rollback sends no NOTIFY, so a due row that is locked is looked at again after this long.
+  locked_wait_ms constant int := 100;
+  now_us bigint;
+  horizon_ms bigint;
+  wake_ms bigint;
+  lease_end_ms bigint;
+  seen pg_snapshot;
+  heads duewheel.head[];
+  head duewheel.head;
+  candidate record;
+  places tid[] := '{}';
+  wanted int := cardinality(tokens);
+  bytes bigint := 0;
+  writer xid8;
+begin
+  select * into seen, heads from duewheel.find_heads(key, snapshot::pg_snapshot, array(
+    select row(bookmark[i], bookmark[i + 1], bookmark[i + 2])::duewheel.head
+    from generate_series(1, cardinality(bookmark), 3) i));
+  now_us := duewheel.now_us();
+  now_ms := now_us / 1000;
+  -- Consumers look at least once a second.
+  horizon_ms := now_ms + 1000;
+  wake_ms := horizon_ms;
+  lease_end_ms := duewheel.due_ms(now_us + lease_ms * 1000, now_us);
+
+  head := heads[cardinality(heads)];
+  if head.lane = 256 and head.at_ms <= now_ms then
+    select * into expired_ids, transitions from duewheel.expire_leases(key, head.at_ms, now_ms);
+    -- Their tasks may now be first, and only the next call's heads will show that.
+    stopped := case when cardinality(expired_ids) > 0 then 'again' end;
+  end if;
+
+  suspects := '{}';
+  foreach head in array heads loop
+    exit when wanted = 0 or stopped is not null;
+    continue when head.lane = 256 or head.at_ms > now_ms;
+    for candidate in
+      select ctid as place, octet_length(payload) as bytes,
+        attempts >= max_attempts_ - 1 and error is not distinct from 'the lease expired' as is_suspect
+      from duewheel.tasks
+      where queue_key = key and lane = head.lane and (at_ms, arrival) >= (head.at_ms, head.arrival) and at_ms <= now_ms
+      order by at_ms, arrival limit wanted for update skip locked
+    loop
+      if bytes >= most_bytes or candidate.is_suspect and stop_before_suspect then
+        stopped := case when bytes >= most_bytes then 'again' else 'suspect' end;
+        exit;
+      end if;
+      places := array_append(places, candidate.place);
+      suspects := array_append(suspects, candidate.is_suspect);
+      bytes := bytes + candidate.bytes;
+    end loop;
+    wanted := cardinality(tokens) - cardinality(places);
+  end loop;
+
+  if cardinality(places) > 0 then
+    writer := pg_current_xact_id();
+    with leased as (
+      update duewheel.tasks t set
+        state = 'leased', lane = 256, at_ms = lease_end_ms, written_by = writer, token = chosen.token, ended_by = null,
+        attempts = least(attempts, 2147483646) + 1, fell_due = true,
+        max_attempts = max_attempts_, remember_ms = remember_ms_
+      from unnest(places, tokens[:cardinality(places)]) with ordinality as chosen (place, token, position)
+      where t.ctid = chosen.place
+      returning chosen.position, id, payload, version, priority, attempts, due_ms
+    )
+    select array_agg(id), array_agg(payload), array_agg(version::text), array_agg(priority), array_agg(attempts), array_agg(due_ms)
+    into ids, payloads, versions, priorities, attempts_, dues_ms from (select * from leased order by position) in_order;
+    wake_ms := least(wake_ms, lease_end_ms);
+  end if;
+
+  bookmark := '{}';
+  foreach head in array heads loop
+    -- A caller that has all its tasks will be back soon, and needs no time to wake at.
+    if head.at_ms <= now_ms or wanted > 0 and head.at_ms < horizon_ms then
+      head := duewheel.advance(key, head, horizon_ms);
+    end if;
+    if head.at_ms > now_ms then
+      wake_ms := least(wake_ms, head.at_ms);
+    elsif wanted > 0 and stopped is null then
+      wake_ms := least(wake_ms, (duewheel.advance(key, row(head.lane, now_ms + 1, 0)::duewheel.head, now_ms + locked_wait_ms)).at_ms);
+    end if;
+    bookmark := bookmark || array[head.lane, head.at_ms, head.arrival];
+  end loop;
+  snapshot := seen::text;
+
+  if forget_from_ms is not null then
+    more_to_forget_from_ms := duewheel.forget(key, forget_from_ms, now_ms);
+  end if;
+  wait_us := greatest(0, wake_ms * 1000 - duewheel.now_us());
+end $$;
+
+-- Gives back the tasks of a claim whose reply was lost.
+create function duewheel.release_claim(key bigint, token_ bigint) returns void language plpgsql as $$
+declare
+  now_ms bigint := duewheel.now_us() / 1000;
+  t duewheel.tasks;
+begin
+  for t in select * from duewheel.tasks where queue_key = key and lane = 256 and token = token_ for update skip locked loop
+    perform duewheel.save(t.queue, t.id, duewheel.end_lease(t, 'snooze', t.due_ms, null, now_ms), now_ms);
+  end loop;
+end $$;

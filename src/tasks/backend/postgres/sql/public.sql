@@ -1,0 +1,139 @@
+
+-- Calls in the user's own transaction, which do wait for locks.
+
+create function duewheel.run_waiting(c duewheel.call) returns text language plpgsql as $$
+begin
+  return (duewheel.run(c, true)).answer;
+end $$;
+
+-- Inserting comes first. That is the common case, and under REPEATABLE READ it also sees past the
+-- snapshot, which might show a task that has gone since.
+create function duewheel.add_checked(
+  queue bytea, id bytea, payload text, at_us bigint, after_us bigint, priority smallint, version numeric,
+  on_duplicate text, remember_ms bigint
+) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  c duewheel.call := row('add', queue, id, at_us, after_us, null, null, payload, priority, version,
+    on_duplicate, remember_ms, nextval('duewheel.arrival'));
+begin
+  if duewheel.insert_new(c) then
+    return 'new';
+  end if;
+  return duewheel.run_waiting(c);
+end $$;
+
+-- cancel, remove and postpone.
+create function duewheel.change(action text, queue bytea, id bytea, after_us bigint) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  c duewheel.call;
+begin
+  c.action := action; c.queue := queue; c.id := id; c.after_us := after_us;
+  return duewheel.run_waiting(c);
+end $$;
+
+-- Raises an error if the lease is not in force, so that the caller's work cannot commit without it.
+create function duewheel.ack(queue_ bytea, id_ bytea, token_ bigint) returns text language plpgsql as $$
+declare
+  t duewheel.tasks;
+  now_ms bigint;
+begin
+  select * into t from duewheel.tasks where queue = queue_ and id = id_ for update;
+  now_ms := duewheel.now_us() / 1000;
+  if not found or t.state <> 'leased' or t.token <> token_ or t.at_ms <= now_ms then
+    raise 'the lease has expired or ended' using errcode = 'DW001';
+  end if;
+  t.ended_by := 'ack';
+  perform duewheel.save(queue_, id_, duewheel.end_lease(t, 'ack', null, null, now_ms), now_ms);
+  return 'yes';
+end $$;
+
+-- The public functions, for triggers and other languages.
+
+create function duewheel.require(is_so boolean, message text) returns void language plpgsql as $$
+begin
+  if is_so is not true then
+    raise '%', message using errcode = 'invalid_parameter_value';
+  end if;
+end $$;
+
+create function duewheel.checked_name(name text, what text, most_bytes int) returns bytea language plpgsql as $$
+begin
+  perform duewheel.require(octet_length(name) between 1 and most_bytes, format('%s must be 1 to %s bytes', what, most_bytes));
+  return convert_to(name, 'UTF8');
+end $$;
+
+-- How deeply the arrays and objects of valid JSON are nested.
+create function duewheel.depth(payload text) returns bigint language sql immutable as $$
+  select coalesce(max(depth), 0) from (
+    select sum(case when bracket in ('[', '{') then 1 else -1 end) over (order by ordinality) as depth
+    from unnest(string_to_array(
+      regexp_replace(regexp_replace(payload, E'\\\\.', '', 'g'), '"[^"]*"|[^]["{}]+', '', 'g'), null
+    )) with ordinality as brackets (bracket, ordinality)
+  ) depths
+$$;
+
+-- Gives 'new', 'replaced', 'duplicate', 'already_running' or 'already_done'.
+create function duewheel.add(
+  queue text, id text, payload text, delay interval default null, due timestamptz default null,
+  priority int default 0, version numeric default 0
+) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  now timestamptz := clock_timestamp();
+  furthest timestamptz := now + 36525 * interval '24 hours';
+  default_remember_ms constant bigint := 3600000;
+begin
+  perform duewheel.require(octet_length(payload) <= 1 << 20, 'the payload must be JSON of at most 1048576 bytes');
+  perform payload::json;
+  if octet_length(payload) - octet_length(translate(payload, '[{', '')) > 127 then
+    perform duewheel.require(duewheel.depth(payload) <= 127, 'the payload is nested deeper than the limit of 127 levels');
+  end if;
+  perform duewheel.require(delay is null or due is null, 'give delay or due, not both');
+  perform duewheel.require(delay is null or now + delay between now and furthest, 'a delay must be from 0 to 100 years');
+  perform duewheel.require(due is null or due between 'epoch' and furthest, 'a due time must be from 1970 to 100 years ahead');
+  perform duewheel.require(priority between 0 and 255, 'a priority must be from 0 to 255');
+  perform duewheel.require(version between 0 and 18446744073709551615 and version = trunc(version),
+    'a version must be a whole number from 0 to 18446744073709551615');
+  return duewheel.add_checked(
+    duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), payload,
+    (date_part('epoch', due) * 1e6)::bigint, coalesce((date_part('epoch', now + delay - now) * 1e6)::bigint, 0),
+    priority::smallint, trunc(version), 'keep_first', default_remember_ms);
+end $$;
+
+create function duewheel.add(
+  queue text, id text, payload json, delay interval default null, due timestamptz default null,
+  priority int default 0, version numeric default 0
+) returns text language sql set search_path = pg_catalog, pg_temp as $$
+  select duewheel.add(queue, id, payload::text, delay, due, priority, version)
+$$;
+
+create function duewheel.add(
+  queue text, id text, payload jsonb, delay interval default null, due timestamptz default null,
+  priority int default 0, version numeric default 0
+) returns text language sql set search_path = pg_catalog, pg_temp as $$
+  select duewheel.add(queue, id, payload::text, delay, due, priority, version)
+$$;
+
+-- Gives 'cancelled', 'too_late' or 'not_found'.
+create function duewheel.cancel(queue text, id text) returns text language plpgsql
+set search_path = pg_catalog, pg_temp as $$
+begin
+  return split_part(duewheel.change(
+    'cancel', duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), null
+  ), ' ', 1);
+end $$;
+
+-- Pins the search path and the plans of the remaining entry points, for the length of each call.
+-- Every query in them has one right plan, whatever the statistics say.
+do $$
+declare
+  entry_point regprocedure;
+begin
+  for entry_point in
+    select oid from pg_catalog.pg_proc where pronamespace = 'duewheel'::regnamespace
+      and proname in ('run_batch', 'claim', 'release_claim', 'catch_up', 'list', 'run_waiting', 'ack')
+  loop
+    execute pg_catalog.format('alter function %s set search_path = pg_catalog, pg_temp set jit = off
+      set enable_seqscan = off set enable_bitmapscan = off set plan_cache_mode = force_generic_plan', entry_point);
+  end loop;
+end $$;

@@ -1,0 +1,241 @@
+
+-- The rules, as functions from one row to another. src/tasks/model/rules.rs is their specification.
+-- A row whose state is null stands for a free id.
+
+-- One call on one id. Each action uses only some of the fields.
+create type duewheel.call as (
+  action text, queue bytea, id bytea,
+  at_us bigint, after_us bigint,   -- a time, or else a length
+  token bigint, error bytea,
+  payload text, priority smallint, version numeric, on_duplicate text, remember_ms bigint,
+  arrival bigint
+);
+
+-- A future time rounds up, so that it is never early. Any other is due at once.
+create function duewheel.due_ms(time_us bigint, now_us bigint) returns bigint language sql immutable as $$
+  select (time_us + case when time_us > now_us then 999 else 0 end) / 1000
+$$;
+
+create function duewheel.job_of(t duewheel.tasks) returns duewheel.job language sql immutable as $$
+  select row(t.version, t.priority, t.due_ms, t.arrival, t.attempts, t.fell_due, t.payload, t.error)::duewheel.job
+$$;
+
+create function duewheel.with_job(t duewheel.tasks, j duewheel.job, state text)
+returns duewheel.tasks language plpgsql immutable as $$
+begin
+  t.state := state; t.version := j.version; t.priority := j.priority; t.due_ms := j.due_ms;
+  t.arrival := j.arrival; t.attempts := j.attempts; t.fell_due := j.fell_due;
+  t.payload := j.payload; t.error := j.error;
+  return t;
+end $$;
+
+-- The job that has yet to run: the waiting one, or a lease's successor.
+create function duewheel.pending(t duewheel.tasks) returns duewheel.job language sql immutable as $$
+  select case when t.state = 'waiting' then duewheel.job_of(t) else t.successor end
+$$;
+
+create function duewheel.with_pending(t duewheel.tasks, j duewheel.job)
+returns duewheel.tasks language plpgsql immutable as $$
+begin
+  if t.state = 'leased' then
+    t.successor := j;
+    return t;
+  end if;
+  return duewheel.with_job(t, j, 'waiting');
+end $$;
+
+create function duewheel.finish(t duewheel.tasks, forget_ms bigint)
+returns duewheel.tasks language plpgsql immutable as $$
+begin
+  t.state := 'done'; t.at_ms := forget_ms; t.payload := null; t.error := null;
+  t.successor := null; t.earlier := null; t.earlier_forget_ms := null;
+  return t;
+end $$;
+
+-- However the old version ended, it counts as done from now on, so that it never runs again.
+create function duewheel.supersede(t duewheel.tasks, j duewheel.job, forget_ms bigint)
+returns duewheel.tasks language plpgsql immutable as $$
+begin
+  t := duewheel.finish(t, forget_ms);
+  t.earlier := duewheel.job_of(t); t.earlier_forget_ms := forget_ms;
+  return duewheel.with_job(t, j, 'waiting');
+end $$;
+
+-- What ending a lease in this way does to its task. Null for what the client does not log.
+create function duewheel.transition(t duewheel.tasks, ending text) returns text language sql immutable as $$
+  select case
+    when (t.successor).version is not null then 'superseded'
+    when ending = 'bury' or ending = 'retry' and t.attempts >= t.max_attempts then 'dead'
+    when ending = 'retry' then 'retried'
+  end
+$$;
+
+-- `ending` is ack, retry, bury or snooze. The lease ends at the time `end_ms`.
+create function duewheel.end_lease(t duewheel.tasks, ending text, due_ms bigint, error bytea, end_ms bigint)
+returns duewheel.tasks language plpgsql immutable as $$
+declare
+  transition text := duewheel.transition(t, ending);
+begin
+  if transition = 'superseded' then
+    return duewheel.supersede(t, t.successor, end_ms + t.remember_ms);
+  elsif ending = 'ack' then
+    return duewheel.finish(t, end_ms + t.remember_ms);
+  elsif transition = 'dead' then
+    t.state := 'dead'; t.at_ms := end_ms; t.error := coalesce(error, t.error, 'out of attempts');
+  else
+    t.state := 'waiting'; t.due_ms := due_ms; t.error := coalesce(error, t.error);
+    if ending = 'snooze' then
+      t.attempts := t.attempts - 1;
+    end if;
+  end if;
+  return t;
+end $$;
+
+-- Applies what time alone does: a lease expires, and a done id is forgotten.
+create function duewheel.apply_time(t duewheel.tasks, now_ms bigint)
+returns duewheel.tasks language plpgsql immutable as $$
+begin
+  if t.state = 'leased' and t.at_ms <= now_ms then
+    return duewheel.end_lease(t, 'retry', t.due_ms, 'the lease expired', t.at_ms);
+  elsif t.state = 'done' and t.at_ms <= now_ms then
+    return null;
+  end if;
+  return t;
+end $$;
+
+create function duewheel.describe(j duewheel.job, state text) returns json language sql stable as $$
+  select json_build_array(state, j.version, j.priority, j.due_ms, j.attempts, j.payload, encode(j.error, 'hex'))
+$$;
+
+-- As JSON: the task, the end of its lease, and its successor. Null for a free id.
+create function duewheel.status(t duewheel.tasks, now_ms bigint) returns text language sql stable as $$
+  select case when t.state is null then 'null' else json_build_array(
+    duewheel.describe(duewheel.job_of(t), case when t.state = 'waiting' and t.due_ms <= now_ms then 'due' else t.state end),
+    case when t.state = 'leased' then t.at_ms end,
+    case when (t.successor).version is not null then duewheel.describe(t.successor, 'waiting') end
+  )::text end
+$$;
+
+-- The result of a rule. `task` is to be saved only if `is_changed`.
+create type duewheel.decision as (answer text, is_changed boolean, task duewheel.tasks, transition text);
+
+create function duewheel.unchanged(answer text) returns duewheel.decision language sql immutable as $$
+  select row(answer, false, null, null)::duewheel.decision
+$$;
+
+create function duewheel.changed(answer text, t duewheel.tasks, transition text default null)
+returns duewheel.decision language sql immutable as $$
+  select row(answer, true, t, transition)::duewheel.decision
+$$;
+
+create function duewheel.decide_add(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
+returns duewheel.decision language plpgsql immutable as $$
+declare
+  held duewheel.job := duewheel.pending(t);
+  given duewheel.job := row(c.version, c.priority, due_ms, c.arrival, 0, false, c.payload, null);
+begin
+  if t.state is null then
+    return duewheel.changed('new', duewheel.with_job(t, given, 'waiting'));
+  elsif held.version is not null then
+    if given.version < held.version or given.version = held.version and (
+      c.on_duplicate = 'keep_first'
+      or c.on_duplicate = 'keep_best' and (-given.priority, given.due_ms) >= (-held.priority, held.due_ms)
+    ) then
+      return duewheel.unchanged('duplicate');
+    elsif given.version = held.version then
+      -- The same version is the same work, so it gains no attempts and no new chance to cancel.
+      given.attempts := held.attempts; given.error := held.error;
+      given.fell_due := held.fell_due or held.due_ms <= now_ms;
+    end if;
+    return duewheel.changed('replaced', duewheel.with_pending(t, given));
+  elsif given.version <= t.version then
+    return duewheel.unchanged(case t.state when 'leased' then 'already_running' else 'already_done' end);
+  elsif t.state = 'leased' then
+    return duewheel.changed('new', duewheel.with_pending(t, given));
+  elsif t.state = 'done' then
+    return duewheel.changed('new', duewheel.supersede(t, given, t.at_ms));
+  end if;
+  return duewheel.changed('new', duewheel.supersede(t, given, now_ms + c.remember_ms), 'superseded');
+end $$;
+
+create function duewheel.decide_cancel(t duewheel.tasks, now_ms bigint)
+returns duewheel.decision language plpgsql immutable as $$
+declare
+  j duewheel.job := duewheel.pending(t);
+begin
+  if t.state is null then
+    return duewheel.unchanged('not_found');
+  elsif j.version is null or j.fell_due or j.due_ms <= now_ms then
+    return duewheel.unchanged('too_late');
+  elsif t.state = 'leased' then
+    t.successor := null;
+  elsif t.earlier_forget_ms is null then
+    t.state := null;
+  else
+    t := duewheel.finish(duewheel.with_job(t, t.earlier, 'done'), t.earlier_forget_ms);
+  end if;
+  return duewheel.changed('cancelled ' || j.payload, t);
+end $$;
+
+-- reschedule, postpone, set_priority and revive.
+create function duewheel.decide_edit(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
+returns duewheel.decision language plpgsql immutable as $$
+declare
+  j duewheel.job := duewheel.pending(t);
+  hundred_years_ms constant bigint := 36525 * 86400000::bigint;
+begin
+  if c.action = 'revive' and t.state = 'dead' then
+    j := duewheel.job_of(t);
+    j.attempts := 0; j.error := null; j.due_ms := now_ms;
+  elsif c.action = 'revive' or j.version is null or c.action = 'postpone' and j.due_ms <= now_ms then
+    return duewheel.unchanged('no');
+  elsif c.action = 'postpone' then
+    j.due_ms := j.due_ms + c.after_us / 1000;
+    if j.due_ms > now_ms + hundred_years_ms then
+      return duewheel.unchanged('too_far');
+    end if;
+  elsif c.action = 'reschedule' then
+    j.fell_due := j.fell_due or j.due_ms <= now_ms; j.due_ms := due_ms;
+  else
+    j.priority := c.priority;
+  end if;
+  return duewheel.changed('yes', duewheel.with_pending(t, j));
+end $$;
+
+-- holds, renew, and the endings. A snooze without a time keeps the due time.
+create function duewheel.decide_lease(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
+returns duewheel.decision language plpgsql immutable as $$
+begin
+  if t.state is distinct from 'leased' or t.token <> c.token then
+    -- A call whose reply was lost may come again.
+    return duewheel.unchanged(case when t.token = c.token and t.ended_by = c.action then 'yes' else 'no' end);
+  elsif c.action = 'holds' then
+    return duewheel.unchanged('yes');
+  elsif c.action = 'renew' then
+    t.at_ms := due_ms;
+    return duewheel.changed('yes', t);
+  end if;
+  t.ended_by := c.action;
+  return duewheel.changed(
+    'yes', duewheel.end_lease(t, c.action, coalesce(due_ms, t.due_ms), c.error, now_ms),
+    duewheel.transition(t, c.action));
+end $$;
+
+create function duewheel.decide(t duewheel.tasks, c duewheel.call, now_us bigint)
+returns duewheel.decision language plpgsql stable as $$
+declare
+  now_ms bigint := now_us / 1000;
+  time_us bigint := coalesce(c.at_us, now_us + c.after_us);
+  due_ms bigint := duewheel.due_ms(time_us, now_us);
+begin
+  t := duewheel.apply_time(t, now_ms);
+  case
+    when c.action = 'add' then return duewheel.decide_add(t, c, due_ms, now_ms);
+    when c.action = 'cancel' then return duewheel.decide_cancel(t, now_ms);
+    when c.action = 'remove' and t.state is not null then
+      return duewheel.changed(duewheel.status(t, now_ms), null);
+    when c.action in ('status', 'remove') then return duewheel.unchanged(duewheel.status(t, now_ms));
+    when c.token is null then return duewheel.decide_edit(t, c, due_ms, now_ms);
+    else return duewheel.decide_lease(t, c, due_ms, now_ms);
+  end case;
+end $$;

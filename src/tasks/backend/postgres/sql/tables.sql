@@ -1,0 +1,88 @@
+-- duewheel's schema, format 1, for PostgreSQL 13 or later. Run it in one transaction.
+--
+-- Only `duewheel.add` and `duewheel.cancel` are for your own use. The rest may change.
+
+do $$ begin
+  -- `if not exists` would need the right to create schemas even where this one is there already.
+  if not exists (select from pg_catalog.pg_namespace where nspname = 'duewheel') then
+    create schema duewheel;
+  end if;
+end $$;
+
+create table duewheel.format (version int primary key);
+insert into duewheel.format values (1);
+
+-- Breaks ties in the order of delivery. A cache would break that order between sessions.
+create sequence duewheel.arrival cache 1;
+
+-- One version of a task.
+create type duewheel.job as (
+  version numeric, priority smallint, due_ms bigint, arrival bigint,
+  attempts int, fell_due boolean, payload text, error bytea
+);
+
+-- One row for each id. Times are milliseconds since 1970. Names, ids and errors are `bytea`, since
+-- `text` refuses NUL, and payloads are `text`, since `jsonb` refuses \u0000.
+create table duewheel.tasks (
+  queue_key bigint not null,       -- see duewheel.queue_key
+  at_ms bigint not null,           -- when it is due, its lease ends, it is forgotten, or it died
+  arrival bigint not null,
+  due_ms bigint not null,
+  written_by xid8,                 -- while waiting or leased: the transaction that last wrote it
+  token bigint,                    -- of its lease, or of the last one
+  remember_ms bigint,              -- from the options of the handle that claimed it
+  earlier_forget_ms bigint,
+  attempts int not null,
+  max_attempts int,                -- from the options of the handle that claimed it
+  lane smallint not null,          -- 255 - priority if waiting, 256 if leased, 257 done, 258 dead
+  priority smallint not null,
+  fell_due boolean not null,       -- it was claimed, or was due before its due time changed
+  state text not null,             -- waiting (due ones too), leased, done or dead
+  ended_by text,                   -- the call that ended the last lease, to recognise a repeat
+  version numeric not null,
+  queue bytea not null,
+  id bytea not null,
+  payload text,
+  error bytea,
+  successor duewheel.job,          -- a higher version, held until the lease ends
+  earlier duewheel.job,            -- the done version that comes back if this one is cancelled
+  primary key (queue, id)
+) with (
+  -- Every row is rewritten twice in its life, so vacuum must come early and work fast. Truncating
+  -- the table would lock it.
+  autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off
+);
+
+-- Each index names the queue in a different way, so that a query can use only one of them. A
+-- queue's table is often empty when its statistics are taken, and the planner would choose badly.
+create index tasks_in_order on duewheel.tasks (queue_key, lane, at_ms, arrival);
+create index tasks_by_writer on duewheel.tasks ((~queue_key), written_by) where written_by is not null;
+
+-- A queue's number is a hash of its name. With a table of numbers, a queue's first add would hold
+-- up every other until its transaction ended.
+create function duewheel.queue_key(queue bytea) returns bigint language sql stable as $$
+  select ('x' || encode(substr(sha256(queue), 1, 8), 'hex'))::bit(64)::bigint
+$$;
+
+-- Not now(), which stands still during a transaction.
+create function duewheel.now_us() returns bigint language sql volatile as $$
+  select (date_part('epoch', clock_timestamp()) * 1e6)::bigint
+$$;
+
+-- Consumers look once a second unprompted, so only a task due within two seconds needs a NOTIFY.
+-- That matters because NOTIFY makes all the commits of a database take turns. The decision is made
+-- at the commit, since a slow transaction may have brought the due time near.
+create function duewheel.wake_consumers() returns trigger language plpgsql
+set search_path = pg_catalog, pg_temp as $$
+begin
+  if new.at_ms < duewheel.now_us() / 1000 + 2000 then
+    perform pg_notify('duewheel', new.queue_key::text);
+  end if;
+  return null;
+end $$;
+
+-- A task more than a minute ahead is spared even the trigger.
+create constraint trigger wake_consumers after insert or update on duewheel.tasks
+deferrable initially deferred for each row
+when (new.lane < 256 and new.at_ms < pg_catalog.date_part('epoch', pg_catalog.clock_timestamp()) * 1000 + 60000)
+execute function duewheel.wake_consumers();

@@ -1,0 +1,97 @@
+//! The calls that go through the user's own connection. Every argument is sent as text, and names
+//! and ids in hex, since text cannot hold a NUL.
+
+use std::sync::Arc;
+
+use super::answers;
+use super::batch::{at_and_after, retention_ms, rule_name};
+use super::failure::explain;
+use crate::Cancel;
+use crate::error::Error;
+use crate::postgres::Executor;
+use crate::tasks::backend::LeaseId;
+use crate::tasks::model::{Edited, NewTask, Policy};
+use crate::tasks::{Added, Status};
+
+const ADD: &str = "select duewheel.add_checked(pg_catalog.decode($1::text, 'hex'), \
+    pg_catalog.decode($2::text, 'hex'), $3::text, nullif($4::text, '')::bigint, \
+    nullif($5::text, '')::bigint, $6::text::smallint, $7::text::numeric, $8::text, $9::text::bigint)";
+const CHANGE: &str = "select duewheel.change($3::text, pg_catalog.decode($1::text, 'hex'), \
+    pg_catalog.decode($2::text, 'hex'), $4::text::bigint)";
+const ACK: &str = "select duewheel.ack(pg_catalog.decode($1::text, 'hex'), \
+    pg_catalog.decode($2::text, 'hex'), $3::text::bigint)";
+
+/// `$1` is the queue, `$2` the id, and `rest` follows.
+async fn query(
+    executor: &mut impl Executor,
+    sql: &'static str,
+    queue: &str,
+    id: &str,
+    rest: &[&str],
+) -> Result<String, Error> {
+    let (queue, id) = (hex::encode(queue), hex::encode(id));
+    let arguments = [&[&*queue, &*id], rest].concat();
+    let answer = executor.query_text(sql, &arguments).await;
+    answer.map_err(|cause| explain("PostgreSQL", cause))
+}
+
+pub async fn add(
+    executor: &mut impl Executor,
+    queue: &str,
+    task: &NewTask,
+    policy: Policy,
+) -> Result<Added, Error> {
+    let text = |micros: Option<i64>| micros.map_or_else(String::new, |micros| micros.to_string());
+    let (at, after) = at_and_after(task.when);
+    let rest = [
+        &*task.payload,
+        &text(at),
+        &text(after),
+        &task.priority.to_string(),
+        &task.version.to_string(),
+        rule_name(task.on_duplicate),
+        &retention_ms(policy).to_string(),
+    ];
+    answers::read_added(&query(executor, ADD, queue, &task.id, &rest).await?)
+}
+
+pub async fn cancel(
+    executor: &mut impl Executor,
+    queue: &str,
+    id: &str,
+) -> Result<Cancel<Arc<str>>, Error> {
+    answers::read_cancel(&query(executor, CHANGE, queue, id, &["cancel", "0"]).await?)
+}
+
+pub async fn postpone(
+    executor: &mut impl Executor,
+    queue: &str,
+    id: &str,
+    by_ms: u64,
+) -> Result<Edited, Error> {
+    let by_us = (by_ms * 1_000).to_string();
+    answers::read_edited(&query(executor, CHANGE, queue, id, &["postpone", &by_us]).await?)
+}
+
+pub async fn remove(
+    executor: &mut impl Executor,
+    queue: &str,
+    id: &str,
+) -> Result<Option<Status>, Error> {
+    answers::read_status(
+        id,
+        &query(executor, CHANGE, queue, id, &["remove", "0"]).await?,
+    )
+}
+
+pub async fn ack(executor: &mut impl Executor, queue: &str, lease: &LeaseId) -> Result<(), Error> {
+    query(
+        executor,
+        ACK,
+        queue,
+        &lease.task,
+        &[&lease.token.to_string()],
+    )
+    .await?;
+    Ok(())
+}
