@@ -1,9 +1,9 @@
-//! Where a store runs the work that must go on even if the user's code blocks its runtime: lease
-//! renewals, claims, and the connection to a server.
+//! Where a store runs the work that must go on even if the user's code blocks its runtime: renewing
+//! leases, and giving back claims that nobody read.
 
 use std::time::{Duration, Instant};
 
-use tokio::runtime::Handle;
+use tokio::runtime::{EnterGuard, Handle};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -90,10 +90,15 @@ impl Background {
         }
     }
 
+    /// Timers that are made while the result is kept belong to the background thread.
+    pub fn enter(&self) -> Option<EnterGuard<'_>> {
+        self.thread.as_ref().map(|thread| thread.runtime.enter())
+    }
+
     /// A sleep that ends on time even if no thread of the caller's runtime is free to run timers.
     pub async fn sleep(&self, length: Duration) {
         let sleep = {
-            let _entered = self.thread.as_ref().map(|thread| thread.runtime.enter());
+            let _entered = self.enter();
             tokio::time::sleep(length)
         };
         sleep.await;

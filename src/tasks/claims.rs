@@ -1,7 +1,5 @@
 //! Claiming tasks in such a way that one which never reaches the user's code is given back.
-//!
-//! A claim runs in the store's background, so it ends even if its caller stops polling. Its tasks
-//! are [`Unread`] until they are handed over.
+//! A claim's tasks are [`Unread`] until they are handed over.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,22 +7,18 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
 
 use super::Lease;
 use super::backend::{Claim, Claimed, ClaimedTask, MAX_CALL_TASKS};
-use super::handle::{Handle, retry_unavailable};
+use super::claim_in_flight::{ClaimInFlight, release_by_token};
+use super::handle::Handle;
 use super::heartbeat::{LeaseList, Registration};
 use super::lease_state::LeaseState;
 use super::model::time::When;
 use super::model::{Ending, Suspects};
 use crate::client::backoff::Backoff;
 use crate::client::payload;
-use crate::error::{Error, Kind};
-
-/// How long to go on trying to give back a claim whose reply was lost. Each claim that fails in an
-/// outage starts such a series of tries, so this bounds their number.
-const LOST_CLAIM_PATIENCE: Duration = Duration::from_secs(60);
+use crate::error::Error;
 
 /// A claimed task that the user's code has not seen. Dropping it gives the attempt back.
 pub(super) struct Unread {
@@ -105,25 +99,27 @@ pub(super) async fn claim(
         // `memory:` answers in the poll that asks, so its reply can be neither lost nor late.
         return claim_here(handle, claim, list).await;
     }
-    let (handle, list) = (handle.clone(), list.cloned());
-    let (reply, replied) = oneshot::channel();
-    background.spawn_before_close(async move {
-        let claimed = claim_here(&handle, claim, list.as_ref()).await;
-        let may_have_run = claimed.as_ref().is_err_and(Error::is_unavailable);
-        let _ = match handle.shared.background.closing.is_set() {
+    let (owner, entries) = (handle.clone(), list.cloned());
+    let claiming = Box::pin(async move {
+        let claimed = claim_here(&owner, claim, entries.as_ref()).await;
+        if claimed.as_ref().is_err_and(Error::is_unavailable) {
+            // It may have leased tasks all the same.
+            release_by_token(&owner, claim.token);
+        }
+        match owner.shared.background.closing.is_set() {
             // The heartbeat has ended, so nothing else would give these tasks back.
-            true => reply.send(claimed.and(Err(Error::closed()))),
-            false => reply.send(claimed),
-        };
-        if may_have_run && let Some(lost_claims) = handle.store.lost_claims() {
-            let patience = handle.lease_length().min(LOST_CLAIM_PATIENCE);
-            let release = || lost_claims.release(claim.token);
-            // If this fails, the leases expire as they would after a crash.
-            let _ = retry_unavailable(patience, release).await;
+            true => claimed.and(Err(Error::closed())),
+            false => claimed,
         }
     });
-    let panicked = |_| Kind::Unavailable.error("the store's background thread panicked");
-    replied.await.map_err(panicked)?
+    let in_flight = ClaimInFlight::new(handle.clone(), claim.token, claiming);
+    if let Some(list) = list {
+        list.watch(&(in_flight.clone() as _));
+    }
+    let ask_again = Ok(Claimed::Nothing {
+        wait: Duration::ZERO,
+    });
+    in_flight.result().await.unwrap_or(ask_again)
 }
 
 async fn claim_here(

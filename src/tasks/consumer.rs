@@ -35,7 +35,7 @@ struct Source {
 /// # Cancel safety
 ///
 /// Dropping a `next()` future loses nothing: a claim in flight stays with the consumer. If the
-/// consumer is dropped, or is not polled again within a third of the lease, the task is given back
+/// consumer is dropped, or is not polled again within about a third of the lease, the task is given back
 /// and spends no attempt.
 #[must_use = "streams do nothing unless polled"]
 pub struct Consumer<T> {

@@ -83,7 +83,8 @@ impl Handle {
     }
 }
 
-/// Repeats a call while the store is unavailable, for up to `patience`.
+/// Repeats a call while the store is unavailable, for up to `patience` after its first failure. That
+/// failure may be only a time limit that ran out while handlers were blocking the runtime.
 pub(super) async fn retry_unavailable<T, Fut>(
     patience: Duration,
     call: impl Fn() -> Fut,
@@ -91,10 +92,12 @@ pub(super) async fn retry_unavailable<T, Fut>(
 where
     Fut: Future<Output = Result<T, Error>>,
 {
-    let (started, mut failures) = (Instant::now(), 0);
+    let (mut first_failure, mut failures) = (None, 0);
     loop {
         match call().await {
-            Err(error) if error.is_unavailable() && started.elapsed() < patience => {}
+            Err(error)
+                if error.is_unavailable()
+                    && first_failure.get_or_insert_with(Instant::now).elapsed() < patience => {}
             result => return result,
         }
         failures += 1;

@@ -4,7 +4,7 @@
 //! handler's lease is renewed. Most leases end long before that. So a lease starts as a mere entry
 //! in a list, and gets a task of its own only when its first renewal is near.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+use super::claim_in_flight::Watched;
 use super::handle::Handle;
 use super::lease_state::LeaseState;
 
@@ -29,6 +30,8 @@ pub(super) struct Heartbeat {
 /// The leases that a heartbeat looks after.
 pub(super) struct LeaseList {
     entries: Mutex<Slab<Entry>>,
+    /// A consumer or a worker makes one claim at a time.
+    claim: Mutex<Option<Weak<dyn Watched>>>,
     on_insert: Notify,
     /// Between renewals.
     interval: Duration,
@@ -51,6 +54,7 @@ impl Heartbeat {
     pub fn start(handle: &Handle) -> Self {
         let list = Arc::new(LeaseList {
             entries: Mutex::default(),
+            claim: Mutex::default(),
             on_insert: Notify::new(),
             interval: (handle.lease_length() / 3).min(LONGEST_INTERVAL),
         });
@@ -61,6 +65,7 @@ impl Heartbeat {
                 () = scanned.keep_scanning() => {}
                 _ = closing.wait_for(|closing| *closing) => {}
             }
+            scanned.claim().inspect(|claim| claim.abandon());
             for state in scanned.states() {
                 state.release_if_unread();
             }
@@ -102,6 +107,16 @@ impl LeaseList {
         Registration { list, key }
     }
 
+    pub fn watch(&self, claim: &Arc<dyn Watched>) {
+        *self.claim.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::downgrade(claim));
+        self.on_insert.notify_one();
+    }
+
+    fn claim(&self) -> Option<Arc<dyn Watched>> {
+        let claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
+        claim.as_ref()?.upgrade()
+    }
+
     pub fn states(&self) -> Vec<Arc<LeaseState>> {
         let entries = self.lock();
         (entries.iter().map(|(_, entry)| entry.state.clone())).collect()
@@ -111,10 +126,13 @@ impl LeaseList {
     async fn keep_scanning(self: &Arc<Self>) {
         let period = self.interval / 2;
         loop {
-            while self.lock().iter().all(|(_, entry)| entry.renewer.is_some()) {
+            while self.claim().is_none()
+                && self.lock().iter().all(|(_, entry)| entry.renewer.is_some())
+            {
                 self.on_insert.notified().await;
             }
             sleep(period).await;
+            self.claim().inspect(|claim| claim.check());
             for (key, entry) in &mut *self.lock() {
                 if entry.renewer.is_none() {
                     let renewer = self.clone().keep_renewing(key, entry.state.clone());

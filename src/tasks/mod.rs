@@ -34,6 +34,7 @@
 
 mod backend;
 mod background;
+mod claim_in_flight;
 mod claimer;
 mod claims;
 mod consumer;

@@ -46,7 +46,7 @@ impl Store {
     /// | `postgres://USER:PASSWORD@HOST:PORT/DATABASE` | `postgres` | the server's |
     ///
     /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
-    /// must be. A `file:` URI is refused. One process owns a SQLite file, and opens it once.
+    /// must be. SQLite's `file:` URIs are not read. One process owns a SQLite file, and opens it once.
     /// `docs/sqlite.md` says how to copy or inspect the file safely.
     ///
     /// For Redis over TLS write `rediss`. `docs/redis.md` and `docs/postgres.md` list the

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use duewheel::tasks::{Error, Lease, State, Task, Worker};
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use tokio::task::unconstrained;
@@ -15,6 +15,7 @@ use crate::support::*;
 
 on_durable_stores!(
     a_handler_that_blocks_the_whole_runtime_keeps_its_lease,
+    a_claim_in_flight_while_the_runtime_is_blocked_spends_no_attempt,
     a_blocking_handler_loses_its_lease_after_its_timeout,
     a_blocking_handler_does_not_hold_up_the_shutdown_or_spend_an_attempt,
     calls_on_a_lease_overtake_a_burst_of_adds,
@@ -37,6 +38,29 @@ async fn a_handler_that_blocks_the_whole_runtime_keeps_its_lease(fixture: Fixtur
     for id in ["0", "1"] {
         let done = status(&queue, id).await;
         assert_eq!((done.state, done.attempts), (State::Done, 1));
+    }
+}
+
+async fn a_claim_in_flight_while_the_runtime_is_blocked_spends_no_attempt(fixture: Fixture) {
+    let length = secs(2);
+    let queue = fixture
+        .jobs_with(lasting().lease(length).max_attempts(1))
+        .await;
+    // Each round lets the claim get a little further before the runtime is blocked.
+    for yields in [0, 3] {
+        let id = yields.to_string();
+        add(&queue, task(&id)).await;
+        let mut consumer = queue.consumer();
+        if consumer.next().now_or_never().is_some() {
+            continue;
+        }
+        for _ in 0..yields {
+            tokio::task::yield_now().await;
+        }
+        thread::sleep(length + 10 * BRIEF);
+        let lease = eventually(consumer.next()).await.unwrap().unwrap();
+        assert_eq!((lease.id(), lease.attempt()), (&*id, 1));
+        lease.ack().await.unwrap();
     }
 }
 

@@ -6,7 +6,7 @@ use redis::{Cmd, ToRedisArgs, Value};
 use tokio::sync::{Notify, watch};
 
 use super::replies::{self, Parsed, parse, wrong_shape};
-use super::script_run::{Call, Request, Response};
+use super::script_run::{Call, Request, Response, Route};
 use super::scripts::{self, Script};
 use crate::Cancel;
 use crate::client::mailbox::Mailbox;
@@ -25,6 +25,8 @@ const NO_ARGUMENTS: Option<u8> = None;
 
 pub(super) struct RedisQueue {
     pub mailbox: Mailbox<Call>,
+    /// For the calls that must go through even if the user's runtime is blocked.
+    pub heartbeat_mailbox: Mailbox<Call>,
     pub wake_ups: watch::Receiver<()>,
     /// Tells the subscriber that the queue has a consumer.
     pub subscribe: Arc<Notify>,
@@ -40,15 +42,22 @@ fn row(script: &'static Script, row: impl ToRedisArgs) -> Request {
         rows: 1,
         tasks: 1,
         bytes: 0,
-        is_urgent: false,
+        route: Route::Normal,
     }
 }
 
 /// A request about one lease, whose row starts with its id and token.
 fn lease_row(script: &'static Script, lease: &LeaseId, rest: impl ToRedisArgs) -> Request {
     Request {
-        is_urgent: true,
+        route: Route::Urgent,
         ..row(script, (&*lease.task, lease.token, rest))
+    }
+}
+
+fn for_heartbeat(request: Request) -> Request {
+    Request {
+        route: Route::Heartbeat,
+        ..request
     }
 }
 
@@ -64,9 +73,13 @@ impl RedisQueue {
     /// Gives a result for each row. Each try has a time limit of its own, so a long catch-up with
     /// the clock is not mistaken for an outage.
     async fn run(&self, mut request: Request) -> Result<Vec<Value>, Error> {
+        let mailbox = match request.route {
+            Route::Normal | Route::Urgent => &self.mailbox,
+            Route::Heartbeat => &self.heartbeat_mailbox,
+        };
         loop {
             let call = |responder| Call { request, responder };
-            match self.mailbox.call(call).await? {
+            match mailbox.call(call).await? {
                 Response::Results(results) => return Ok(results),
                 Response::NotReached(again) => request = again,
             }
@@ -104,7 +117,7 @@ impl QueueStore for RedisQueue {
             rows: tasks.len(),
             tasks: tasks.len(),
             bytes: tasks.iter().map(|task| task.payload.len()).sum(),
-            is_urgent: false,
+            route: Route::Normal,
         };
         Box::pin(async move {
             let outcomes = self.run(request).await?.into_iter();
@@ -145,7 +158,8 @@ impl QueueStore for RedisQueue {
     }
 
     fn renew(&self, lease: LeaseId, policy: Policy) -> Answer<'_, bool> {
-        self.run_row(lease_row(&scripts::RENEW, &lease, policy.lease_ms), parse)
+        let request = lease_row(&scripts::RENEW, &lease, policy.lease_ms);
+        self.run_row(for_heartbeat(request), parse)
     }
 
     fn end_lease(&self, lease: LeaseId, ending: Ending) -> Answer<'_, bool> {
@@ -157,7 +171,7 @@ impl QueueStore for RedisQueue {
                 lease_row(&scripts::RETRY, &lease, (time(when), error))
             }
             Ending::Snooze { when } => lease_row(&scripts::SNOOZE, &lease, time(when)),
-            Ending::Release => lease_row(&scripts::SNOOZE, &lease, ("same", 0)),
+            Ending::Release => for_heartbeat(lease_row(&scripts::SNOOZE, &lease, ("same", 0))),
         };
         self.run_row(request, parse)
     }
@@ -210,10 +224,7 @@ impl LostClaims for RedisQueue {
         Box::pin(async move {
             let mut cursor = 0_u64;
             loop {
-                let request = Request {
-                    is_urgent: true,
-                    ..alone(row(&scripts::RELEASE_CLAIM, (token, cursor)))
-                };
+                let request = for_heartbeat(alone(row(&scripts::RELEASE_CLAIM, (token, cursor))));
                 cursor = self.run_row(request, parse).await?;
                 if cursor == 0 {
                     return Ok(());

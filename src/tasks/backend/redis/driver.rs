@@ -4,10 +4,13 @@
 //!
 //! This file decides when to send a round. `session` sends it and deals with the outcome.
 
+use std::time::Duration;
+
 use futures_core::future::BoxFuture;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::task::yield_now;
+use tokio::time::timeout;
 
 use super::script_run::Call;
 use super::session::{Round, Session};
@@ -33,13 +36,16 @@ enum State {
 
 pub(super) struct Driver {
     session: Session,
+    /// How long the connection is kept without a call.
+    idle_limit: Option<Duration>,
     in_flight: FuturesOrdered<BoxFuture<'static, Round>>,
 }
 
 impl Driver {
-    pub fn new(session: Session) -> Self {
+    pub fn new(session: Session, idle_limit: Option<Duration>) -> Self {
         Self {
             session,
+            idle_limit,
             in_flight: FuturesOrdered::new(),
         }
     }
@@ -75,8 +81,19 @@ impl Driver {
             false => waiting,
         };
         let is_retry = self.session.batcher.has_retries();
-        let Some(batch) = self.session.batcher.next_batch(size).await else {
-            return State::Closed;
+        let idle_limit = self.idle_limit.filter(|_| self.session.is_connected());
+        let next_batch = self.session.batcher.next_batch(size);
+        let batch = match idle_limit {
+            Some(limit) => timeout(limit, next_batch).await,
+            None => Ok(next_batch.await),
+        };
+        let batch = match batch {
+            Ok(Some(batch)) => batch,
+            Ok(None) => return State::Closed,
+            Err(_) => {
+                self.session.close_idle_connection();
+                return State::Idle;
+            }
         };
         let calls = batch.len();
         // A retry goes alone, since a round of new calls would reset its backoff.

@@ -20,6 +20,7 @@ mod subscriber;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -37,12 +38,16 @@ use session::Session;
 use settings::Settings;
 use subscriber::Subscriber;
 
+/// The heartbeat's connection is seldom used, so it is closed before a gateway can drop it unnoticed.
+const HEARTBEAT_IDLE_LIMIT: Duration = Duration::from_secs(30);
+
 pub struct Redis {
     discovery: Discovery,
     /// Handles with one name share their connections.
     queues: Mutex<HashMap<String, Weak<RedisQueue>>>,
     closing: Closing,
-    /// Runs the drivers, so that leases are renewed whatever the user's runtime is doing.
+    /// Runs each queue's second driver, which renews leases whatever the user's runtime is doing.
+    /// The first stays on that runtime, since crossing threads would cost a fifth of its speed.
     background: Arc<Background>,
 }
 
@@ -73,16 +78,24 @@ impl Redis {
         let discovery = self.discovery.clone();
         let settings = discovery.settings.clone();
         let keys = Arc::new(Keys::of(&settings.prefix, name));
-        let (mailbox, inbox) = mailbox::open(&self.closing, Some(settings.timeout));
         let (name_primary, primary) = watch::channel(None);
-        let session = Session::new(
-            name,
-            inbox,
-            keys.clone(),
-            observer,
-            discovery.clone(),
-            primary,
-        );
+        let open_session = || {
+            let (mailbox, inbox) = mailbox::open(&self.closing, Some(settings.timeout));
+            let (keys, observer) = (keys.clone(), observer.clone());
+            let session = Session::new(
+                name,
+                inbox,
+                keys,
+                observer,
+                discovery.clone(),
+                primary.clone(),
+            );
+            (mailbox, session)
+        };
+        let (mailbox, session) = open_session();
+        let (heartbeat_mailbox, heartbeat_session) = open_session();
+        self.background
+            .spawn(Driver::new(heartbeat_session, Some(HEARTBEAT_IDLE_LIMIT)).run());
         let subscriber = Subscriber {
             queue: name.to_owned(),
             keys,
@@ -93,12 +106,13 @@ impl Redis {
         };
         let queue = RedisQueue {
             mailbox,
+            heartbeat_mailbox,
             wake_ups: subscriber.wake_up.subscribe(),
             subscribe: subscriber.wanted.clone(),
         };
-        self.background.spawn(async move {
+        tokio::spawn(async move {
             tokio::select! {
-                () = Driver::new(session).run() => {}
+                () = Driver::new(session, None).run() => {}
                 never = subscriber.run() => match never {},
                 never = discovery.follow_sentinels(name_primary) => match never {},
             }

@@ -20,7 +20,16 @@ pub(super) struct Request {
     /// How many tasks it may touch, and how many bytes of payload it carries.
     pub tasks: usize,
     pub bytes: usize,
-    pub is_urgent: bool,
+    pub route: Route,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    Normal,
+    /// Ahead of the normal calls.
+    Urgent,
+    /// Over the heartbeat's own connection.
+    Heartbeat,
 }
 
 /// A round holds about this many full runs of a script, which take the server some 10 ms.
@@ -33,7 +42,7 @@ impl batcher::Request for Request {
     }
 
     fn is_urgent(&self) -> bool {
-        self.is_urgent
+        self.route == Route::Urgent
     }
 }
 

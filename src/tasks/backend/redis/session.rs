@@ -89,6 +89,10 @@ impl Session {
         self.connection.take_if(|open| open.is_broken());
     }
 
+    pub fn close_idle_connection(&mut self) {
+        self.connection = None;
+    }
+
     pub fn is_connected(&self) -> bool {
         self.connection.is_some()
     }
