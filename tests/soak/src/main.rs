@@ -5,6 +5,9 @@
 #[allow(dead_code, reason = "shared with other tests")]
 #[path = "../../support/frozen_clock.rs"]
 mod frozen_clock;
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../../support/postgres_server.rs"]
+mod postgres_server;
 #[path = "../../support/proxy.rs"]
 mod proxy;
 #[allow(dead_code, reason = "shared with other tests")]

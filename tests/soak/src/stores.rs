@@ -9,6 +9,7 @@ use nix::sys::signal::Signal;
 
 use crate::clock::Clock;
 use crate::frozen_clock::unlink_shared_memory;
+use crate::postgres_server::Postgres;
 use crate::proxy::Proxy;
 use crate::redis_server::Redis;
 
@@ -16,6 +17,7 @@ use crate::redis_server::Redis;
 pub enum StoreKind {
     Sqlite,
     Redis,
+    Postgres,
 }
 
 pub struct Setup {
@@ -53,16 +55,28 @@ impl StoreKind {
                 remote: None,
             },
             Self::Redis => {
-                let server = Box::new(start_redis(clock));
-                let proxy = Proxy::start(server.port);
-                Setup {
-                    // Under a lease, so that calls time out within the longer faults.
-                    url: format!("redis://127.0.0.1:{}?timeout_ms=400", proxy.port),
-                    instances: 2,
-                    instance_environment: Vec::new(),
-                    remote: Some(Remote { server, proxy }),
-                }
+                let server = start_redis(clock);
+                Setup::through_proxy("redis://127.0.0.1", server.port, Box::new(server))
             }
+            Self::Postgres => {
+                let server = start_postgres(clock);
+                let address = "postgres://postgres@127.0.0.1";
+                Setup::through_proxy(address, server.port, Box::new(server))
+            }
+        }
+    }
+}
+
+impl Setup {
+    /// `address` is the URL up to its port.
+    fn through_proxy(address: &str, server_port: u16, server: Box<dyn Server>) -> Self {
+        let proxy = Proxy::start(server_port);
+        Self {
+            // Under a lease, so that calls time out within the longer faults.
+            url: format!("{address}:{}?timeout_ms=400", proxy.port),
+            instances: 2,
+            instance_environment: Vec::new(),
+            remote: Some(Remote { server, proxy }),
         }
     }
 }
@@ -96,5 +110,28 @@ impl Server for Redis {
 
     fn signal(&self, signal: Signal) {
         self.process.as_ref().expect("Redis runs").signal(signal);
+    }
+}
+
+fn start_postgres(clock: &Clock) -> Postgres {
+    // Frequent checkpoints keep restarts quick, and vacuum gets to run between them.
+    let config = "fsync = on\nmax_wal_size = 32MB\nmin_wal_size = 32MB\nautovacuum_naptime = 1";
+    let postgres = Postgres::start_with_environment(config, clock.environment.clone());
+    unlink_shared_memory(postgres.process_id().as_raw());
+    postgres
+}
+
+impl Server for Postgres {
+    fn kill(&mut self) {
+        Postgres::kill(self);
+    }
+
+    fn restart(&mut self) {
+        Postgres::restart(self);
+        unlink_shared_memory(self.process_id().as_raw());
+    }
+
+    fn signal(&self, signal: Signal) {
+        Postgres::signal(self, signal);
     }
 }
