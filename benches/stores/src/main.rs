@@ -7,6 +7,9 @@ mod lateness;
 #[path = "../../markdown.rs"]
 mod markdown;
 mod page;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../tests/support/postgres_server.rs"]
+mod postgres_server;
 mod process;
 mod rabbitmq;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -30,6 +33,8 @@ use clap::Parser;
 use crate::page::Report;
 
 /// Measures duewheel's stores beside the usual designs.
+///
+/// The section `postgres` is a program of its own: see `scripts/compare-stores postgres --help`.
 #[derive(Parser)]
 enum Action {
     /// Compares the ways to time out an order, and writes the table in docs/choosing.md.

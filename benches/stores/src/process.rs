@@ -18,19 +18,19 @@ pub fn written_bytes() -> Result<u64> {
     Ok(Process::myself()?.io()?.wchar)
 }
 
-/// The CPU time that this process and those of `group` use during `wait`.
+/// The CPU time that this process and those of `group` use during `wait`. It leaves out a process
+/// that ends meanwhile.
 pub async fn cpu_time(group: i32, wait: impl Future) -> Result<Duration> {
     let stats = all_processes()?.filter_map(|process| process.ok()?.stat().ok());
-    let members = stats.filter(|stat| stat.pgrp == group);
+    // Each child of PostgreSQL's first process leads a group of its own.
+    let members = stats.filter(|stat| stat.pgrp == group || stat.ppid == group);
     let pids = members.map(|stat| Pid::from_raw(stat.pid));
-    let clocks = pids.chain([Pid::this()]).map(clock_getcpuclockid);
-    let clocks: Vec<_> = clocks.collect::<Result<_, _>>()?;
-    let used = || -> nix::Result<Duration> {
-        (clocks.iter().map(|clock| clock.now().map(Duration::from))).sum()
-    };
-    let before = used()?;
+    let pids = Vec::from_iter(pids.chain([Pid::this()]));
+    let used = |&pid: &Pid| Some(Duration::from(clock_getcpuclockid(pid).ok()?.now().ok()?));
+    let before = Vec::from_iter(pids.iter().map(used));
     wait.await;
-    Ok(used()? - before)
+    let pairs = pids.iter().map(used).zip(before);
+    Ok((pairs.filter_map(|(after, before)| after?.checked_sub(before?))).sum())
 }
 
 /// Runs this program again, with an allocator that holds nothing yet, and reads what it prints.

@@ -9,6 +9,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::page::{Report, milliseconds, row};
+use crate::postgres_server::Postgres;
 use crate::process::in_fresh_process;
 use crate::rabbitmq_server::Rabbit;
 use crate::redis_server::Redis;
@@ -39,6 +40,7 @@ pub fn report(report: &Report) -> Result<()> {
                 scan::create(&file, rows, kind != Kind::Scan)?;
                 file
             }
+            Kind::Postgres => server.start_postgres(),
             Kind::Redis => server.start_redis(),
             Kind::Rabbitmq => server.start_rabbitmq(),
             Kind::Wheel => String::new(),
@@ -68,11 +70,21 @@ pub fn report(report: &Report) -> Result<()> {
 
 enum Server {
     None,
+    Postgres(Postgres),
     Redis(Redis),
     Rabbit(Rabbit),
 }
 
 impl Server {
+    /// Returns the URL. The extension counts queries.
+    fn start_postgres(&mut self) -> String {
+        let postgres = Postgres::start("fsync = on\nshared_preload_libraries = pg_stat_statements");
+        postgres.sql("create extension pg_stat_statements");
+        let url = postgres.url();
+        *self = Self::Postgres(postgres);
+        url
+    }
+
     /// Returns the URL. It syncs each write to disk, as the other durable ways do.
     fn start_redis(&mut self) -> String {
         let redis = Redis::start("appendonly yes\nappendfsync always");
@@ -92,6 +104,7 @@ impl Server {
     fn group(&self) -> i32 {
         let process = match self {
             Self::None => &None,
+            Self::Postgres(postgres) => return postgres.process_id().as_raw(),
             Self::Redis(redis) => &redis.process,
             Self::Rabbit(rabbit) => &rabbit.process,
         };
@@ -101,6 +114,7 @@ impl Server {
     fn crash_and_restart(&mut self) {
         match self {
             Self::None => {}
+            Self::Postgres(postgres) => postgres.restart(),
             Self::Redis(redis) => {
                 redis.restart();
                 wait_until("Redis has loaded", || {

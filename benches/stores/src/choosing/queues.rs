@@ -10,6 +10,7 @@ use futures_util::{Stream, StreamExt};
 
 use super::service::Way;
 use crate::flight::IN_FLIGHT;
+use crate::postgres_server::psql;
 
 fn delay_until(deadline: SystemTime) -> Duration {
     (deadline.duration_since(SystemTime::now())).unwrap_or_default()
@@ -86,8 +87,14 @@ impl Way for Tasks {
         acks.buffer_unordered(IN_FLIGHT)
     }
 
-    /// Scripts and subscriptions, as Redis counts them. `sqlite:` has no server to ask.
+    /// PostgreSQL's statements, or Redis's scripts and subscriptions, as the server counts them.
+    /// `sqlite:` has no server to ask.
     fn queries(&self) -> Result<Option<u64>> {
+        if self.url.starts_with("postgres:") {
+            let count = "select sum(calls) from pg_stat_statements
+                where query not like '%pg_stat_statements%'";
+            return Ok(Some(psql(&self.url, count).parse()?));
+        }
         if !self.url.starts_with("redis:") {
             return Ok(None);
         }

@@ -50,6 +50,8 @@ pub enum Kind {
     IndexedScan,
     /// Scan every 100 ms, indexed
     FrequentScan,
+    /// PostgreSQL table: `postgres://`
+    Postgres,
     /// Redis sorted set: `redis://`
     Redis,
     /// Dead-letter queues: `RabbitQueue`
@@ -80,7 +82,9 @@ impl Service {
         match self.kind {
             Kind::Scan | Kind::IndexedScan => self.serve(scan(1_000)?).await,
             Kind::FrequentScan => self.serve(scan(100)?).await,
-            Kind::Redis | Kind::Sqlite => self.serve(Tasks::open(&self.place).await?).await,
+            Kind::Postgres | Kind::Redis | Kind::Sqlite => {
+                self.serve(Tasks::open(&self.place).await?).await
+            }
             Kind::Rabbitmq => {
                 let queue = RabbitQueue::open(&self.place, "orders").await?;
                 self.serve(queue).await
