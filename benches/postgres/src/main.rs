@@ -1,0 +1,170 @@
+//! Measures `postgres://` beside other PostgreSQL queues. `docs/reference/benchmarks.md` has the
+//! method.
+
+mod bench;
+mod contenders;
+mod database;
+mod loader;
+mod table;
+mod tuned;
+mod workloads;
+
+// Shared with the other stores' benchmark and with the tests.
+#[path = "../../stores/src/flight.rs"]
+mod flight;
+#[path = "../../stores/src/lateness.rs"]
+mod lateness;
+#[path = "../../markdown.rs"]
+mod markdown;
+#[allow(dead_code, reason = "the other stores use the rest")]
+#[path = "../../stores/src/page.rs"]
+mod page;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../tests/support/postgres_server.rs"]
+mod postgres_server;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../tests/support/server.rs"]
+mod server;
+#[path = "../../stores/src/stats.rs"]
+mod stats;
+#[allow(dead_code, reason = "the other stores use the rest")]
+#[path = "../../stores/src/work.rs"]
+mod work;
+#[path = "../../stores/src/worker.rs"]
+mod worker;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::bench::{Bench, FULL, QUICK, Sizes};
+use crate::contenders::{Contender, Duewheel, Graphile, Plain, River};
+use crate::page::Report;
+use crate::table::{Figures, Results};
+use crate::workloads::{adds, drain, orders, promptness, snapshot, turnovers};
+
+/// Compares `postgres://` with graphile_worker and riverqueue, and writes the table in
+/// docs/postgres.md. A run with any option only prints its table.
+#[derive(Parser)]
+struct Arguments {
+    /// The rows to measure. By default, all.
+    rows: Vec<Row>,
+    /// The contenders to measure, separated by commas. By default, all.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Name>,
+    /// How many tasks wait, in place of a million.
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    waiting: Option<u64>,
+    /// How many tasks the table holds in each turnover.
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    per_turnover: Option<u64>,
+    #[command(flatten)]
+    report: Report,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Row {
+    /// Adds with ids, batched.
+    Adds,
+    /// An order and its add in one transaction.
+    Orders,
+    /// Claim and ack, remembering nothing.
+    Drain,
+    /// Claim and ack, remembering done ids.
+    Remembering,
+    /// Lateness, and queries when idle.
+    Lateness,
+    /// A claim under a held snapshot.
+    Snapshot,
+    /// Ten turnovers of the table.
+    Turnovers,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Name {
+    Duewheel,
+    Graphile,
+    River,
+    /// An INSERT into an indexed table, for `orders`.
+    Plain,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let rows = table::rows(&arguments.measure().await?);
+    let Arguments {
+        waiting,
+        per_turnover,
+        ..
+    } = arguments;
+    let is_whole = arguments.rows.is_empty() && arguments.only.is_empty();
+    let quick = arguments.report.quick || !is_whole || waiting.or(per_turnover).is_some();
+    Report { quick }.table("postgres.md", "postgres", rows)
+}
+
+impl Arguments {
+    fn sizes(&self) -> Sizes {
+        let sizes = if self.report.quick { QUICK } else { FULL };
+        Sizes {
+            waiting: self.waiting.unwrap_or(sizes.waiting),
+            per_turnover: self.per_turnover.unwrap_or(sizes.per_turnover),
+            ..sizes
+        }
+    }
+
+    /// Whether to measure any of these rows for this contender.
+    fn wants(&self, name: Name, rows: &[Row]) -> bool {
+        (self.only.is_empty() || self.only.contains(&name))
+            && (self.rows.is_empty() || rows.iter().any(|row| self.rows.contains(row)))
+    }
+
+    async fn measure(&self) -> Result<Results> {
+        const SHARED: [Row; 4] = [Row::Lateness, Row::Drain, Row::Orders, Row::Adds];
+        let (sizes, mut results) = (self.sizes(), Results::default());
+        let ours = |rows: &[Row]| self.wants(Name::Duewheel, rows);
+        if ours(&SHARED) || ours(&[Row::Remembering, Row::Snapshot]) {
+            let bench = Bench::<Duewheel>::crowded(sizes).await?;
+            results.duewheel = self.shared_rows(Name::Duewheel, &bench).await?;
+            if ours(&[Row::Remembering]) {
+                results.remembering = Some(drain::remembering(&bench).await?);
+            }
+            if ours(&[Row::Snapshot]) {
+                results.snapshot = Some(snapshot::measure(&bench).await?);
+            }
+        }
+        if ours(&[Row::Turnovers]) {
+            results.turnovers = Some(turnovers::measure(sizes).await?);
+        }
+        if self.wants(Name::Plain, &[Row::Orders]) {
+            let bench = Bench::<Plain>::crowded(sizes).await?;
+            results.plain_orders = Some(orders::measure(&bench).await?);
+        }
+        if self.wants(Name::Graphile, &SHARED) {
+            let bench = Bench::<Graphile>::crowded(sizes).await?;
+            results.graphile = self.shared_rows(Name::Graphile, &bench).await?;
+        }
+        if self.wants(Name::River, &SHARED) {
+            let bench = Bench::<River>::crowded(sizes).await?;
+            results.river = self.shared_rows(Name::River, &bench).await?;
+        }
+        Ok(results)
+    }
+
+    /// The workloads that leave their tasks waiting come last.
+    async fn shared_rows(&self, name: Name, bench: &Bench<impl Contender>) -> Result<Figures> {
+        let mut figures = Figures::default();
+        if self.wants(name, &[Row::Lateness]) {
+            figures.promptness = Some(promptness::measure(bench).await?);
+        }
+        if self.wants(name, &[Row::Drain]) {
+            figures.drain = Some(drain::measure(bench, &bench.queue).await?);
+        }
+        if self.wants(name, &[Row::Orders]) {
+            figures.orders = Some(orders::measure(bench).await?);
+        }
+        if self.wants(name, &[Row::Adds]) {
+            figures.adds = Some(adds::measure(bench).await?);
+        }
+        Ok(figures)
+    }
+}
