@@ -1,5 +1,6 @@
 //! Compiles and runs the examples in the manual.
 
+#[cfg(feature = "with-sqlx-0_9")]
 #[doc = include_str!("../README.md")]
 struct Readme;
 
@@ -27,6 +28,10 @@ struct Sqlite;
 #[cfg(feature = "redis")]
 #[doc = include_str!("../docs/redis.md")]
 struct Redis;
+// The recipes in `postgres-drivers.md` need other drivers, so `tests/recipes` compiles them.
+#[cfg(feature = "with-sqlx-0_9")]
+#[doc = include_str!("../docs/postgres.md")]
+struct Postgres;
 #[cfg(feature = "rabbitmq")]
 #[doc = include_str!("../docs/rabbitmq.md")]
 struct RabbitMq;

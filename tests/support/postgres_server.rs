@@ -34,7 +34,7 @@ impl Postgres {
     }
 
     pub fn start_with_environment(config: &str, environment: Vec<(&'static str, String)>) -> Self {
-        let (directory, port) = (TempDir::new().unwrap(), free_port());
+        let directory = TempDir::new().unwrap();
         let root = directory.path();
         give_to_server(root);
         let mut initdb = as_server(program("initdb"), root);
@@ -46,9 +46,28 @@ impl Postgres {
             "-Atrust",
             "data",
         ]));
+        Self::start_in(directory, config, environment)
+    }
+
+    /// A read-only copy that follows this server until it is promoted.
+    pub fn start_standby(&self) -> Self {
+        let directory = TempDir::new().unwrap();
+        give_to_server(directory.path());
+        let mut backup = as_server(program("pg_basebackup"), directory.path());
+        run(backup.args(["--no-sync", "-Rcfast", "-Ddata", "-d", &self.url()]));
+        Self::start_in(directory, "", Vec::new())
+    }
+
+    fn start_in(
+        directory: TempDir,
+        config: &str,
+        environment: Vec<(&'static str, String)>,
+    ) -> Self {
+        let (root, port) = (directory.path(), free_port());
         let config = format!(
             "listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = '{}'\n\
-             fsync = off\nmax_connections = 200\ndynamic_shared_memory_type = mmap\n{config}\n",
+             fsync = off\nmax_connections = 200\ndynamic_shared_memory_type = mmap\n\
+             log_line_prefix = '%m [%p] %d '\n{config}\n",
             root.display()
         );
         fs::write(root.join("data/postgresql.conf"), config).unwrap();
@@ -117,6 +136,11 @@ impl Postgres {
         self.process.as_ref().expect("PostgreSQL runs").group()
     }
 
+    /// Each line names its database.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.directory.path().join("log")).unwrap()).into_owned()
+    }
+
     pub fn url(&self) -> String {
         self.url_of("postgres")
     }
@@ -172,6 +196,18 @@ impl Database {
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
         psql(&self.url(), sql)
+    }
+
+    /// The schema `duewheel` with its rows, as plain SQL.
+    pub fn dump(&self) -> String {
+        let options = ["-nduewheel", "--no-owner", "--no-acl", "--column-inserts"];
+        let dump = run(Command::new(program("pg_dump"))
+            .args(options)
+            .arg(self.url()));
+        // These commands to psql hold a random key.
+        let is_sql =
+            |line: &&str| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict");
+        Vec::from_iter(dump.lines().filter(is_sql)).join("\n")
     }
 }
 

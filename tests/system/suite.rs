@@ -9,6 +9,9 @@
 mod child;
 mod example;
 #[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/postgres_server.rs"]
+mod postgres_server;
+#[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/proxy.rs"]
 mod proxy;
 #[allow(dead_code, reason = "shared with the benchmarks")]
@@ -22,6 +25,9 @@ mod server;
 mod service;
 
 mod orders_example;
+mod orders_postgres_example;
+mod postgres_faults;
+mod postgres_transactions;
 mod rabbitmq;
 mod redis_fleet;
 mod shop;

@@ -45,7 +45,7 @@ impl Connection {
     ) -> Result<Self, Error> {
         let count = settings.servers.len();
         let first = settings.last_server.load(Ordering::Relaxed);
-        let mut last_error = None;
+        let mut errors = Vec::new();
         for index in (first..first + count).map(|index| index % count) {
             let (server, limit) = (&settings.servers[index], settings.connect_timeout);
             let error =
@@ -58,9 +58,13 @@ impl Connection {
                     Ok(Err(error)) => error,
                     Err(_) => silence(&server.name, limit),
                 };
-            last_error = Some(error);
+            errors.push(error);
         }
-        Err(last_error.expect("a URL has at least one server"))
+        if count == 1 {
+            return Err(errors.remove(0));
+        }
+        let causes = Vec::from_iter(errors.iter().map(Error::to_string));
+        Err(Kind::Unavailable.error(causes.join("; ")))
     }
 
     async fn open_one(
@@ -91,7 +95,8 @@ impl Connection {
         Ok(connection)
     }
 
-    async fn check_server(&mut self) -> Result<(), Error> {
+    /// Fails unless the server is fit for use, and writable.
+    pub async fn check_server(&mut self) -> Result<(), Error> {
         let sql = "select current_setting('server_version_num')::int / 10000,
             current_setting('server_encoding'), current_setting('transaction_read_only')::bool,
             current_setting('transaction_isolation') = 'read committed'";
@@ -202,11 +207,24 @@ fn refusal(server: &str, error: &tokio_postgres::Error) -> Error {
     let is_tls = io_error
         .and_then(std::io::Error::get_ref)
         .is_some_and(|inner| inner.is::<rustls::Error>());
-    // The driver has no predicates for these two.
+    // The driver has no predicates for the first three, and PgBouncer has one SQLSTATE for everything.
+    let denials = [
+        "password missing",
+        "does not support TLS",
+        "channel binding",
+        "authentication failed",
+    ];
     let text = cause.to_string();
-    if is_tls || text.contains("password missing") || text.contains("does not support TLS") {
+    if is_tls || denials.iter().any(|denial| text.contains(denial)) {
         return Kind::Denied.because(
             format_args!("PostgreSQL at {server} refused the connection"),
+            cause,
+        );
+    }
+    // Before the first statement, these can only be about the URL's `options`.
+    if matches!(cause.sqlstate(), Some("22023" | "42601" | "42704")) {
+        return Kind::InvalidInput.because(
+            format_args!("PostgreSQL at {server} refused the URL's options"),
             cause,
         );
     }

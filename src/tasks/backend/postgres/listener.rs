@@ -19,7 +19,7 @@ use crate::client::mailbox::Mailbox;
 use crate::error::{Error, Kind};
 use crate::tasks::background::Background;
 
-/// A query this often shows whether the connection still carries anything.
+/// A query this often shows whether the connection still works, and leads to the writable server.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 /// How long to wait before trying again on a connection that hears nothing, as through PgBouncer.
 const RETRY_WHEN_DEAF: Duration = Duration::from_secs(60);
@@ -101,11 +101,11 @@ impl Shared {
         statements: &Mailbox<CallTo<Statements>>,
     ) -> Infallible {
         self.wanted.notified().await;
-        let mut failures = 0_u32;
+        let (mut failures, mut has_warned_of_deafness) = (0_u32, false);
         loop {
             let pause = match self.listen(settings, statements, &mut failures).await {
                 Stopped::Deaf => {
-                    if failures == 0 {
+                    if !std::mem::replace(&mut has_warned_of_deafness, true) {
                         let message = "notifications do not arrive, so tasks can be up to 1 s late: \
                                        if the URL is a pooler's, set listen_url";
                         tracing::warn!("{message}");
@@ -142,7 +142,7 @@ impl Shared {
             });
         });
         let listening = async {
-            let connection = Connection::open(settings, Some(on_notify)).await?;
+            let mut connection = Connection::open(settings, Some(on_notify)).await?;
             connection
                 .execute("listen duewheel")
                 .await
@@ -157,6 +157,7 @@ impl Shared {
                     .execute("unlisten duewheel")
                     .await
                     .map_err(|failure| failure.error)?;
+                connection.close().await;
                 return Ok(Stopped::Deaf);
             }
             *failures = 0;
@@ -167,10 +168,7 @@ impl Shared {
                     return Err(Kind::Unavailable
                         .error(format!("PostgreSQL at {server} closed the connection")));
                 }
-                connection
-                    .execute("select")
-                    .await
-                    .map_err(|failure| failure.error)?;
+                connection.check_server().await?;
             }
         };
         listening.await.unwrap_or_else(Stopped::Failed)

@@ -54,8 +54,10 @@ async fn install_on(connection: &Connection) -> Result<(), Failure> {
 
 /// This reads the catalog's tables, since a look-up by name may use a cache that is out of date.
 async fn is_installed(connection: &Connection) -> Result<bool, Failure> {
-    let sql = "select count(*) > 0, count(*) filter (where relname = 'format') > 0
-        from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid = relnamespace
+    let sql = "select count(*) > 0, count(*) filter (where relname = 'format') > 0 from (
+            select relnamespace, relname from pg_catalog.pg_class
+            union all select pronamespace, null from pg_catalog.pg_proc
+        ) objects join pg_catalog.pg_namespace n on n.oid = relnamespace
         where nspname = 'duewheel'";
     let row = connection.query_in_open_transaction(sql).await?;
     match (column(&row, 0)?, column(&row, 1)?) {
@@ -78,5 +80,7 @@ pub(super) async fn check_format(connection: &Connection) -> Result<(), Error> {
         _ => "has no known format".to_owned(),
     };
     let server = &connection.server;
-    Err(Kind::Incompatible.error(format!("the schema duewheel at {server} {why}")))
+    Err(Kind::Incompatible.error(format!(
+        "the schema duewheel of PostgreSQL at {server} {why}"
+    )))
 }

@@ -10,7 +10,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::tls;
 use crate::client::parameters::{Parameters, bad_url};
-use crate::error::Error;
+use crate::error::{Error, Kind};
 
 const SERVER: &str = "PostgreSQL";
 const DEFAULT_PORT: u16 = 5432;
@@ -58,7 +58,11 @@ impl Settings {
     pub async fn parse(url: &str) -> Result<(Arc<Self>, Arc<Self>), Error> {
         let (settings, listen_url) = Self::parse_one(url).await?;
         let listen = match listen_url {
-            Some(url) => Self::parse_one(&url).await?.0,
+            Some(url) => match Self::parse_one(&url).await {
+                Ok((listen, None)) => listen,
+                Ok(_) => return Err(bad_url(SERVER, "listen_url has a listen_url of its own")),
+                Err(error) => return Err(Kind::InvalidInput.because("listen_url", error)),
+            },
             None => settings.clone(),
         };
         Ok((settings, listen))
@@ -113,10 +117,18 @@ impl Settings {
 fn parse_address(address: &str) -> Result<Config, Error> {
     let form = "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode any @ or ? \
                 in a password";
-    let rest = address.split_once("://").map(|(_, rest)| rest);
-    let rest = rest.filter(|rest| rest.matches('@').count() <= 1);
-    let config = rest.and_then(|rest| format!("postgres://{rest}").parse().ok());
-    config.ok_or_else(|| bad_url(SERVER, form))
+    let is_postgres = |scheme: &str| matches!(&*scheme.to_lowercase(), "postgres" | "postgresql");
+    let (_, rest) = (address.split_once("://"))
+        .filter(|(scheme, rest)| is_postgres(scheme) && rest.matches('@').count() <= 1)
+        .ok_or_else(|| bad_url(SERVER, form))?;
+    // A stray `password=` would become part of the host's or the database's name, which errors quote.
+    let place = rest.split_once('@').map_or(rest, |(_, place)| place);
+    if place.contains('=') {
+        let form = "parameters follow a ?, and any = in a database's name is written %3D";
+        return Err(bad_url(SERVER, form));
+    }
+    let config = format!("postgres://{rest}").parse();
+    config.map_err(|_| bad_url(SERVER, form))
 }
 
 /// A configuration with everything but the server. A parameter overrides the address.
@@ -155,7 +167,7 @@ fn take_servers(
     parameters: &mut Parameters,
 ) -> Result<Vec<Server>, Error> {
     let mut list = |name| {
-        let value = parameters.take(name)?;
+        let value = parameters.take(name)?.filter(|value| !value.is_empty());
         Ok::<_, Error>(value.map(|value| Vec::from_iter(value.split(',').map(str::to_owned))))
     };
     let (hosts, ips, ports) = (list("host")?, list("hostaddr")?, list("port")?);
@@ -181,6 +193,9 @@ fn take_servers(
     }
     let server = |(index, host): (usize, &String)| {
         let port = *ports.get(index).or(ports.first()).unwrap_or(&DEFAULT_PORT);
+        if host.is_empty() || host.trim() != host || port == 0 {
+            return Err(parameters.invalid("a host is empty or has a space, or a port is 0"));
+        }
         let mut config = login.clone();
         config.host(host).port(port);
         if let Some(ips) = &ips {
@@ -196,4 +211,28 @@ fn take_servers(
         Ok(Server { name, config })
     };
     hosts.iter().enumerate().map(server).collect()
+}
+
+/// Defaults are checked here, since a test that connected to one would reach the machine's own server.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn hosts_and_ports_are_paired_and_have_libpqs_defaults() {
+        let sockets = "/var/run/postgresql:5432 /tmp:5432";
+        for (url, expected) in [
+            ("postgres://", sockets),
+            ("postgres://shop@/shop?host=&port=", sockets),
+            ("postgres://:7/shop", "/var/run/postgresql:7 /tmp:7"),
+            ("postgres://a/shop", "a:5432"),
+            ("postgres://a,b:7,[::1]:8", "a:5432 b:7 ::1:8"),
+            ("postgres://a:7?host=b,c", "b:7 c:7"),
+            ("postgres://?hostaddr=127.0.0.1", "127.0.0.1:5432"),
+        ] {
+            let (settings, _) = Settings::parse(url).await.unwrap();
+            let names = Vec::from_iter(settings.servers.iter().map(|server| &*server.name));
+            assert_eq!(names.join(" "), expected, "{url}");
+        }
+    }
 }

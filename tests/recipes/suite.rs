@@ -1,0 +1,18 @@
+//! The manual's PostgreSQL recipes, on a real server. Each `with_*.rs` is quoted whole in
+//! `docs/postgres-drivers.md`.
+
+#![cfg(unix)]
+
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/postgres_server.rs"]
+mod postgres_server;
+#[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/server.rs"]
+mod server;
+
+mod drivers;
+mod manual;
+mod with_deadpool;
+mod with_diesel_async;
+mod with_sea_orm;
+mod with_sqlx_0_8;

@@ -1,0 +1,10 @@
+//! The `_in` calls and the SQL functions, beside other transactions on a real server.
+
+mod support;
+
+mod acks;
+mod calls;
+mod isolation;
+mod locks;
+mod plans;
+mod sql_functions;
