@@ -202,7 +202,7 @@ impl LeaseState {
         let sent = handle.shared.background.now();
         let is_held = match handle.store.renew(lease, handle.policy).await {
             // The open transaction has the row locked, and holds the task in our place.
-            Err(_) if self.is_acked_in_transaction() => return Ok(true),
+            Err(error) if error.is_unavailable() && self.is_acked_in_transaction() => true,
             answer => answer?,
         };
         if is_held {

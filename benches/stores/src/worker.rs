@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use crate::flight::IN_FLIGHT;
 use crate::work::{self, Queue};
 
-const GIVE_UP: Duration = Duration::from_secs(10);
+const GIVE_UP: Duration = Duration::from_secs(60);
 
 pub trait Worked {
     async fn add_at(&self, number: u64, due: SystemTime) -> Result<()>;

@@ -158,9 +158,13 @@ async fn settle(state: &LeaseState, ending: Ending) {
 async fn settle_unless_committed(state: &LeaseState, ending: Ending) {
     let (handle, is_failure) = (&state.handle, matches!(ending, Ending::Retry { .. }));
     let end = || state.end(ending.clone());
-    if !state.is_over() && retry_unavailable(handle.lease_length(), end).await.is_ok() && is_failure
-    {
-        state.warn_of_failed_attempt();
+    if state.is_over() {
+        return;
+    }
+    match retry_unavailable(handle.lease_length(), end).await {
+        Ok(()) if is_failure => state.warn_of_failed_attempt(),
+        Err(error) if !error.is_lease_lost() => state.warn_of_failure(&error),
+        Ok(()) | Err(_) => {}
     }
 }
 

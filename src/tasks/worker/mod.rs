@@ -134,7 +134,8 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     /// default there is no limit, and one of over a year counts as none.
     ///
     /// A handler that blocks its thread cannot be dropped. At the timeout its lease stops being
-    /// renewed, so it may still be running when its task is delivered again.
+    /// renewed, so it may still be running when its task is delivered again. If it has called
+    /// `ack_in`, its open transaction holds the task instead, until the server ends it.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.settings.timeout = (limit <= LONGEST_LIMIT).then_some(limit);
         self

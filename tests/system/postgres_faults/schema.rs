@@ -136,6 +136,10 @@ async fn a_foreign_schema_is_refused_and_left_untouched() {
 #[tokio::test]
 async fn a_database_that_cannot_hold_every_payload_is_refused() {
     let server = shared_server();
-    server.sql("create database latin encoding 'LATIN1' template template0");
-    assert_refused(&server.url_of("latin"), Error::is_incompatible, "LATIN1").await;
+    for (name, encoding) in [("latin", "LATIN1"), ("unchecked", "SQL_ASCII")] {
+        server.sql(&format!(
+            "create database {name} encoding '{encoding}' template template0"
+        ));
+        assert_refused(&server.url_of(name), Error::is_incompatible, encoding).await;
+    }
 }

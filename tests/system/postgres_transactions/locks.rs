@@ -190,3 +190,53 @@ async fn a_task_that_commits_late_is_delivered_in_its_place() {
     }
     assert_eq!(state(&shop.queue, "slow").await, Some(State::Leased));
 }
+
+#[tokio::test]
+async fn claims_that_meet_a_locked_table_leave_no_statement_behind_and_spend_no_attempt() {
+    let shop = Shop::open().await;
+    shop.queue.add(task("a")).await.unwrap();
+    let url = format!("{}?timeout_ms=1000", shop.database.url());
+    let hasty = open_queue(&url, Options::default().lease(HOUR)).await;
+    let migration = shop.begin("begin; lock duewheel.tasks").await;
+    for _ in 0..2 {
+        assert!(hasty.claim().await.unwrap_err().is_unavailable());
+    }
+    let claims = "select count(*) from pg_stat_activity where datname = current_database()
+        and state = 'active' and query like 'select * from duewheel.claim%'";
+    until("no claim is left", async || {
+        shop.database.sql(claims) == "0"
+    })
+    .await;
+    run(&migration, "commit").await;
+    assert_eq!(shop.queue.claim().await.unwrap().unwrap().attempt(), 1);
+}
+
+/// Only a server from before November 2025 can fail this: see the head of `sql/batch.sql`.
+#[tokio::test]
+async fn a_batch_that_waits_for_a_row_does_not_overwrite_its_new_version() {
+    let shop = Shop::open().await;
+    shop.queue.add(task("a")).await.unwrap();
+    let _lease = shop.queue.claim().await.unwrap().unwrap();
+    let mut producer = shop.begin("begin").await;
+    shop.queue
+        .add_in(&mut producer, task("a").version(2))
+        .await
+        .unwrap();
+    // Called directly, since in a batch it waits for only 2 ms.
+    let ack = "select duewheel.ack_plain(array[row('ack', queue, id, null, null, token,
+        null, null, null, null, null, null, null)::duewheel.call], 0) from duewheel.tasks";
+    let batch = shop.begin("set enable_seqscan = off").await;
+    tokio::join!(run(&batch, ack), async {
+        shop.until_a_session_waits_for_a_lock().await;
+        run(&producer, "commit").await;
+    });
+    assert!(
+        shop.queue
+            .status("a")
+            .await
+            .unwrap()
+            .unwrap()
+            .successor
+            .is_some()
+    );
+}

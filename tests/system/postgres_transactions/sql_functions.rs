@@ -111,13 +111,24 @@ async fn the_manuals_trigger_gives_each_order_a_timeout() {
     shop.database.sql(&trigger.replace("unpaid-orders", "jobs"));
     shop.database
         .sql("begin; insert into orders values ('undone', 1); rollback");
-    shop.database.sql("insert into orders values ('A1', 2)");
+    shop.database
+        .sql("create role clerk; grant insert on orders to clerk");
+    shop.database
+        .sql("set role clerk; insert into orders values ('A1', 2)");
     assert_eq!(state(&shop.queue, "undone").await, None);
     assert_eq!(state(&shop.queue, "A1").await, Some(State::Waiting));
     assert_eq!(
         shop.queue.cancel("A1").await.unwrap(),
         duewheel::Cancel::Cancelled(2)
     );
+
+    // A task that is nearly due also runs our own trigger, at the commit.
+    shop.database.sql(&format!(
+        "drop function add_timeout cascade; {}",
+        trigger.replace("30 minutes", "1 second")
+    ));
+    shop.database
+        .sql("set role clerk; insert into orders values ('B2', 2)");
 }
 
 #[tokio::test]

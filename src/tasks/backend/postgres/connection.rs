@@ -111,7 +111,7 @@ impl Connection {
             let why = format!("is version {version}, and duewheel needs {OLDEST_VERSION}");
             return refuse(Kind::Incompatible, &why);
         }
-        if !matches!(encoding, "UTF8" | "SQL_ASCII") {
+        if encoding != "UTF8" {
             let why = format!("has a database in {encoding}, and payloads need UTF8");
             return refuse(Kind::Incompatible, &why);
         }
@@ -171,11 +171,21 @@ impl Connection {
             Ok(result) => {
                 result.map_err(|error| Failure::of(&self.server, from_tokio_postgres(&error)))
             }
-            Err(_) => Err(Failure {
-                error: silence(&self.server, self.settings.timeout),
-                recovery: Recovery::ReconnectAndFail,
-            }),
+            Err(_) => {
+                self.cancel_statement();
+                Err(Failure {
+                    error: silence(&self.server, self.settings.timeout),
+                    recovery: Recovery::ReconnectAndFail,
+                })
+            }
         }
+    }
+
+    /// The server does not notice a closed connection until its statement ends.
+    fn cancel_statement(&self) {
+        let (token, tls) = (self.client.cancel_token(), self.settings.tls.clone());
+        let cancel = async move { token.cancel_query(tls).await };
+        tokio::spawn(timeout(self.settings.connect_timeout, cancel));
     }
 
     /// Says goodbye to the server, which otherwise logs a broken connection.

@@ -7,12 +7,17 @@
 --
 -- Ids are looked up in `lateral` subqueries, which `offset 0` keeps apart. As an ordinary join, with
 -- statistics from an empty table, the look-up would become a scan of the whole queue.
+--
+-- A row that was found without a lock is then named by its `ctid` and its `xmin`. Servers from before
+-- November 2025 do not check a `ctid` again after a concurrent update, and would write to the new row.
 
 -- The answer to the call at this position of the batch.
 create type duewheel.reply as (position int, answer text, transitions text);
 
--- Adds the tasks whose ids have no row.
-create function duewheel.add_new(calls duewheel.call[], now_us bigint) returns duewheel.reply[] language plpgsql as $$
+-- Adds the tasks whose ids have no row. The planner expects one call, and would join them all with
+-- a loop in a loop.
+create function duewheel.add_new(calls duewheel.call[], now_us bigint) returns duewheel.reply[]
+language plpgsql set enable_nestloop = off as $$
 declare
   replies duewheel.reply[];
   writer xid8 := pg_current_xact_id();
@@ -43,7 +48,7 @@ declare
 begin
   with held as materialized (
     select c.ordinality, t.* from unnest(calls) with ordinality c, lateral (
-      select ctid as place, remember_ms from duewheel.tasks
+      select ctid as place, xmin as maker, remember_ms from duewheel.tasks
       where queue = c.queue and id = c.id and state = 'leased' and token = c.token
         and at_ms - now_ms > 0 and (successor).version is null
       offset 0
@@ -52,10 +57,10 @@ begin
     update duewheel.tasks t set
       state = 'done', lane = 257, at_ms = now_ms + t.remember_ms, written_by = null, ended_by = 'ack',
       payload = null, error = null, earlier = null, earlier_forget_ms = null
-    from held where t.ctid = held.place and held.remember_ms > 0 returning held.ordinality
+    from held where t.ctid = held.place and t.xmin = held.maker and held.remember_ms > 0 returning held.ordinality
   ), forgotten as (
     delete from duewheel.tasks t
-    using held where t.ctid = held.place and held.remember_ms = 0 returning held.ordinality
+    using held where t.ctid = held.place and t.xmin = held.maker and held.remember_ms = 0 returning held.ordinality
   )
   select array_agg(row(ordinality, 'yes', null)::duewheel.reply) into replies
   from (table remembered union all table forgotten) acked;
@@ -70,14 +75,15 @@ declare
   replies duewheel.reply[];
 begin
   with waiting as materialized (
-    select c.ordinality, t.place from unnest(calls) with ordinality c, lateral (
-      select ctid as place from duewheel.tasks
+    select c.ordinality, t.* from unnest(calls) with ordinality c, lateral (
+      select ctid as place, xmin as maker from duewheel.tasks
       where queue = c.queue and id = c.id and state = 'waiting' and not fell_due
         and due_ms > now_ms and earlier_forget_ms is null
       offset 0
     ) t where c.action = 'cancel'
   ), cancelled as (
-    delete from duewheel.tasks t using waiting where t.ctid = waiting.place returning waiting.ordinality, t.payload
+    delete from duewheel.tasks t using waiting where t.ctid = waiting.place and t.xmin = waiting.maker
+    returning waiting.ordinality, t.payload
   )
   select array_agg(row(ordinality, 'cancelled ' || payload, null)::duewheel.reply) into replies from cancelled;
   return replies;

@@ -136,4 +136,12 @@ begin
     execute pg_catalog.format('alter function %s set search_path = pg_catalog, pg_temp set jit = off
       set enable_seqscan = off set enable_bitmapscan = off set plan_cache_mode = force_generic_plan', entry_point);
   end loop;
+  -- While a migration has the table locked, these must fail and not wait. Otherwise each would keep a
+  -- connection after its client had given up, and a claim would then lease tasks to nobody.
+  for entry_point in
+    select oid from pg_catalog.pg_proc where pronamespace = 'duewheel'::regnamespace
+      and proname in ('claim', 'release_claim', 'catch_up', 'list', 'counts')
+  loop
+    execute pg_catalog.format('alter function %s set lock_timeout = 200', entry_point);
+  end loop;
 end $$;

@@ -71,11 +71,12 @@ $$;
 
 -- Consumers look once a second unprompted, so only a task due within two seconds needs a NOTIFY.
 -- That matters because NOTIFY makes all the commits of a database take turns. The decision is made
--- at the commit, since a slow transaction may have brought the due time near.
+-- at the commit, since a slow transaction may have brought the due time near. By then the rights of
+-- a `security definer` caller have ended, so this calls nothing in the schema.
 create function duewheel.wake_consumers() returns trigger language plpgsql
 set search_path = pg_catalog, pg_temp as $$
 begin
-  if new.at_ms < duewheel.now_us() / 1000 + 2000 then
+  if new.at_ms < date_part('epoch', clock_timestamp()) * 1000 + 2000 then
     perform pg_notify('duewheel', new.queue_key::text);
   end if;
   return null;
