@@ -37,7 +37,7 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
 use crate::bench::{Bench, FULL, QUICK, Sizes};
-use crate::contenders::{Contender, Duewheel, Graphile, Plain, River};
+use crate::contenders::{Contender, Duewheel, Graphile, Plain, Producer, River};
 use crate::page::Report;
 use crate::table::{Figures, Results};
 use crate::workloads::{adds, drain, orders, promptness, snapshot, turnovers};
@@ -118,53 +118,73 @@ impl Arguments {
             && (self.rows.is_empty() || rows.iter().any(|row| self.rows.contains(row)))
     }
 
+    async fn bench<P: Producer>(&self, name: Name, rows: &[Row]) -> Result<Option<Bench<P>>> {
+        Ok(match self.wants(name, rows) {
+            true => Some(Bench::crowded(self.sizes()).await?),
+            false => None,
+        })
+    }
+
+    /// The contenders take turns row by row, since the machine's speed drifts within minutes. The
+    /// workloads that leave their tasks waiting come last.
     async fn measure(&self) -> Result<Results> {
         const SHARED: [Row; 4] = [Row::Lateness, Row::Drain, Row::Orders, Row::Adds];
-        let (sizes, mut results) = (self.sizes(), Results::default());
-        let ours = |rows: &[Row]| self.wants(Name::Duewheel, rows);
-        if ours(&SHARED) || ours(&[Row::Remembering, Row::Snapshot]) {
-            let bench = Bench::<Duewheel>::crowded(sizes).await?;
-            results.duewheel = self.shared_rows(Name::Duewheel, &bench).await?;
-            if ours(&[Row::Remembering]) {
-                results.remembering = Some(drain::remembering(&bench).await?);
+        let our_rows = [&SHARED[..], &[Row::Remembering, Row::Snapshot]].concat();
+        let duewheel = self.bench::<Duewheel>(Name::Duewheel, &our_rows).await?;
+        let graphile = self.bench::<Graphile>(Name::Graphile, &SHARED).await?;
+        let river = self.bench::<River>(Name::River, &SHARED).await?;
+        let plain = self.bench::<Plain>(Name::Plain, &[Row::Orders]).await?;
+
+        let mut results = Results::default();
+        let ours = |row| {
+            duewheel
+                .as_ref()
+                .filter(|_| self.wants(Name::Duewheel, &[row]))
+        };
+        for row in SHARED
+            .into_iter()
+            .filter(|row| self.rows.is_empty() || self.rows.contains(row))
+        {
+            measure_row(row, river.as_ref(), &mut results.river).await?;
+            if let (Row::Orders, Some(plain)) = (row, &plain) {
+                results.plain_orders = Some(orders::measure(plain).await?);
             }
-            if ours(&[Row::Snapshot]) {
-                results.snapshot = Some(snapshot::measure(&bench).await?);
+            measure_row(row, duewheel.as_ref(), &mut results.duewheel).await?;
+            if let (Row::Drain, Some(bench)) = (row, ours(Row::Remembering)) {
+                results.remembering = Some(drain::remembering(bench).await?);
             }
+            measure_row(row, graphile.as_ref(), &mut results.graphile).await?;
         }
-        if ours(&[Row::Turnovers]) {
-            results.turnovers = Some(turnovers::measure(sizes).await?);
+        if let (None, Some(bench)) = (results.remembering, ours(Row::Remembering)) {
+            results.remembering = Some(drain::remembering(bench).await?);
         }
-        if self.wants(Name::Plain, &[Row::Orders]) {
-            let bench = Bench::<Plain>::crowded(sizes).await?;
-            results.plain_orders = Some(orders::measure(&bench).await?);
+        if let Some(bench) = ours(Row::Snapshot) {
+            results.snapshot = Some(snapshot::measure(bench).await?);
         }
-        if self.wants(Name::Graphile, &SHARED) {
-            let bench = Bench::<Graphile>::crowded(sizes).await?;
-            results.graphile = self.shared_rows(Name::Graphile, &bench).await?;
-        }
-        if self.wants(Name::River, &SHARED) {
-            let bench = Bench::<River>::crowded(sizes).await?;
-            results.river = self.shared_rows(Name::River, &bench).await?;
+        drop((duewheel, graphile, river, plain));
+        if self.wants(Name::Duewheel, &[Row::Turnovers]) {
+            results.turnovers = Some(turnovers::measure(self.sizes()).await?);
         }
         Ok(results)
     }
+}
 
-    /// The workloads that leave their tasks waiting come last.
-    async fn shared_rows(&self, name: Name, bench: &Bench<impl Contender>) -> Result<Figures> {
-        let mut figures = Figures::default();
-        if self.wants(name, &[Row::Lateness]) {
-            figures.promptness = Some(promptness::measure(bench).await?);
-        }
-        if self.wants(name, &[Row::Drain]) {
-            figures.drain = Some(drain::measure(bench, &bench.queue).await?);
-        }
-        if self.wants(name, &[Row::Orders]) {
-            figures.orders = Some(orders::measure(bench).await?);
-        }
-        if self.wants(name, &[Row::Adds]) {
-            figures.adds = Some(adds::measure(bench).await?);
-        }
-        Ok(figures)
+/// For the rows that every contender has.
+async fn measure_row<C: Contender>(
+    row: Row,
+    bench: Option<&Bench<C>>,
+    figures: &mut Figures,
+) -> Result<()> {
+    let Some(bench) = bench else {
+        return Ok(());
+    };
+    eprintln!("{}", C::NAME);
+    match row {
+        Row::Lateness => figures.promptness = Some(promptness::measure(bench).await?),
+        Row::Drain => figures.drain = Some(drain::measure(bench, &bench.queue).await?),
+        Row::Orders => figures.orders = Some(orders::measure(bench).await?),
+        Row::Adds => figures.adds = Some(adds::measure(bench).await?),
+        Row::Remembering | Row::Snapshot | Row::Turnovers => {}
     }
+    Ok(())
 }

@@ -7,19 +7,27 @@ begin
 end $$;
 
 -- Inserting comes first. That is the common case, and under REPEATABLE READ it also sees past the
--- snapshot, which might show a task that has gone since.
+-- snapshot, which might show a task that has gone since. It repeats duewheel.insert_new, because each
+-- transaction pays to set up every function that it calls.
 create function duewheel.add_checked(
-  queue bytea, id bytea, payload text, at_us bigint, after_us bigint, priority smallint, version numeric,
-  on_duplicate text, remember_ms bigint
+  queue_ bytea, id_ bytea, payload_ text, at_us bigint, after_us bigint, priority_ smallint, version_ numeric,
+  on_duplicate text, remember_ms_ bigint
 ) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  c duewheel.call := row('add', queue, id, at_us, after_us, null, null, payload, priority, version,
-    on_duplicate, remember_ms, nextval('duewheel.arrival'));
+  now_us bigint := duewheel.now_us();
+  due bigint := duewheel.due_ms(coalesce(at_us, now_us + after_us), now_us);
 begin
-  if duewheel.insert_new(c) then
+  insert into duewheel.tasks
+    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload)
+  values
+    (duewheel.queue_key(queue_), queue_, id_, 'waiting', 255 - priority_, due, due, nextval('duewheel.arrival'),
+      pg_current_xact_id(), 0, false, priority_, version_, payload_)
+  on conflict (queue, id) do nothing;
+  if found then
     return 'new';
   end if;
-  return duewheel.run_waiting(c);
+  return duewheel.run_waiting(row('add', queue_, id_, at_us, after_us, null, null, payload_, priority_, version_,
+    on_duplicate, remember_ms_, nextval('duewheel.arrival')));
 end $$;
 
 -- cancel, remove and postpone.
