@@ -15,6 +15,7 @@
 // Labels each item with the feature that it needs.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod chunked;
 #[cfg(any(feature = "tasks", feature = "rabbitmq"))]
 mod client;
 pub mod delay_map;

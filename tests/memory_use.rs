@@ -222,6 +222,55 @@ fn compact_never_takes_more_memory() {
 }
 
 #[test]
+fn no_insert_moves_or_allocates_in_proportion_to_the_entries() {
+    let (mut map, mut rng) = (DelayMap::new(), Rng::with_seed(3));
+    for step in 0..3_000_u64 {
+        // Growing a `Vec` or a hash table counts as allocating all of its new size.
+        let allocated = measure(|| {
+            for id in 100 * step..100 * (step + 1) {
+                map.insert_at(id, id, within_half_an_hour(&mut rng));
+            }
+        });
+        assert!(
+            allocated.bytes_total < 500_000,
+            "{allocated:?} at step {step}"
+        );
+    }
+}
+
+#[test]
+fn an_entry_takes_at_most_34_bytes_at_every_size() {
+    let (mut queue, mut rng, mut held) = (DelayQueue::new(), Rng::with_seed(4), 0);
+    while queue.len() < 300_000 {
+        let insert = |_| _ = queue.insert_at(0_u64, within_half_an_hour(&mut rng));
+        held += measure(|| (0..1_000).for_each(insert)).bytes_current as usize;
+        assert!(
+            queue.len() < 100_000 || held <= 34 * queue.len(),
+            "{held} for {}",
+            queue.len()
+        );
+    }
+}
+
+#[test]
+fn a_reserved_map_hardly_allocates_as_it_fills() {
+    for entries in [1_000, 7_000, 50_000_u64] {
+        let fill = |mut map: DelayMap<u64, u64>| {
+            let deadline = Instant::now() + Duration::from_secs(60);
+            measure(|| (0..entries).for_each(|id| _ = map.insert_at(id, id, deadline))).bytes_total
+        };
+        let (reserved, plain) = (
+            fill(DelayMap::with_capacity(entries as usize)),
+            fill(DelayMap::new()),
+        );
+        assert!(
+            reserved < plain / 10,
+            "{reserved} and {plain} bytes for {entries}"
+        );
+    }
+}
+
+#[test]
 fn a_queue_with_a_few_entries_stays_under_a_kilobyte() {
     let runtime = Builder::new_current_thread().enable_time().build().unwrap();
     let _context = runtime.enter();

@@ -1,6 +1,7 @@
 //! Taking due entries out of a `DelayMap`.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::hash::RandomState;
 use std::iter::FusedIterator;
 use std::pin::Pin;
@@ -9,9 +10,11 @@ use std::task::{Context, Poll};
 use futures_core::Stream;
 
 use super::DelayMap;
+use super::index::IdIndex;
 use super::outcome::Due;
-use super::table::{IdIndex, Item, Table};
+use super::table::{Item, Table, deliver};
 use crate::delay_queue;
+use crate::wheel::WorkBudget;
 
 impl<K, V, S> DelayMap<K, V, S> {
     /// Waits for the next due entry. Unlike the stream it also waits while the map is empty,
@@ -29,12 +32,35 @@ impl<K, V, S> DelayMap<K, V, S> {
         NextDue { map: self }
     }
 
+    /// Waits for the next due entry, and then takes those that are due with it, as
+    /// [`DelayQueue::recv_many`](crate::DelayQueue::recv_many) does. It appends at most `limit` to
+    /// `into`, and returns how many. That is 0 only if `limit` is.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel-safe: entries leave the map only in the poll that returns their number.
+    ///
+    /// # Panics
+    ///
+    /// If it has to wait for a deadline outside a tokio runtime that has time enabled.
+    pub async fn recv_many(&mut self, into: &mut Vec<Due<K, V>>, limit: usize) -> usize {
+        let Table { queue, index } = &mut self.table;
+        poll_fn(|cx| queue.poll_many(cx, limit, |expired| into.push(deliver(index, expired)))).await
+    }
+
+    /// Takes the entry that would come out next, due or not: the one for a full cache to evict.
+    ///
+    /// This takes amortised constant time, as [`peek`](Self::peek) does.
+    pub fn pop_first(&mut self) -> Option<Due<K, V>> {
+        self.table.pop_first(WorkBudget::UNLIMITED).ok()
+    }
+
     /// Takes the next entry if it is due, without waiting and without a runtime.
     ///
     /// It has no budget, so one call may sort a whole crowded slot.
     pub fn pop_due(&mut self) -> Option<Due<K, V>> {
         let Table { queue, index } = &mut self.table;
-        queue.pop_due().map(|expired| index.deliver(expired))
+        queue.pop_due().map(|expired| deliver(index, expired))
     }
 
     /// Takes every entry out in deadline order, due or not.
@@ -54,7 +80,7 @@ impl<K, V, S> Stream for DelayMap<K, V, S> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Due<K, V>>> {
         let Table { queue, index } = &mut self.get_mut().table;
         let next = queue.poll_expired(cx);
-        next.map(|next| next.map(|expired| index.deliver(expired)))
+        next.map(|next| next.map(|expired| deliver(index, expired)))
     }
 }
 
@@ -69,7 +95,7 @@ impl<K, V, S> Future for NextDue<'_, K, V, S> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Due<K, V>> {
         let Table { queue, index } = &mut self.map.table;
-        queue.poll_due(cx).map(|expired| index.deliver(expired))
+        queue.poll_due(cx).map(|expired| deliver(index, expired))
     }
 }
 
@@ -98,7 +124,7 @@ impl<K, V> Iterator for Drain<'_, K, V> {
     type Item = Due<K, V>;
 
     fn next(&mut self) -> Option<Due<K, V>> {
-        self.items.next().map(|item| self.index.deliver(item))
+        self.items.next().map(|item| deliver(self.index, item))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -1,10 +1,10 @@
 //! Delay queues that are addressed by your own ids.
 
 mod consume;
+mod index;
 mod outcome;
 mod shared;
 mod table;
-mod waiter;
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -50,6 +50,19 @@ impl<K, V> DelayMap<K, V> {
     pub fn new() -> Self {
         Self::default()
     }
+
+    /// Creates an empty map with room for `capacity` entries.
+    ///
+    /// # Panics
+    ///
+    /// If `capacity` is over 2³⁰ − 1.
+    #[must_use]
+    #[track_caller]
+    pub fn with_capacity(capacity: usize) -> Self {
+        let mut map = Self::new();
+        map.reserve(capacity);
+        map
+    }
 }
 
 impl<K, V, S> DelayMap<K, V, S> {
@@ -74,7 +87,7 @@ impl<K, V, S> DelayMap<K, V, S> {
 
     /// The id of the entry that comes out next, due or not.
     ///
-    /// This may scan one slot of the wheel: see [`Wheel::peek`](crate::wheel::Wheel::peek).
+    /// This takes amortised constant time: see [`Wheel::peek`](crate::wheel::Wheel::peek).
     pub fn peek(&self) -> Option<&K> {
         let queue = &self.table.queue;
         Some(&queue.get(&queue.peek()?)?.id)
@@ -94,6 +107,23 @@ impl<K, V, S> DelayMap<K, V, S> {
     /// Drops every entry, and keeps the capacity.
     pub fn clear(&mut self) {
         drop(self.drain());
+    }
+
+    /// Drops the entries for which `keep` returns `false`, overdue ones included. It visits them in no
+    /// particular order.
+    pub fn retain(&mut self, keep: impl FnMut(&K, &mut V) -> bool) {
+        self.table.retain(keep, drop);
+    }
+
+    /// Makes room for `additional` more entries. Growth never makes a call slow, so this saves only
+    /// a little time in all.
+    ///
+    /// # Panics
+    ///
+    /// If that would be more than 2³⁰ − 1 in all.
+    #[track_caller]
+    pub fn reserve(&mut self, additional: usize) {
+        self.table.reserve(additional);
     }
 
     /// Gives back the memory of entries that are gone.
@@ -202,6 +232,17 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
             .reset(&Lookup::new(key, &self.hasher), When::At(when))
     }
 
+    /// Makes an entry due after `timeout` from now, as activity does to an idle session. Returns
+    /// `false`, and changes nothing, if there is none or it is overdue. So unlike
+    /// [`reset`](Self::reset), it never revives a session that has expired.
+    pub fn touch<Q>(&mut self, key: &Q, timeout: Duration) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.table.touch(&Lookup::new(key, &self.hasher), timeout)
+    }
+
     /// Adds `by` to an entry's deadline. Returns `false`, and changes nothing, if there is none
     /// or it is overdue.
     pub fn postpone<Q>(&mut self, key: &Q, by: Duration) -> bool
@@ -254,8 +295,17 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let key = self.table.find(&Lookup::new(key, &self.hasher))?;
-        Some(&mut self.table.queue.get_mut(&key)?.value)
+        self.table.get_mut(&Lookup::new(key, &self.hasher))
+    }
+
+    /// Changes an entry's value in place, even if it is overdue, and returns what `change` does. Its
+    /// deadline stays.
+    pub fn update<Q, R>(&mut self, key: &Q, change: impl FnOnce(&mut V) -> R) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.get_mut(key).map(change)
     }
 }
 

@@ -17,6 +17,12 @@ pub enum Cancel<V> {
 }
 
 impl<V> Cancel<V> {
+    /// Whether it was in time, so that the item will not fire.
+    #[must_use]
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Cancelled(_))
+    }
+
     #[inline]
     pub(crate) fn map<U>(self, convert: impl FnOnce(V) -> U) -> Cancel<U> {
         match self {

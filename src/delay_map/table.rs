@@ -5,14 +5,15 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
-use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use tokio::time::Instant;
 
+use super::index::{IdIndex, IndexEntry};
 use super::outcome::{Cancel, Due, InsertError, Refusal};
 use crate::delay_queue::clock::tick_after;
 use crate::delay_queue::{DelayQueue, Expired, Key};
 use crate::id_hash::IdHash;
+use crate::wheel::{NotYet, WorkBudget};
 
 /// An id to look up, with its hash.
 pub(super) struct Lookup<'a, Q: ?Sized> {
@@ -30,11 +31,10 @@ impl<'a, Q: Hash + Eq + ?Sized> Lookup<'a, Q> {
 
 impl<Q: Eq + ?Sized> Lookup<'_, Q> {
     #[inline]
-    fn matches<K: Borrow<Q>, V>(&self, entry: &IndexEntry, queue: &DelayQueue<Item<K, V>>) -> bool {
-        entry.hash == self.hash
-            && queue
-                .get(&entry.key)
-                .is_some_and(|item| item.id.borrow() == self.id)
+    fn matches<K: Borrow<Q>, V>(&self, key: Key, queue: &DelayQueue<Item<K, V>>) -> bool {
+        queue
+            .get(&key)
+            .is_some_and(|item| item.id.borrow() == self.id)
     }
 }
 
@@ -76,34 +76,16 @@ pub(super) enum IfOccupied {
     Refuse,
 }
 
-/// The id itself is stored only in the queue's item, which `key` finds.
-pub(super) struct IndexEntry {
-    hash: IdHash,
-    key: Key,
-}
-
-/// Finds the queue's key for an id. It has exactly one entry for each item of the queue.
-#[derive(Default)]
-pub(super) struct IdIndex(HashTable<IndexEntry>);
-
-impl IdIndex {
-    /// Removes the index entry of an item that has left the queue, and returns the item as a `Due`.
-    #[inline]
-    pub fn deliver<K, V>(&mut self, expired: Expired<Item<K, V>>) -> Due<K, V> {
-        let (key, deadline) = (expired.key(), expired.deadline());
-        let Item { id, value, hash } = expired.into_inner();
-        if let Ok(entry) = self.0.find_entry(hash.widen(), |entry| entry.key == key) {
-            entry.remove();
-        }
-        Due {
-            key: id,
-            value,
-            deadline,
-        }
-    }
-
-    pub fn clear(&mut self) {
-        self.0.clear();
+/// Removes the index entry of an item that has left the queue, and returns the item as a `Due`.
+#[inline]
+pub(super) fn deliver<K, V>(index: &mut IdIndex, expired: Expired<Item<K, V>>) -> Due<K, V> {
+    let (key, deadline) = (expired.key(), expired.deadline());
+    let Item { id, value, hash } = expired.into_inner();
+    index.remove(hash, key);
+    Due {
+        key: id,
+        value,
+        deadline,
     }
 }
 
@@ -142,10 +124,9 @@ impl<K, V> Table<K, V> {
     {
         let (deadline, hash) = (self.tick(when), item.hash);
         let lookup = Lookup { id: &item.id, hash };
-        let is_match = |entry: &IndexEntry| lookup.matches(entry, &self.queue);
-        let rehash = |entry: &IndexEntry| entry.hash.widen();
+        let is_match = |key| lookup.matches(key, &self.queue);
         match (
-            self.index.0.entry(hash.widen(), is_match, rehash),
+            self.index.entry(self.queue.len(), hash, is_match),
             if_occupied,
         ) {
             (Entry::Occupied(_), IfOccupied::Refuse) => Err(item.refuse(Refusal::Occupied)),
@@ -171,8 +152,8 @@ impl<K, V> Table<K, V> {
     where
         K: Borrow<Q>,
     {
-        let is_match = |entry: &IndexEntry| lookup.matches(entry, &self.queue);
-        Some(self.index.0.find(lookup.hash.widen(), is_match)?.key)
+        self.index
+            .find(lookup.hash, |key| lookup.matches(key, &self.queue))
     }
 
     /// Takes an item out if `may_take` accepts its deadline. The id is returned too, so that the
@@ -186,8 +167,8 @@ impl<K, V> Table<K, V> {
     where
         K: Borrow<Q>,
     {
-        let is_match = |entry: &IndexEntry| lookup.matches(entry, &self.queue);
-        let Ok(entry) = self.index.0.find_entry(lookup.hash.widen(), is_match) else {
+        let is_match = |key| lookup.matches(key, &self.queue);
+        let Some(entry) = self.index.find_entry(lookup.hash, is_match) else {
             return Cancel::NotFound;
         };
         let key = entry.get().key;
@@ -232,10 +213,30 @@ impl<K, V> Table<K, V> {
     where
         K: Borrow<Q>,
     {
+        self.reset_unless_overdue(lookup, |_, deadline| tick_after(deadline, by))
+    }
+
+    pub fn touch<Q: Eq + ?Sized>(&mut self, lookup: &Lookup<'_, Q>, timeout: Duration) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.reset_unless_overdue(lookup, |now, _| tick_after(now, timeout))
+    }
+
+    /// `new_deadline` is given the time and the old deadline.
+    #[inline]
+    fn reset_unless_overdue<Q: Eq + ?Sized>(
+        &mut self,
+        lookup: &Lookup<'_, Q>,
+        new_deadline: impl FnOnce(u64, u64) -> u64,
+    ) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        let now = self.queue.clock().now();
         self.find(lookup).is_some_and(|key| {
             let deadline = self.queue.deadline_tick(&key);
-            deadline > self.queue.clock().now()
-                && self.queue.reset_tick(&key, tick_after(deadline, by))
+            deadline > now && self.queue.reset_tick(&key, new_deadline(now, deadline))
         })
     }
 
@@ -253,6 +254,37 @@ impl<K, V> Table<K, V> {
         Some(self.queue.deadline(&self.find(lookup)?))
     }
 
+    pub fn get_mut<Q: Eq + ?Sized>(&mut self, lookup: &Lookup<'_, Q>) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+    {
+        Some(&mut self.queue.get_mut(&self.find(lookup)?)?.value)
+    }
+
+    pub fn pop_first(&mut self, budget: WorkBudget) -> Result<Due<K, V>, NotYet> {
+        Ok(deliver(&mut self.index, self.queue.pop_first(budget)?))
+    }
+
+    /// Hands each entry that is not kept to `discard`, once the table is rid of it.
+    pub fn retain(
+        &mut self,
+        mut keep: impl FnMut(&K, &mut V) -> bool,
+        mut discard: impl FnMut(Due<K, V>),
+    ) {
+        let keys: Vec<Key> = self.queue.iter().map(|(key, ..)| key).collect();
+        for key in &keys {
+            if (self.queue.get_mut(key)).is_some_and(|item| !keep(&item.id, &mut item.value)) {
+                discard(deliver(&mut self.index, self.queue.remove(key)));
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn reserve(&mut self, additional: usize) {
+        self.queue.reserve(additional);
+        self.index.reserve(self.queue.len() + additional);
+    }
+
     /// Moves every entry to a new table. This one keeps its `Sleep` and its consumer.
     pub fn take(&mut self) -> Self {
         Self {
@@ -263,6 +295,6 @@ impl<K, V> Table<K, V> {
 
     pub fn compact(&mut self) {
         self.queue.compact();
-        self.index.0.shrink_to_fit(|entry| entry.hash.widen());
+        self.index.shrink_to_fit(self.queue.len());
     }
 }

@@ -1,6 +1,7 @@
-//! Taking due items out: the stream, `next_due`, `pop_due` and `drain`.
+//! Taking due items out: the stream, `next_due`, `recv_many`, `pop_due` and `drain`.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::iter::FusedIterator;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
@@ -10,10 +11,10 @@ use tokio::task::coop;
 use tokio::time::Instant;
 
 use super::clock::NEVER;
-use super::{DelayQueue, Expired};
-use crate::wheel::{NotYet, WorkBudget};
+use super::{DelayQueue, Expired, Key};
+use crate::wheel::{Front, NotYet, WorkBudget};
 
-const POLL_BUDGET: WorkBudget = WorkBudget {
+pub(crate) const POLL_BUDGET: WorkBudget = WorkBudget {
     // About 30 µs of cascading when every entry misses the cache.
     max_moves: 2_048,
     // In nanoseconds: twice what moving an entry costs at worst.
@@ -21,6 +22,12 @@ const POLL_BUDGET: WorkBudget = WorkBudget {
     // 2 ms: twice the resolution of tokio's timer.
     lead_ticks: 2_000_000,
 };
+
+/// The most items that one `recv_many` takes.
+const BATCH_MAX: usize = 1_024;
+/// A batch spends one unit of tokio's cooperative budget on this many items, so that a loop of
+/// batches still lets other tasks run.
+const ITEMS_PER_COOP_UNIT: usize = 32;
 
 impl<T> DelayQueue<T> {
     /// Polls for the next due item: [`Stream::poll_next`] without the pinning.
@@ -73,12 +80,41 @@ impl<T> DelayQueue<T> {
         NextDue { queue: self }
     }
 
+    /// Waits for the next due item, and then takes those that are due with it. It appends at most
+    /// `limit` to `into`, in order, and returns how many. That is 0 only if `limit` is.
+    ///
+    /// Like [`next_due`](Self::next_due), it waits while the queue is empty. One call does a bounded
+    /// amount of work and takes at most 1,024 items, so more may be due when it returns.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let mut queue = duewheel::DelayQueue::new();
+    /// for seconds in [60, 60, 90] {
+    ///     queue.insert((), Duration::from_secs(seconds));
+    /// }
+    /// let mut due = Vec::new();
+    /// assert_eq!(queue.recv_many(&mut due, 100).await, 2);
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel-safe: items leave the queue only in the poll that returns their number.
+    ///
+    /// # Panics
+    ///
+    /// If it has to wait for a deadline outside a tokio runtime that has time enabled.
+    pub async fn recv_many(&mut self, into: &mut Vec<Expired<T>>, limit: usize) -> usize {
+        poll_fn(|cx| self.poll_many(cx, limit, |expired| into.push(expired))).await
+    }
+
     /// Takes the next item if it is due, without waiting and without a runtime.
     ///
     /// It has no budget, so one call may sort a whole crowded slot.
     #[inline]
     pub fn pop_due(&mut self) -> Option<Expired<T>> {
-        let expired = self.step_within(WorkBudget::UNLIMITED).ok()?;
+        let expired = self.step_within(&mut { WorkBudget::UNLIMITED }).ok()?;
         self.wake_if_emptied();
         Some(expired)
     }
@@ -106,24 +142,84 @@ impl<T> DelayQueue<T> {
         }
     }
 
-    /// Takes the next due item within one poll's work budget. It registers no waker: `wait` does.
-    #[inline]
-    pub(crate) fn step(&mut self) -> Result<Expired<T>, NotYet> {
-        self.step_within(POLL_BUDGET)
+    pub(crate) fn poll_many(
+        &mut self,
+        cx: &mut Context<'_>,
+        limit: usize,
+        mut deliver: impl FnMut(Expired<T>),
+    ) -> Poll<usize> {
+        if limit == 0 {
+            return Poll::Ready(0);
+        }
+        deliver(ready!(self.poll_due(cx)));
+        Poll::Ready(self.finish_batch(cx, limit, deliver))
     }
 
+    /// Delivers the items that are due after a batch's first, and returns the batch's size.
     #[inline]
-    fn step_within(&mut self, budget: WorkBudget) -> Result<Expired<T>, NotYet> {
+    pub(crate) fn finish_batch(
+        &mut self,
+        cx: &mut Context<'_>,
+        limit: usize,
+        mut deliver: impl FnMut(Expired<T>),
+    ) -> usize {
+        let (limit, mut count) = (limit.min(BATCH_MAX), 1);
+        // All the steps of the batch share one budget.
+        let mut budget = POLL_BUDGET;
+        while count < limit
+            && let Ok(expired) = self.step_within(&mut budget)
+        {
+            deliver(expired);
+            count += 1;
+            let clock = self.clock;
+            let deliver = |entry| deliver(Expired { entry, clock });
+            count += self.wheel.take_ready(self.last_now, limit - count, deliver);
+        }
+        for _ in 0..count / ITEMS_PER_COOP_UNIT {
+            if coop::has_budget_remaining()
+                && let Poll::Ready(unit) = coop::poll_proceed(cx)
+            {
+                unit.made_progress();
+            }
+        }
+        count
+    }
+
+    /// Takes the next item, due or not, after a bounded amount of work.
+    #[inline]
+    pub(crate) fn pop_first(&mut self, budget: WorkBudget) -> Result<Expired<T>, NotYet> {
+        let entry = self.wheel.pop_first(budget)?;
+        self.wake_if_emptied();
+        Ok(self.expired(entry))
+    }
+
+    /// As `peek`, after a bounded amount of work.
+    pub(crate) fn first(&self, budget: WorkBudget) -> Result<Key, NotYet> {
+        self.wheel.first(budget)
+    }
+
+    /// Takes the next due item within one poll's work budget. It registers no waker: `wait` does.
+    #[inline(always)]
+    pub(crate) fn step(&mut self) -> Result<Expired<T>, NotYet> {
+        self.step_within(&mut { POLL_BUDGET })
+    }
+
+    #[inline(always)]
+    fn step_within(&mut self, budget: &mut WorkBudget) -> Result<Expired<T>, NotYet> {
         // Reading the clock costs more than a pop, so first try for an item that was already due at
         // the last reading.
-        let entry = match self.wheel.pop_ready(self.last_now) {
-            Some(entry) => entry,
-            None => {
-                self.last_now = self.clock.now();
-                self.wheel.step(self.last_now, budget)?
-            }
+        let front = match self.wheel.ready_front(self.last_now) {
+            Some(front) => front,
+            None => self.first_due(budget)?,
         };
+        let entry = self.wheel.take(front);
         Ok(self.expired(entry))
+    }
+
+    #[inline(never)]
+    fn first_due(&mut self, budget: &mut WorkBudget) -> Result<Front, NotYet> {
+        self.last_now = self.clock.now();
+        self.wheel.first_due(self.last_now, budget)
     }
 
     /// Arranges for `waker` to be woken when `step` can next make progress.
@@ -188,13 +284,7 @@ impl<T> Iterator for Drain<'_, T> {
     type Item = Expired<T>;
 
     fn next(&mut self) -> Option<Expired<T>> {
-        // `pop_due(NEVER)` on an empty wheel would move its cursor to `NEVER`, past any deadline
-        // that is inserted later.
-        if self.queue.is_empty() {
-            return None;
-        }
-        let entry = self.queue.wheel.pop_due(NEVER)?;
-        Some(self.queue.expired(entry))
+        self.queue.pop_first(WorkBudget::UNLIMITED).ok()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

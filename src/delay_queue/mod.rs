@@ -13,6 +13,7 @@ use tokio::time::Instant;
 pub use crate::wheel::Key;
 use crate::wheel::{self, Wheel};
 use clock::{Clock, tick_after};
+pub(crate) use consume::POLL_BUDGET;
 pub use consume::{Drain, NextDue};
 pub use expired::Expired;
 use timer::Timer;
@@ -46,8 +47,9 @@ use timer::Timer;
 /// 2. **Exact order:** by deadline, and ties in the order of insert. A reset counts as an insert.
 /// 3. **One `Sleep`,** with no task, thread or periodic tick. It ends before a deadline only to
 ///    sort a crowded slot, after a slot's earliest item was removed or put off, or after a day.
-/// 4. **Bounded polls.** A poll moves a few thousand entries at most, and takes part in tokio's
-///    cooperative budget. No insert, reset or remove walks a crowded slot.
+/// 4. **No slow call.** No insert, reset, remove, look-up or poll costs in proportion to the number
+///    of items, growth included. A poll moves a few thousand entries at most, and takes part in
+///    tokio's cooperative budget. [`peek`](Self::peek) and [`pop_due`](Self::pop_due) are amortised.
 /// 5. **No delay panics.** Deadlines are exact for 292 years either side of the queue's creation.
 ///    A later one, such as `Duration::MAX`, means never: the item stays until it is reset or
 ///    removed, and its deadline reads as the end of that range.
@@ -191,7 +193,7 @@ impl<T> DelayQueue<T> {
 
     /// The key of the item that comes out next, due or not.
     ///
-    /// This may scan one slot of the wheel: see [`Wheel::peek`].
+    /// This takes amortised constant time: see [`Wheel::peek`].
     pub fn peek(&self) -> Option<Key> {
         self.wheel.peek()
     }

@@ -6,6 +6,7 @@
 //! fetch many of their entries at once.
 
 use super::slot_id::SlotId;
+use crate::chunked::Chunked;
 
 /// Records in a block: one for each bit of its `live` word.
 pub(super) const BLOCK: u32 = 64;
@@ -46,12 +47,17 @@ struct Links {
     owner: SlotId,
 }
 
-/// The pool. `live` and `links` have one element for each block, and `records` has `BLOCK`.
+struct Block {
+    records: [u32; BLOCK as usize],
+    links: Links,
+}
+
+/// The pool.
 #[derive(Default)]
 pub(super) struct Blocks {
-    records: Vec<u32>,
-    live: Vec<u64>,
-    links: Vec<Links>,
+    blocks: Chunked<Block>,
+    /// Each block's mask. They are kept apart so that they stay in the cache.
+    live: Chunked<u64>,
     /// The head of the list of unused blocks, which continues through `Links::next`.
     first_free: Option<u32>,
 }
@@ -68,23 +74,20 @@ impl Blocks {
     }
 
     pub fn clear(&mut self) {
-        self.records.clear();
+        self.blocks.clear();
         self.live.clear();
-        self.links.clear();
         self.first_free = None;
     }
 
     pub fn reserve(&mut self, records: usize) {
         let blocks = records.div_ceil(BLOCK as usize);
-        self.records.reserve(blocks * BLOCK as usize);
+        self.blocks.reserve(blocks);
         self.live.reserve(blocks);
-        self.links.reserve(blocks);
     }
 
     pub fn shrink_to_fit(&mut self) {
-        self.records.shrink_to_fit();
+        self.blocks.shrink_to_fit();
         self.live.shrink_to_fit();
-        self.links.shrink_to_fit();
     }
 
     /// Adds a block to the end of `chain`, and returns its first position.
@@ -101,7 +104,7 @@ impl Blocks {
         };
         let block = match self.first_free {
             Some(block) => {
-                let next = std::mem::replace(&mut self.links[block as usize], links).next;
+                let next = std::mem::replace(&mut self.blocks[block as usize].links, links).next;
                 self.first_free = (next != NONE).then_some(next);
                 block
             }
@@ -109,7 +112,7 @@ impl Blocks {
         };
         match previous {
             NONE => chain.head = block,
-            _ => self.links[previous as usize].next = block,
+            _ => self.blocks[previous as usize].links.next = block,
         }
         chain.blocks += 1;
         block * BLOCK
@@ -119,44 +122,52 @@ impl Blocks {
     fn grow(&mut self, links: Links) -> u32 {
         let block = self.len();
         assert!(block < NONE / BLOCK, "max entries exceeded");
-        self.records.extend_from_slice(&[0; BLOCK as usize]);
+        let records = [0; BLOCK as usize];
+        self.blocks.push(Block { records, links });
         self.live.push(0);
-        self.links.push(links);
         block
     }
 
     /// Writes the chain's next record, at a position from `extend` or `next_position`.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, chain: &mut Chain, position: u32, index: u32) {
         chain.last = position;
-        self.records[position as usize] = index;
+        self.set_record(position, index);
         self.live[(position / BLOCK) as usize] |= 1 << (position % BLOCK);
     }
 
     /// Marks a record as removed. Returns `true` if that emptied its block, which the caller must
     /// then release.
-    #[inline]
+    #[inline(always)]
     pub fn erase(&mut self, position: u32) -> bool {
         let live = &mut self.live[(position / BLOCK) as usize];
         *live &= !(1 << (position % BLOCK));
         *live == 0
     }
 
+    /// As `erase`, for the first `count` live records of a block.
+    #[inline]
+    pub fn erase_first(&mut self, block: u32, count: usize) -> bool {
+        let live = &mut self.live[block as usize];
+        (0..count).for_each(|_| *live &= *live - 1);
+        *live == 0
+    }
+
     /// Takes a block out of its chain, with whatever records it still has.
     pub fn release(&mut self, chain: &mut Chain, block: u32) {
-        let Links { previous, next, .. } = self.links[block as usize];
+        let Links { previous, next, .. } = self.blocks[block as usize].links;
         match previous {
             NONE => chain.head = next,
-            _ => self.links[previous as usize].next = next,
+            _ => self.blocks[previous as usize].links.next = next,
         }
         match (previous, next) {
             (NONE, NONE) => chain.last = NONE,
             (_, NONE) => chain.last = previous * BLOCK + BLOCK - 1,
-            _ => self.links[next as usize].previous = previous,
+            _ => self.blocks[next as usize].links.previous = previous,
         }
         chain.blocks -= 1;
         self.live[block as usize] = 0;
-        self.links[block as usize].next = self.first_free.replace(block).unwrap_or(NONE);
+        self.blocks[block as usize].links.next = self.first_free.replace(block).unwrap_or(NONE);
     }
 
     /// The block after `block`, if the two hold at most `limit` live records together. Never
@@ -173,7 +184,7 @@ impl Blocks {
         let mut count = 0;
         for from in self.positions(block).chain(self.positions(next)) {
             let (index, to) = (self.record(from), block * BLOCK + count);
-            self.records[to as usize] = index;
+            self.set_record(to, index);
             on_move(index, to);
             count += 1;
         }
@@ -182,21 +193,22 @@ impl Blocks {
 
     #[inline]
     pub fn owner(&self, block: u32) -> SlotId {
-        self.links[block as usize].owner
+        self.blocks[block as usize].links.owner
     }
 
     #[inline]
     fn next(&self, block: u32) -> Option<u32> {
-        Some(self.links[block as usize].next).filter(|&next| next != NONE)
+        Some(self.blocks[block as usize].links.next).filter(|&next| next != NONE)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, position: u32) -> u32 {
-        self.records[position as usize]
+        self.blocks[(position / BLOCK) as usize].records[(position % BLOCK) as usize]
     }
 
+    #[inline(always)]
     pub fn set_record(&mut self, position: u32, index: u32) {
-        self.records[position as usize] = index;
+        self.blocks[(position / BLOCK) as usize].records[(position % BLOCK) as usize] = index;
     }
 
     pub fn is_live(&self, position: u32) -> bool {
@@ -205,7 +217,7 @@ impl Blocks {
     }
 
     /// The first live position of a chain that is not empty.
-    #[inline]
+    #[inline(always)]
     pub fn front(&self, chain: &Chain) -> u32 {
         chain.head * BLOCK + self.live[chain.head as usize].trailing_zeros()
     }
@@ -224,9 +236,46 @@ impl Blocks {
     /// A chain's slab indices, in order.
     #[inline]
     pub fn indices(&self, chain: &Chain) -> impl Iterator<Item = u32> + use<'_> {
-        self.walk(chain)
-            .flat_map(|block| self.positions(block))
-            .map(|position| self.record(position))
+        self.walk(chain).flat_map(|block| self.indices_in(block))
+    }
+
+    /// A block's slab indices, in order.
+    #[inline]
+    pub fn indices_in(&self, block: u32) -> impl Iterator<Item = u32> + use<'_> {
+        let records = &self.blocks[block as usize].records;
+        self.positions(block)
+            .map(|position| records[(position % BLOCK) as usize])
+    }
+
+    /// Packs `indices` into the blocks of `chain`, in place of its records, and tells `on_move` each
+    /// new position. There must be at least one, and no more than the chain had.
+    #[inline]
+    pub fn rewrite(
+        &mut self,
+        chain: &mut Chain,
+        mut indices: impl ExactSizeIterator<Item = u32>,
+        mut on_move: impl FnMut(u32, u32),
+    ) {
+        let mut block = chain.head;
+        let count = loop {
+            let count = indices.len().min(BLOCK as usize) as u32;
+            self.live[block as usize] = u64::MAX >> (BLOCK - count);
+            let Block { records, links } = &mut self.blocks[block as usize];
+            for ((record, position), index) in
+                records.iter_mut().zip(block * BLOCK..).zip(&mut indices)
+            {
+                *record = index;
+                on_move(index, position);
+            }
+            if indices.len() == 0 {
+                break count;
+            }
+            block = links.next;
+        };
+        while let Some(unused) = self.next(block) {
+            self.release(chain, unused);
+        }
+        chain.last = block * BLOCK + count - 1;
     }
 
     #[inline]
@@ -242,7 +291,7 @@ impl Blocks {
         let mut previous = NONE;
         for block in self.walk(chain) {
             assert_ne!(self.live[block as usize], 0);
-            assert_eq!(self.links[block as usize].previous, previous);
+            assert_eq!(self.blocks[block as usize].links.previous, previous);
             assert_eq!(self.owner(block), owner);
             previous = block;
         }

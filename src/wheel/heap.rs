@@ -1,7 +1,8 @@
-//! The heap that orders the entries which are in no slot: those whose deadline is before the
-//! cursor, and all entries while the wheel is in `Mode::HeapOnly`.
+//! The heap that orders the entries which are in no slot: all those of a very small wheel, and any
+//! that are before both cursors.
 
 use super::slab::Slab;
+use crate::chunked::Chunked;
 
 /// Children per node. Moving a node also updates its entry in the slab, so a shallower tree than a
 /// binary one is faster.
@@ -26,7 +27,7 @@ impl Node {
 /// at once, with no tombstone.
 #[derive(Default)]
 pub(super) struct Heap {
-    nodes: Vec<Node>,
+    nodes: Chunked<Node>,
     arrivals: u64,
 }
 
@@ -34,10 +35,10 @@ impl Heap {
     /// The index of the entry that comes out first.
     #[inline]
     pub fn first(&self) -> Option<u32> {
-        self.nodes.first().map(|node| node.index)
+        (self.nodes.len() > 0).then(|| self.nodes[0].index)
     }
 
-    pub fn push<T>(&mut self, slab: &mut Slab<T>, index: u32, deadline: u64) {
+    pub fn push<T>(&mut self, slab: &Slab<T>, index: u32, deadline: u64) {
         self.arrivals += 1;
         let node = Node {
             deadline,
@@ -50,7 +51,7 @@ impl Heap {
 
     #[cold]
     #[inline(never)]
-    pub fn remove<T>(&mut self, slab: &mut Slab<T>, position: u32) {
+    pub fn remove<T>(&mut self, slab: &Slab<T>, position: u32) {
         let last = self.nodes.pop().expect("a live position");
         if (position as usize) < self.nodes.len() {
             self.sift(slab, position as usize, last);
@@ -58,7 +59,7 @@ impl Heap {
     }
 
     /// Fills `hole` with `node`, moving it up or down to where it belongs.
-    fn sift<T>(&mut self, slab: &mut Slab<T>, mut hole: usize, node: Node) {
+    fn sift<T>(&mut self, slab: &Slab<T>, mut hole: usize, node: Node) {
         while hole > 0 && node.sort_key() < self.nodes[(hole - 1) / ARITY].sort_key() {
             let parent = (hole - 1) / ARITY;
             self.place(slab, hole, self.nodes[parent]);
@@ -76,9 +77,9 @@ impl Heap {
     }
 
     #[inline]
-    fn place<T>(&mut self, slab: &mut Slab<T>, position: usize, node: Node) {
+    fn place<T>(&mut self, slab: &Slab<T>, position: usize, node: Node) {
         self.nodes[position] = node;
-        slab.entry_mut(node.index).position = position as u32;
+        slab.entry(node.index).set_position(position as u32);
     }
 
     pub fn set_record(&mut self, position: u32, index: u32) {
@@ -100,7 +101,7 @@ impl Heap {
     pub fn check<T>(&self, slab: &Slab<T>, cursor: u64) -> usize {
         for (position, node) in self.nodes.iter().enumerate() {
             let entry = slab.entry(node.index);
-            assert_eq!(entry.position as usize, position);
+            assert_eq!(entry.position() as usize, position);
             assert_eq!(entry.deadline, node.deadline);
             assert!(node.deadline < cursor);
             assert!(

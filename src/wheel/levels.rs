@@ -63,6 +63,14 @@ impl Slot {
     }
 }
 
+/// The entry that comes out next. It holds its position too, but passing that along lets the CPU
+/// start the next pop without waiting for this entry to load from memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Front {
+    pub(super) index: u32,
+    pub(super) position: u32,
+}
+
 pub(super) struct Levels {
     /// Every deadline in a slot is at or after this tick.
     pub cursor: u64,
@@ -102,6 +110,16 @@ impl Levels {
         };
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.occupied_levels == 0
+    }
+
+    /// Lets empty levels take any deadline.
+    pub fn rewind(&mut self) {
+        (self.cursor, self.cascade_level) = (0, 0);
+    }
+
     /// The highest digit in which `deadline` differs from the cursor.
     #[inline]
     fn level_for(&self, deadline: u64) -> usize {
@@ -114,31 +132,32 @@ impl Levels {
         SlotId::containing(deadline, self.level_for(deadline))
     }
 
-    /// Adds a record and returns its position. A deadline within the slot that is being cascaded
-    /// goes to the end of that slot: at a lower level it could overtake an equal deadline that has
-    /// not moved yet.
-    #[inline(always)]
-    pub fn insert<T>(&mut self, slab: &mut Slab<T>, index: u32, deadline: u64) -> u32 {
+    /// Adds a record, and stores its position in the entry. A deadline within the slot that is being
+    /// cascaded goes to the end of that slot: at a lower level it could overtake an equal deadline
+    /// that has not moved yet.
+    pub fn insert<T>(&mut self, slab: &Slab<T>, index: u32, deadline: u64) {
         let id = SlotId::containing(deadline, self.level_for(deadline).max(self.cascade_level));
-        match self.append_in_block(id, index, deadline) {
-            Some(position) => position,
-            None => self.insert_in_new_block(slab, id, index, deadline),
+        let position = self
+            .append_in_block(id, index, deadline)
+            .unwrap_or_else(|| {
+                if !self.blocks.has_free_block() && self.is_sparse(slab.len()) {
+                    self.merge_a_pair(slab);
+                }
+                self.append_in_new_block(id, index, deadline)
+            });
+        slab.entry(index).set_position(position);
+        if self.cascade_level > 0 {
+            self.help_cascade(slab);
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn insert_in_new_block<T>(
-        &mut self,
-        slab: &mut Slab<T>,
-        id: SlotId,
-        index: u32,
-        deadline: u64,
-    ) -> u32 {
-        if !self.blocks.has_free_block() && self.is_sparse(slab.len()) {
-            self.merge_a_pair(slab);
+    /// Adds a record and returns its position, unless that needs a new block or a cascade is unfinished.
+    #[inline(always)]
+    pub fn try_insert(&mut self, index: u32, deadline: u64) -> Option<u32> {
+        if self.cascade_level > 0 {
+            return None;
         }
-        self.append_in_new_block(id, index, deadline)
+        self.append_in_block(self.slot_for(deadline), index, deadline)
     }
 
     /// Adds a record to the slot `id`. Unlike `insert` it never merges blocks, so no other record
@@ -171,7 +190,7 @@ impl Levels {
         position
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn erase(&mut self, position: u32) {
         if self.blocks.erase(position) {
             self.release(position / BLOCK);
@@ -204,13 +223,13 @@ impl Levels {
     /// resets do not grow the pool. Call it only when no block is free: the scan assumes that each
     /// is in a chain.
     #[cold]
-    fn merge_a_pair<T>(&mut self, slab: &mut Slab<T>) {
+    fn merge_a_pair<T>(&mut self, slab: &Slab<T>) {
         for _ in 0..MERGE_SCAN_BLOCKS {
             let block = (self.last_scanned_block + 1) % self.blocks.len();
             self.last_scanned_block = block;
             if let Some(next) = self.blocks.sparse_neighbour(block, MERGE_LIMIT) {
                 self.blocks.merge(block, next, |index, position| {
-                    slab.entry_mut(index).position = position;
+                    slab.entry(index).set_position(position);
                 });
                 self.slot_mut(self.blocks.owner(block))
                     .forget_earliest_in(block);
@@ -232,7 +251,25 @@ impl Levels {
         &self.slots[id.level()].as_ref().expect("a level in use")[id.digit()]
     }
 
-    pub fn slot_mut(&mut self, id: SlotId) -> &mut Slot {
+    /// Replaces a slot's records with the same ones in order. `span` is their first and last deadline.
+    pub fn put_in_order<T>(
+        &mut self,
+        slab: &Slab<T>,
+        id: SlotId,
+        indices: impl ExactSizeIterator<Item = u32>,
+        span: [u64; 2],
+    ) {
+        let slot = &mut self.slots[id.level()].as_mut().expect("a level in use")[id.digit()];
+        self.blocks
+            .rewrite(&mut slot.chain, indices, |index, position| {
+                slab.entry(index).set_position(position)
+            });
+        [slot.earliest, slot.last_deadline] = span;
+        slot.earliest_position = slot.chain.head * BLOCK;
+        (slot.in_order, slot.was_sorted) = (true, true);
+    }
+
+    fn slot_mut(&mut self, id: SlotId) -> &mut Slot {
         &mut self.slots[id.level()].as_mut().expect("a level in use")[id.digit()]
     }
 
@@ -243,28 +280,39 @@ impl Levels {
         (self.cascade_level > 0 && self.slot(id).chain.blocks > 0).then_some(id)
     }
 
-    /// The index of the entry that comes out first.
-    pub fn first<T>(&self, slab: &Slab<T>) -> Option<u32> {
-        let nearest = self.nearest()?;
-        let source = self.cascade_source().filter(|&source| source != nearest);
-        // On equal deadlines `min_by_key` picks the entry in `nearest`. That is the older one,
-        // since a cascade moves entries in order of arrival.
-        std::iter::once(nearest)
-            .chain(source)
-            .filter_map(|id| self.first_in(id, slab))
-            .min_by_key(|&index| slab.entry(index).deadline)
+    /// The entry that comes out next, if its slot is in order.
+    #[inline(always)]
+    pub fn front(&self) -> Option<Front> {
+        let slot = self.slot(self.nearest()?);
+        (slot.in_order && self.cascade_level == 0).then(|| self.at(self.blocks.front(&slot.chain)))
     }
 
-    fn first_in<T>(&self, id: SlotId, slab: &Slab<T>) -> Option<u32> {
-        let slot = self.slot(id);
-        if slot.in_order {
-            Some(self.blocks.record(self.blocks.front(&slot.chain)))
-        } else if self.blocks.is_live(slot.earliest_position) {
-            Some(self.blocks.record(slot.earliest_position))
-        } else {
-            let indices = self.blocks.indices(&slot.chain);
-            indices.min_by_key(|&index| slab.entry(index).deadline)
+    /// Offers `take` the indices of the block at the front, in order, until it refuses one or has
+    /// `limit`. Erases the records of those that it took, and returns how many.
+    #[inline]
+    pub fn take_from_front(&mut self, limit: usize, mut take: impl FnMut(u32) -> bool) -> usize {
+        let Some(block) = self.front().map(|front| front.position / BLOCK) else {
+            return 0;
+        };
+        let offered = self.blocks.indices_in(block).take(limit);
+        let taken = offered.take_while(|&index| take(index)).count();
+        if self.blocks.erase_first(block, taken) {
+            self.release(block);
         }
+        taken
+    }
+
+    /// The entry that comes out next, if its slot still has the earliest one that it was given.
+    #[inline]
+    pub fn known_earliest(&self) -> Option<Front> {
+        let position = self.slot(self.nearest()?).earliest_position;
+        (self.blocks.is_live(position) && self.cascade_level == 0).then(|| self.at(position))
+    }
+
+    #[inline(always)]
+    fn at(&self, position: u32) -> Front {
+        let index = self.blocks.record(position);
+        Front { index, position }
     }
 
     fn occupied(&self) -> impl Iterator<Item = SlotId> {
@@ -273,13 +321,13 @@ impl Levels {
     }
 
     /// Copies every record into a pool with no gaps, and drops the levels that are not in use.
-    pub fn repack<T>(&mut self, slab: &mut Slab<T>) {
+    pub fn repack<T>(&mut self, slab: &Slab<T>) {
         let mut packed = Self::new(self.cursor);
         packed.cascade_level = self.cascade_source().map_or(0, SlotId::level);
         for id in self.occupied() {
             for index in self.blocks.indices(&self.slot(id).chain) {
-                let entry = slab.entry_mut(index);
-                entry.position = packed.append(id, index, entry.deadline);
+                let entry = slab.entry(index);
+                entry.set_position(packed.append(id, index, entry.deadline));
             }
         }
         packed.blocks.shrink_to_fit();
@@ -294,8 +342,8 @@ fn empty_level() -> Box<[Slot; SLOTS]> {
 
 #[cfg(test)]
 impl Levels {
-    /// Returns how many entries the slots hold.
-    pub fn check<T>(&self, slab: &Slab<T>) -> usize {
+    /// Returns how many entries the slots hold. None may be later than `latest`.
+    pub fn check<T>(&self, slab: &Slab<T>, latest: Option<u64>) -> usize {
         for (level, digits) in self.occupied_slots.iter().enumerate() {
             assert_eq!(self.occupied_levels >> level & 1 == 1, *digits != 0);
         }
@@ -308,8 +356,9 @@ impl Levels {
                 (0, self.blocks.is_live(slot.earliest_position));
             for index in self.blocks.indices(&slot.chain) {
                 let entry = slab.entry(index);
-                assert!(self.blocks.is_live(entry.position));
-                assert_eq!(self.blocks.record(entry.position), index);
+                assert!(Some(entry.deadline) <= latest);
+                assert!(self.blocks.is_live(entry.position()));
+                assert_eq!(self.blocks.record(entry.position()), index);
                 assert!(self.cursor <= slot.earliest && slot.earliest <= entry.deadline);
                 let in_own_slot = self.slot_for(entry.deadline) == id;
                 let awaits_cascade = self.cascade_source() == Some(id)
@@ -317,7 +366,7 @@ impl Levels {
                 assert!(in_own_slot || awaits_cascade);
                 assert!(!slot.in_order || previous <= entry.deadline);
                 if earliest_is_ahead && entry.deadline == slot.earliest {
-                    assert_eq!(entry.position, slot.earliest_position);
+                    assert_eq!(entry.position(), slot.earliest_position);
                     earliest_is_ahead = false;
                 }
                 previous = entry.deadline;

@@ -39,49 +39,35 @@ mod heap;
 mod levels;
 #[cfg(test)]
 mod model_test;
+mod order;
 mod slab;
 mod slot_id;
 mod step;
+mod vacancies;
 
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 
-use heap::Heap;
-use levels::Levels;
+pub(crate) use levels::Front;
+use order::Order;
 pub use slab::Key;
 pub(crate) use slab::MAX_ENTRIES;
 use slab::{Entry, Slab};
-use step::SortBuffers;
 pub(crate) use step::{NotYet, WorkBudget};
 
 /// Values ordered by deadline, in `u64` ticks of the caller's choosing.
 ///
 /// Entries come out by deadline, and ties in the order of insert; a reset counts as an insert.
-/// Insert, reset and remove take amortised constant time, or O(log n) for a deadline that the
-/// wheel has already passed. A jump in time costs by entries, never by ticks.
+/// Insert, reset and remove take constant time, growth included. In rare cases a deadline that the
+/// wheel has already passed takes O(log n). A jump in time costs by entries, never by ticks.
 ///
 /// See the [module's page](self) for an example.
 pub struct Wheel<T> {
     slab: Slab<T>,
-    levels: Levels,
-    heap: Heap,
-    sort_buffers: SortBuffers,
-    mode: Mode,
+    /// Only `peek` and `next_deadline` take this lock, so that they can sort through a shared
+    /// reference. Every other call has `&mut self`, and needs no lock.
+    order: Mutex<Order>,
 }
-
-/// Whether a wheel uses its levels yet. It changes once, from `HeapOnly` to `Levels`.
-enum Mode {
-    /// Every entry is in the heap, and no level is allocated. The cursor is held at `u64::MAX`,
-    /// so the usual comparison with it picks the heap and the hot paths never read the mode.
-    HeapOnly {
-        /// The time that the wheel last saw, where the cursor starts once the levels are in use.
-        now: u64,
-    },
-    /// Entries are in the slots, except that those due before the cursor are in the heap.
-    Levels,
-}
-
-/// Up to this many entries, the heap alone is used: a level would cost 2.5 KB.
-const HEAP_ONLY_MAX_ENTRIES: usize = 8;
 
 /// An entry that [`Wheel::pop_due`] took out.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -116,10 +102,7 @@ impl<T> Wheel<T> {
     pub(crate) fn starting_at(now: u64) -> Self {
         Self {
             slab: Slab::new(),
-            levels: Levels::new(u64::MAX),
-            heap: Heap::default(),
-            sort_buffers: SortBuffers::default(),
-            mode: Mode::HeapOnly { now },
+            order: Mutex::new(Order::starting_at(now)),
         }
     }
 
@@ -131,8 +114,20 @@ impl<T> Wheel<T> {
     #[inline(always)]
     #[track_caller]
     pub fn insert(&mut self, deadline: u64, value: T) -> Key {
-        let (key, index) = self.slab.insert(deadline, value);
-        self.schedule(index, deadline);
+        let (slab, order) = self.parts();
+        let mut position = None;
+        let (key, index) = slab.insert(
+            deadline,
+            value,
+            #[inline(always)]
+            |index| {
+                position = order.try_schedule(index, deadline);
+                position.unwrap_or_default()
+            },
+        );
+        if position.is_none() {
+            order.schedule(slab, index, deadline);
+        }
         key
     }
 
@@ -144,22 +139,29 @@ impl<T> Wheel<T> {
 
     #[inline(always)]
     pub(crate) fn remove_entry(&mut self, key: &Key) -> Option<Expired<T>> {
-        let (key, entry) = self.slab.remove(self.slab.find(key)?);
-        self.unschedule(entry.position, entry.deadline);
+        let (slab, order) = self.parts();
+        let (key, entry) = slab.remove(slab.find(key)?);
+        order.unschedule(slab, entry.position(), entry.deadline);
         Some(Expired::new(key, entry))
     }
 
     /// Gives an entry a new deadline, and keeps its key. Returns `false` if `key` finds nothing.
     #[inline(always)]
     pub fn reset(&mut self, key: &Key, deadline: u64) -> bool {
-        let Some(index) = self.slab.find(key) else {
+        let (slab, order) = self.parts();
+        let Some(index) = slab.find(key) else {
             return false;
         };
-        let entry = self.slab.entry_mut(index);
+        let entry = slab.entry_mut(index);
         let old_deadline = std::mem::replace(&mut entry.deadline, deadline);
-        let position = entry.position;
-        self.unschedule(position, old_deadline);
-        self.schedule(index, deadline);
+        let position = entry.position();
+        if let Some(new_position) = order.try_schedule(index, deadline) {
+            entry.set_position(new_position);
+            order.unschedule(slab, position, old_deadline);
+        } else {
+            order.unschedule(slab, position, old_deadline);
+            order.schedule(slab, index, deadline);
+        }
         true
     }
 
@@ -174,15 +176,15 @@ impl<T> Wheel<T> {
 
     /// The key of the entry that comes out next, due or not.
     ///
-    /// This scans the nearest slot if its entries arrived out of order and its earliest one has
-    /// since been removed or reset. Otherwise it takes constant time.
+    /// This takes amortised constant time. Like [`pop_due`](Self::pop_due), one call may have to
+    /// spread a crowded slot over lower levels, and no later call repeats that work.
     pub fn peek(&self) -> Option<Key> {
-        self.first().map(|index| self.slab.key(index))
+        self.first(WorkBudget::UNLIMITED).ok()
     }
 
     /// The earliest deadline, at the same cost as [`peek`](Self::peek).
     pub fn next_deadline(&self) -> Option<u64> {
-        self.first().map(|index| self.slab.entry(index).deadline)
+        self.deadline(&self.peek()?)
     }
 
     /// The value that `key` names.
@@ -223,9 +225,9 @@ impl<T> Wheel<T> {
 
     /// Drops every entry, and keeps the capacity. Keys from before find nothing.
     pub fn clear(&mut self) {
-        self.levels.clear();
-        self.heap.clear();
-        drop(self.slab.take_all());
+        let (slab, order) = self.parts();
+        order.clear();
+        slab.clear();
     }
 
     /// Gives back the memory of entries that are gone. All keys stay valid.
@@ -233,26 +235,16 @@ impl<T> Wheel<T> {
     /// This takes time in proportion to the most entries held since the last call. An entry that
     /// is moved needs a forwarding address for its key, so a gap stays if closing it costs more.
     pub fn compact(&mut self) {
-        self.slab.close_gaps(|index, entry| {
-            if entry.deadline < self.levels.cursor {
-                self.heap.set_record(entry.position, index);
-            } else {
-                self.levels.blocks.set_record(entry.position, index);
-            }
-        });
-        self.shrink_records();
+        let (slab, order) = self.parts();
+        slab.close_gaps(|index, entry| order.set_record(entry.position(), entry.deadline, index));
+        order.shrink_to_fit(slab);
     }
 
     /// As `compact`, but moves no entry, so the slab is cut only after its last live entry.
     pub(crate) fn shrink_to_fit(&mut self) {
-        self.slab.shrink_to_fit();
-        self.shrink_records();
-    }
-
-    fn shrink_records(&mut self) {
-        self.levels.repack(&mut self.slab);
-        self.heap.shrink_to_fit();
-        self.sort_buffers = SortBuffers::default();
+        let (slab, order) = self.parts();
+        slab.shrink_to_fit();
+        order.shrink_to_fit(slab);
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -261,79 +253,89 @@ impl<T> Wheel<T> {
 
     #[track_caller]
     pub(crate) fn reserve(&mut self, additional: usize) {
-        self.slab.reserve(additional);
-        self.levels.blocks.reserve(additional);
+        let (slab, order) = self.parts();
+        slab.reserve(additional);
+        order.reserve(additional);
     }
 
-    fn first(&self) -> Option<u32> {
-        self.heap.first().or_else(|| self.levels.first(&self.slab))
+    /// As `peek`, after a bounded amount of work.
+    #[inline]
+    pub(crate) fn first(&self, budget: WorkBudget) -> Result<Key, NotYet> {
+        let mut order = self.order.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(self.slab.key(order.first(&self.slab, budget)?.index))
     }
 
-    /// Adds a record for the slab entry at `index` to a slot or to the heap.
+    /// Takes the next entry, due or not, after a bounded amount of work.
+    #[inline]
+    pub(crate) fn pop_first(&mut self, budget: WorkBudget) -> Result<Expired<T>, NotYet> {
+        let (slab, order) = self.parts();
+        let front = order.first(slab, budget)?;
+        Ok(self.take(front))
+    }
+
+    /// Takes the next entry if it is due, after a bounded amount of work.
     #[inline(always)]
-    fn schedule(&mut self, index: u32, deadline: u64) {
-        if deadline <= self.levels.cursor {
-            return self.schedule_not_after_cursor(index, deadline);
-        }
-        self.schedule_in_slot(index, deadline);
+    pub(crate) fn step(&mut self, now: u64, mut budget: WorkBudget) -> Result<Expired<T>, NotYet> {
+        let front = match self.ready_front(now) {
+            Some(front) => front,
+            None => self.first_due(now, &mut budget)?,
+        };
+        Ok(self.take(front))
     }
 
+    /// The next entry, if it is due and finding it needs no sort or cascade.
     #[inline(always)]
-    fn schedule_in_slot(&mut self, index: u32, deadline: u64) {
-        let position = self.levels.insert(&mut self.slab, index, deadline);
-        self.slab.entry_mut(index).position = position;
-        if self.levels.cascade_level > 0 {
-            self.help_cascade();
-        }
+    pub(crate) fn ready_front(&mut self, now: u64) -> Option<Front> {
+        let (slab, order) = self.parts();
+        order
+            .front()
+            .filter(|front| slab.entry(front.index).deadline <= now)
     }
 
-    /// The slow path of `schedule`, which every entry takes in `Mode::HeapOnly`.
-    #[cold]
-    #[inline(never)]
-    fn schedule_not_after_cursor(&mut self, index: u32, deadline: u64) {
-        match self.mode {
-            Mode::HeapOnly { now } => {
-                // The heap holds only deadlines before the cursor, which `u64::MAX` never is.
-                if self.len() > HEAP_ONLY_MAX_ENTRIES || deadline == u64::MAX {
-                    self.start_levels(now);
-                }
+    /// The next entry, if it is due. The moves that it takes to find come out of `budget`.
+    #[inline(always)]
+    pub(crate) fn first_due(&mut self, now: u64, budget: &mut WorkBudget) -> Result<Front, NotYet> {
+        let (slab, order) = self.parts();
+        order.first_due(slab, now, budget)
+    }
+
+    /// `front` must have been found since the last change.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, front: Front) -> Expired<T> {
+        let (slab, order) = self.parts();
+        let (key, entry) = slab.remove(front.index);
+        order.unschedule(slab, front.position, entry.deadline);
+        Expired::new(key, entry)
+    }
+
+    /// Takes up to `limit` due entries from the block at the front, if they need no sorting. That is
+    /// quicker than finding the front for each. Returns how many it took.
+    #[inline]
+    pub(crate) fn take_ready(
+        &mut self,
+        now: u64,
+        limit: usize,
+        mut deliver: impl FnMut(Expired<T>),
+    ) -> usize {
+        let (slab, order) = self.parts();
+        let Some(levels) = order.first_levels() else {
+            return 0;
+        };
+        levels.take_from_front(limit, |index| {
+            let is_due = slab.entry(index).deadline <= now;
+            if is_due {
+                let (key, entry) = slab.remove(index);
+                deliver(Expired::new(key, entry));
             }
-            Mode::Levels => {
-                // With no other entry, the cursor can safely go back. A backlog of past deadlines
-                // that follows this one then goes to the slots, which are faster than the heap.
-                if self.len() == 1 && deadline < self.levels.cursor {
-                    self.levels.cursor = 0;
-                    self.levels.cascade_level = 0;
-                }
-            }
-        }
-        if deadline < self.levels.cursor {
-            self.heap.push(&mut self.slab, index, deadline);
-        } else {
-            self.schedule_in_slot(index, deadline);
-        }
+            is_due
+        })
     }
 
-    /// Switches to `Mode::Levels`, and moves every entry from the heap to the slots, in order.
-    fn start_levels(&mut self, now: u64) {
-        // The cursor must start at or before every deadline.
-        let has_past_deadline = self.next_deadline().is_some_and(|first| first < now);
-        self.mode = Mode::Levels;
-        self.levels.cursor = if has_past_deadline { 0 } else { now };
-        while let Some(index) = self.heap.first() {
-            self.heap.remove(&mut self.slab, 0);
-            self.schedule_in_slot(index, self.slab.entry(index).deadline);
-        }
-    }
-
-    /// Removes the record that `schedule` added.
+    /// No user's code runs under the lock, so poisoning means nothing.
     #[inline(always)]
-    fn unschedule(&mut self, position: u32, deadline: u64) {
-        if deadline < self.levels.cursor {
-            self.heap.remove(&mut self.slab, position);
-        } else {
-            self.levels.erase(position);
-        }
+    fn parts(&mut self) -> (&mut Slab<T>, &mut Order) {
+        let order = self.order.get_mut().unwrap_or_else(PoisonError::into_inner);
+        (&mut self.slab, order)
     }
 }
 

@@ -16,7 +16,8 @@ struct Coverage {
     edits_in_mid_cascade: u32,
     compactions_in_mid_cascade: u32,
     cascades_ahead_of_time: u32,
-    steps_with_heap_entries: u32,
+    with_entries_in_all_three_places: u32,
+    peeks_that_ran_out_of_budget: u32,
     ties: u32,
     first_ticks: u32,
     last_ticks: u32,
@@ -112,7 +113,6 @@ impl<'a> Run<'a> {
     /// Returns whether another step at the same time could do more.
     fn step(&mut self, budget: WorkBudget) -> bool {
         let first = self.model.keys().next().map(|rank| rank.0);
-        self.coverage.steps_with_heap_entries += u32::from(self.wheel.heap.first().is_some());
         match self.wheel.step(self.now, budget) {
             Ok(due) => {
                 let (rank, (key, value)) = self.model.pop_first().unwrap();
@@ -136,8 +136,20 @@ impl<'a> Run<'a> {
         false
     }
 
+    /// An operation of its own, since it can sort and move the cursor.
+    fn peek(&mut self, budget: WorkBudget) {
+        let first = self.model.first_key_value();
+        match self.wheel.first(budget) {
+            Err(NotYet::Busy) => self.coverage.peeks_that_ran_out_of_budget += 1,
+            found => {
+                assert_eq!(found, first.map(|(_, entry)| entry.0).ok_or(NotYet::Empty));
+                assert_eq!(self.wheel.next_deadline(), first.map(|(rank, _)| rank.0));
+            }
+        }
+    }
+
     fn operate(&mut self) {
-        let mid_cascade = u32::from(self.wheel.levels.cascade_source().is_some());
+        let mid_cascade = u32::from(self.wheel.parts().1.is_cascading());
         let slow = WorkBudget {
             max_moves: self.rng.usize(1..100),
             lead_ticks_per_entry: 1 << 20,
@@ -178,19 +190,34 @@ impl<'a> Run<'a> {
                 let deadline = self.any_deadline();
                 self.insert(deadline);
             }
+            (301..=315, _) => {
+                let (limit, model, now) = (self.rng.usize(..80), &mut self.model, self.now);
+                let taken = self.wheel.take_ready(now, limit, |due| {
+                    let ((deadline, _), entry) = model.pop_first().unwrap();
+                    assert!(deadline <= now && (due.key, due.value) == entry);
+                });
+                assert!(taken <= limit);
+            }
+            (251..=255, _) => self.peek(WorkBudget::UNLIMITED),
+            (256..=285, _) => self.peek(slow),
+            (286..=300, Some(_)) => match self.wheel.pop_first(slow) {
+                Ok(first) => {
+                    assert_eq!((first.key, first.value), self.model.pop_first().unwrap().1)
+                }
+                Err(not_yet) => assert_eq!(not_yet, NotYet::Busy),
+            },
             _ => _ = self.step(slow),
         }
     }
 
     fn check(&mut self) {
         let wheel = &mut self.wheel;
-        wheel.slab.check();
-        let in_heap = wheel.heap.check(&wheel.slab, wheel.levels.cursor);
-        assert_eq!(in_heap + wheel.levels.check(&wheel.slab), self.model.len());
+        let (slab, order) = wheel.parts();
+        slab.check();
+        let counts = order.check(slab);
+        self.coverage.with_entries_in_all_three_places += u32::from(!counts.contains(&0));
+        assert_eq!(counts.iter().sum::<usize>(), self.model.len());
         assert_eq!(wheel.len(), self.model.len());
-        let first = self.model.first_key_value();
-        assert_eq!(wheel.peek(), first.map(|(_, entry)| entry.0));
-        assert_eq!(wheel.next_deadline(), first.map(|(rank, _)| rank.0));
         if let Some(stale) = self.rng.choice(&self.stale_keys) {
             assert_eq!(wheel.get(stale), None);
             assert_eq!(wheel.remove(stale), None);
@@ -228,7 +255,8 @@ fn random_operations_match_a_btree_map() {
         coverage.edits_in_mid_cascade,
         coverage.compactions_in_mid_cascade,
         coverage.cascades_ahead_of_time,
-        coverage.steps_with_heap_entries,
+        coverage.with_entries_in_all_three_places,
+        coverage.peeks_that_ran_out_of_budget,
         coverage.ties,
         coverage.first_ticks,
         coverage.last_ticks,
@@ -251,7 +279,7 @@ fn one_live_entry_in_each_block_keeps_the_pool_small_and_the_order_exact() {
         run.check();
     }
     // Without merging there would be a block for each of the 1,500 live entries.
-    assert!(run.wheel.levels.blocks.len() < 200);
+    assert!(run.wheel.parts().1.blocks() < 200);
     run.finish();
 }
 
@@ -268,7 +296,11 @@ fn a_step_moves_a_bounded_number_of_entries() {
         ..WorkBudget::UNLIMITED
     };
     let positions = |wheel: &Wheel<u64>| -> Vec<u32> {
-        wheel.slab.iter().map(|(_, entry)| entry.position).collect()
+        wheel
+            .slab
+            .iter()
+            .map(|(_, entry)| entry.position())
+            .collect()
     };
     let mut busy_steps = 0;
     while run.wheel.len() == 20_000 {

@@ -3,6 +3,11 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::vacancies::Vacancies;
+use crate::chunked::Chunked;
 
 /// Names one entry of a [`Wheel`](super::Wheel) or a [`DelayQueue`](crate::DelayQueue).
 ///
@@ -32,10 +37,22 @@ const MOVED: u32 = 1 << 31;
 pub(super) struct Entry<T> {
     pub deadline: u64,
     stamp: NonZeroU32,
-    /// Where its record is: in the heap if the deadline is behind the cursor, otherwise
-    /// in the blocks.
-    pub position: u32,
+    /// Where its record is, in the blocks or in the heap. It is atomic only so that `peek`, which
+    /// has a shared reference, can sort. The lock on the `Order` is what guards it.
+    position: AtomicU32,
     pub value: T,
+}
+
+impl<T> Entry<T> {
+    #[inline(always)]
+    pub fn position(&self) -> u32 {
+        self.position.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set_position(&self, position: u32) {
+        self.position.store(position, Relaxed);
+    }
 }
 
 /// The memory that one moved entry costs in the two tables of `Forwarding`, at their lowest load
@@ -50,12 +67,8 @@ struct Forwarding {
 }
 
 pub(super) struct Slab<T> {
-    entries: Vec<Option<Entry<T>>>,
-    /// One bit for each vacant entry. With a free list instead, each insert would wait for a cache
-    /// miss to learn the next vacancy.
-    vacant: Vec<u64>,
-    /// The indices of the words of `vacant` that are not zero, so that an insert never scans.
-    vacant_words: Vec<u32>,
+    entries: Chunked<Option<Entry<T>>>,
+    vacancies: Vacancies,
     len: usize,
     next_stamp: NonZeroU32,
     moved: Option<Box<Forwarding>>,
@@ -65,9 +78,8 @@ impl<T> Slab<T> {
     pub fn new() -> Self {
         let random = RandomState::new().hash_one(()) as u32;
         Self {
-            entries: Vec::new(),
-            vacant: Vec::new(),
-            vacant_words: Vec::new(),
+            entries: Chunked::default(),
+            vacancies: Vacancies::new(),
             len: 0,
             next_stamp: NonZeroU32::new(random & !MOVED).unwrap_or(NonZeroU32::MIN),
             moved: None,
@@ -88,67 +100,46 @@ impl<T> Slab<T> {
             additional <= MAX_ENTRIES - self.len,
             "max queue capacity exceeded"
         );
-        let vacancies = self.entries.len() - self.len;
-        self.entries.reserve(additional.saturating_sub(vacancies));
+        let new_places = additional.saturating_sub(self.entries.len() - self.len);
+        self.entries.reserve(new_places);
+        self.vacancies.reserve(new_places);
     }
 
-    /// Returns the new entry's key and index. The caller sets its position.
+    /// Returns the new entry's key and index. `position_for` is given the index.
     #[inline(always)]
     #[track_caller]
-    pub fn insert(&mut self, deadline: u64, value: T) -> (Key, u32) {
+    pub fn insert(
+        &mut self,
+        deadline: u64,
+        value: T,
+        position_for: impl FnOnce(u32) -> u32,
+    ) -> (Key, u32) {
+        let vacancy = self.vacancies.take();
+        let index = vacancy.unwrap_or(self.entries.len() as u32);
+        assert!((index as usize) < MAX_ENTRIES, "max entries exceeded");
         let stamp = self.next_stamp;
         self.next_stamp = NonZeroU32::new((stamp.get() + 1) & !MOVED).unwrap_or(NonZeroU32::MIN);
         let entry = Some(Entry {
             deadline,
             stamp,
-            position: 0,
+            position: AtomicU32::new(position_for(index)),
             value,
         });
-        let index = match self.take_vacancy() {
-            Some(index) => {
-                self.entries[index as usize] = entry;
-                index
-            }
-            None => {
-                let index = self.entries.len();
-                assert!(index < MAX_ENTRIES, "max entries exceeded");
-                if index.is_multiple_of(64) {
-                    push_cold(&mut self.vacant, 0);
-                }
-                self.entries.push(entry);
-                index as u32
-            }
-        };
+        if vacancy.is_some() {
+            self.entries[index as usize] = entry;
+        } else {
+            self.vacancies.add_occupied_place(index as usize);
+            self.entries.push(entry);
+        }
         self.len += 1;
         (Key { index, stamp }, index)
-    }
-
-    #[inline]
-    fn take_vacancy(&mut self) -> Option<u32> {
-        let &word = self.vacant_words.last()?;
-        let bits = &mut self.vacant[word as usize];
-        let index = word * 64 + bits.trailing_zeros();
-        *bits &= *bits - 1;
-        if *bits == 0 {
-            self.vacant_words.pop();
-        }
-        Some(index)
-    }
-
-    #[inline]
-    fn mark_vacant(&mut self, index: u32) {
-        let bits = &mut self.vacant[index as usize / 64];
-        if *bits == 0 {
-            push_cold(&mut self.vacant_words, index / 64);
-        }
-        *bits |= 1 << (index % 64);
     }
 
     #[inline(always)]
     pub fn remove(&mut self, index: u32) -> (Key, Entry<T>) {
         let entry = self.entries[index as usize].take().expect("a live index");
         self.len -= 1;
-        self.mark_vacant(index);
+        self.vacancies.mark_vacant(index);
         let stamp = entry.stamp;
         if stamp.get() & MOVED == 0 {
             (Key { index, stamp }, entry)
@@ -170,7 +161,7 @@ impl<T> Slab<T> {
     }
 
     /// The index of the entry that `key` names, if it still lives.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: &Key) -> Option<u32> {
         match self.entries.get(key.index as usize) {
             Some(entry) if entry.as_ref().map(|e| e.stamp) == Some(key.stamp) => Some(key.index),
@@ -192,30 +183,28 @@ impl<T> Slab<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, index: u32) -> &Entry<T> {
         self.entries[index as usize].as_ref().expect("a live index")
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry_mut(&mut self, index: u32) -> &mut Entry<T> {
         self.entries[index as usize].as_mut().expect("a live index")
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Key, &Entry<T>)> {
         (0..)
-            .zip(&self.entries)
+            .zip(self.entries.iter())
             .filter_map(|(index, entry)| entry.as_ref().map(|entry| (self.key(index), entry)))
     }
 
-    /// Empties the slab. The values are dropped with the result, so a `Drop` that panics finds the
-    /// wheel already consistent.
-    pub fn take_all(&mut self) -> impl Sized {
-        self.vacant.clear();
-        self.vacant_words.clear();
+    /// The values are dropped last, so a `Drop` that panics leaves the slab consistent.
+    pub fn clear(&mut self) {
+        self.vacancies.clear();
         self.len = 0;
         self.moved = None;
-        self.entries.drain(..)
+        self.entries.clear();
     }
 
     /// Moves the last entries into the first vacancies, telling `on_move` each new index.
@@ -233,7 +222,7 @@ impl<T> Slab<T> {
             moved.key_of.remove(&from);
             moved.key_of.insert(to, key);
             moved.index_of.insert(key, to);
-            self.entries.swap(from as usize, to as usize);
+            self.entries[to as usize] = self.entries[from as usize].take();
             let entry = self.entry_mut(to);
             entry.stamp |= MOVED;
             on_move(to, entry);
@@ -254,28 +243,27 @@ impl<T> Slab<T> {
     }
 
     pub fn shrink_to_fit(&mut self) {
-        let last = self.entries.iter().rposition(Option::is_some);
-        self.entries.truncate(last.map_or(0, |last| last + 1));
-        self.entries.shrink_to_fit();
-        self.vacant = vec![0; self.entries.len().div_ceil(64)];
-        self.vacant_words = Vec::new();
-        for index in (0..self.entries.len()).rev() {
-            if self.entries[index].is_none() {
-                self.mark_vacant(index as u32);
-            }
+        let vacant_at_end = self
+            .entries
+            .iter()
+            .rev()
+            .take_while(|entry| entry.is_none());
+        let places = self.entries.len() - vacant_at_end.count();
+        self.entries.shrink_to(places);
+        self.vacancies = Vacancies::new();
+        self.vacancies.reserve(places);
+        (0..places).for_each(|index| self.vacancies.add_occupied_place(index));
+        for index in (0..places)
+            .rev()
+            .filter(|&index| self.entries[index].is_none())
+        {
+            self.vacancies.mark_vacant(index as u32);
         }
         if let Some(moved) = &mut self.moved {
             moved.index_of.shrink_to_fit();
             moved.key_of.shrink_to_fit();
         }
     }
-}
-
-/// `Vec::push`, kept out of line so that it does not enlarge the hot paths that rarely need it.
-#[cold]
-#[inline(never)]
-fn push_cold<T>(list: &mut Vec<T>, item: T) {
-    list.push(item);
 }
 
 #[cfg(test)]
@@ -285,18 +273,15 @@ impl<T> Slab<T> {
     }
 
     pub fn check(&self) {
-        assert_eq!(self.vacant.len(), self.entries.len().div_ceil(64));
-        let vacancies: u32 = self.vacant.iter().map(|bits| bits.count_ones()).sum();
-        assert_eq!(vacancies as usize, self.entries.len() - self.len);
-        let mut listed = self.vacant_words.clone();
-        listed.sort_unstable();
-        let non_zero = (0..).zip(&self.vacant).filter(|(_, bits)| **bits != 0);
-        assert!(non_zero.map(|(word, _)| word).eq(listed));
+        let vacant = (0..)
+            .zip(self.entries.iter())
+            .filter(|(_, entry)| entry.is_none());
+        let listed = self.vacancies.listed();
+        assert_eq!(listed.len(), self.entries.len() - self.len);
+        assert!(vacant.map(|(index, _)| index).eq(listed));
 
         let mut moved = 0;
-        for (index, entry) in (0..).zip(&self.entries) {
-            let vacant = self.vacant[index as usize / 64] >> (index % 64) & 1 == 1;
-            assert_eq!(vacant, entry.is_none());
+        for (index, entry) in (0..).zip(self.entries.iter()) {
             if entry.as_ref().is_some_and(|e| e.stamp.get() & MOVED != 0) {
                 assert_eq!(self.find(&self.key(index)), Some(index));
                 moved += 1;

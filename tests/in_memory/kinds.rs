@@ -95,6 +95,8 @@ pub trait Timers {
     fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>>;
     /// The future that waits while the container is empty: `next_due` or `recv`.
     async fn wait(&mut self) -> Item;
+    /// `recv_many`.
+    async fn wait_for_many(&mut self, limit: usize) -> Vec<Item>;
 }
 
 /// What only the two containers with a single owner do.
@@ -158,6 +160,11 @@ impl Timers for Queue {
     async fn wait(&mut self) -> Item {
         self.queue.next_due().await.into()
     }
+    async fn wait_for_many(&mut self, limit: usize) -> Vec<Item> {
+        let mut batch = Vec::new();
+        assert_eq!(self.queue.recv_many(&mut batch, limit).await, batch.len());
+        batch.into_iter().map(Item::from).collect()
+    }
 }
 
 impl Owned for Queue {
@@ -203,6 +210,11 @@ macro_rules! map_methods {
         }
         fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
             poll_stream(self, cx)
+        }
+        async fn wait_for_many(&mut self, limit: usize) -> Vec<Item> {
+            let mut batch = Vec::new();
+            assert_eq!(self.recv_many(&mut batch, limit).await, batch.len());
+            batch.into_iter().map(Item::from).collect()
         }
     };
 }

@@ -4,12 +4,14 @@
 mod kinds;
 mod support;
 
+mod batches;
 mod crowds;
 mod deadlines;
 mod ids;
 mod keys;
 mod model;
 mod runtimes;
+mod sessions;
 mod shared;
 mod threads;
 mod traits;

@@ -34,6 +34,9 @@ fn values_need_only_be_send_to_be_shared_and_awaited_in_a_task() {
     let shared = SharedDelayMap::<u8, OnlySend>::new();
     shareable(&shared);
     spawnable(shared.recv());
+    spawnable(shared.recv_many(&mut Vec::new(), 1));
+    spawnable(DelayQueue::<OnlySend>::new().recv_many(&mut Vec::new(), 1));
+    spawnable(DelayMap::<u8, OnlySend>::new().recv_many(&mut Vec::new(), 1));
     spawnable(DelayQueue::<OnlySend>::new().next_due());
     spawnable(DelayMap::<u8, OnlySend>::new().next_due());
 }

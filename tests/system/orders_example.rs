@@ -277,3 +277,18 @@ fn the_basic_example_prints_what_is_left_in_deadline_order() {
         ["eggs ready", "tea ready"]
     );
 }
+
+#[test]
+fn the_sessions_example_evicts_the_idlest_and_counts_requests() {
+    let mut process = Example::spawn(&example::build("sessions"), &[]);
+    let lines: Vec<String> = process.stdout.by_ref().collect();
+    assert!(process.finish().0.success());
+    let expected = [
+        "bo is evicted to make room for di",
+        "bo must log in again",
+        "di expired, requests: 0",
+        "ada expired, requests: 2",
+        "cy expired, requests: 1",
+    ];
+    assert_eq!(lines, expected);
+}

@@ -1,12 +1,27 @@
-//! The global allocator: the system's, with counters that are off unless a [`Counting`] is alive.
+//! The global allocator: the system's, with counters that are off unless a [`Counting`] is alive, or
+//! mimalloc in a process that was started with [`MIMALLOC`] set.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::{CStr, c_char};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use mimalloc::MiMalloc;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 /// This counter passes `realloc` on to the system.
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+pub const MIMALLOC: &CStr = c"COMPARE_MIMALLOC";
+
+unsafe extern "C" {
+    fn getenv(name: *const c_char) -> *const c_char;
+}
+
+// SAFETY: the name is a C string, and this program never changes its environment. `std::env` would
+// allocate, which an allocator cannot.
+static USES_MIMALLOC: LazyLock<bool> =
+    LazyLock::new(|| unsafe { !getenv(MIMALLOC.as_ptr()).is_null() });
 
 static COUNTING: AtomicBool = AtomicBool::new(false);
 
@@ -20,7 +35,7 @@ impl Counting {
     }
 
     /// Bytes requested less bytes freed.
-    pub fn held(self) -> f64 {
+    pub fn held(&self) -> f64 {
         let change = self.0.change();
         change.bytes_allocated as f64 - change.bytes_deallocated as f64
     }
@@ -44,14 +59,16 @@ static SWITCH: Switch = Switch;
 struct Switch;
 
 fn current() -> &'static dyn GlobalAlloc {
-    if COUNTING.load(Ordering::Relaxed) {
+    if *USES_MIMALLOC {
+        &MiMalloc
+    } else if COUNTING.load(Ordering::Relaxed) {
         ALLOCATOR
     } else {
         &System
     }
 }
 
-// SAFETY: each call reaches `System` with its arguments unchanged, whether or not it is counted.
+// SAFETY: every call of a process reaches the same allocator, with its arguments unchanged.
 unsafe impl GlobalAlloc for Switch {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         unsafe { current().alloc(layout) }

@@ -1,6 +1,7 @@
 //! Measures duewheel beside other timer queues. `docs/reference/benchmarks.md` has the method.
 
 mod allocator;
+mod caches;
 mod chart;
 mod cores;
 mod maps;
@@ -10,6 +11,7 @@ mod queue;
 mod report;
 mod sample;
 mod sections;
+mod stopwatch;
 mod tally;
 mod workloads;
 
@@ -58,6 +60,12 @@ enum Action {
     CoreSample(cores::Sample),
     /// Takes one sample of a map in this process.
     MapSample(maps::Sample),
+    /// Takes one sample of a full cache in this process.
+    CacheSample(caches::Sample),
+    /// Takes one sample of a growing map in this process.
+    GrowthSample(maps::growth::Sample),
+    /// Takes one sample of a service's idle sessions in this process.
+    SessionsSample(maps::sessions::Sample),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -66,8 +74,11 @@ enum Section {
     Scale,
     Memory,
     Awkward,
+    Caches,
     Rivals,
     Maps,
+    Growth,
+    Sessions,
     Classics,
 }
 
@@ -91,6 +102,9 @@ fn main() -> Result<()> {
         }
         Action::CoreSample(sample) => sample.run(),
         Action::MapSample(sample) => sample.run(),
+        Action::CacheSample(sample) => sample.run(),
+        Action::GrowthSample(sample) => sample.run(),
+        Action::SessionsSample(sample) => sample.run(),
     }
 }
 
@@ -111,6 +125,9 @@ fn run_sections(selected: &[Section], report: &Report) -> Result<()> {
             Section::Awkward => awkward::report(report, &mut duel),
             Section::Rivals => cores::report_rivals(report),
             Section::Maps => maps::report(report),
+            Section::Caches => caches::report(report),
+            Section::Growth => maps::growth::report(report),
+            Section::Sessions => maps::sessions::report(report),
             Section::Classics => cores::report_classics(report),
         }?;
     }

@@ -7,6 +7,8 @@ use clap::ValueEnum;
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
+use crate::tally::Tally;
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Contender {
     Duewheel,
@@ -30,11 +32,13 @@ pub trait Queue: Default + Send + 'static {
     fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<(Self::Key, u64)>>;
     /// Waits for the next value to fall due. `None` once the queue is empty.
     fn next(&mut self) -> impl Future<Output = Option<u64>> + Send;
+    /// Awaits every value in the quickest way that the queue has.
+    fn take_all_in_batches(&mut self) -> impl Future<Output = Tally> + Send;
 }
 
 // Forced inlining leaves each call as it would be in a program that names the queue directly.
 macro_rules! impl_queue {
-    ($($module:ident)::+, $rounding:expr) => {
+    ($($module:ident)::+, $rounding:expr, $take_all:ident) => {
         impl Queue for $($module)::+::DelayQueue<u64> {
             type Key = $($module)::+::Key;
             const ROUNDING: Duration = $rounding;
@@ -85,9 +89,36 @@ macro_rules! impl_queue {
             async fn next(&mut self) -> Option<u64> {
                 Some(StreamExt::next(self).await?.into_inner())
             }
+
+            async fn take_all_in_batches(&mut self) -> Tally {
+                $take_all(self).await
+            }
         }
     };
 }
 
-impl_queue!(duewheel::delay_queue, Duration::ZERO);
-impl_queue!(tokio_util::time::delay_queue, Duration::from_millis(1));
+impl_queue!(duewheel::delay_queue, Duration::ZERO, by_recv_many);
+impl_queue!(
+    tokio_util::time::delay_queue,
+    Duration::from_millis(1),
+    one_by_one
+);
+
+async fn by_recv_many(queue: &mut duewheel::DelayQueue<u64>) -> Tally {
+    let (mut delivered, mut batch) = (Tally::default(), Vec::new());
+    while !queue.is_empty() {
+        queue.recv_many(&mut batch, 256).await;
+        batch
+            .drain(..)
+            .for_each(|due| delivered.add(due.into_inner()));
+    }
+    delivered
+}
+
+async fn one_by_one(queue: &mut impl Queue) -> Tally {
+    let mut delivered = Tally::default();
+    while let Some(value) = queue.next().await {
+        delivered.add(value);
+    }
+    delivered
+}

@@ -24,9 +24,18 @@ pub const SEED: u64 = 1;
 /// Runs this program again, so that a sample inherits no warm allocator from an earlier one, and
 /// returns the figures that it prints.
 pub fn rerun(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<f64>> {
+    rerun_with(args, None)
+}
+
+/// As `rerun`, with an environment variable set.
+pub fn rerun_with(
+    args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    variable: Option<&str>,
+) -> Result<Vec<f64>> {
     let mut command = Command::new(env::current_exe()?);
     let output = command
         .args(args)
+        .envs(variable.map(|name| (name, "1")))
         .stderr(Stdio::inherit())
         .output()
         .context("could not start a sample's process")?;

@@ -1,7 +1,9 @@
 //! The two maps beside what people use instead.
 
 mod contenders;
+pub mod growth;
 mod life;
+pub mod sessions;
 
 use anyhow::Result;
 use clap::ValueEnum;

@@ -6,7 +6,8 @@ use super::{Duel, FEW, OURS, THEIRS, ratio};
 use crate::report::{Axis, Chart, Report, Series, count, markdown};
 use crate::workloads::PERCENT_LATER;
 use crate::workloads::Workload::{
-    self, Drain, Heap, Hold, Insert, Lateness, Orders, Remove, Reset,
+    self, Backlog, Drain, DrainMany, Heap, Hold, Insert, Lateness, Orders, Remove, Reset,
+    ShuffledBacklog,
 };
 
 const HEADER: [&str; 5] = ["Workload", "Entries", OURS, THEIRS, "Ratio"];
@@ -49,7 +50,19 @@ pub fn print(selected: &[Workload], entries: usize, duel: &mut Duel) -> Result<(
 }
 
 fn all_rows(entries: usize, duel: &mut Duel) -> Result<Vec<Vec<String>>> {
-    let large = [Insert, Reset, Remove, Drain, Orders, Hold, Lateness, Heap];
+    let large = [
+        Insert,
+        Reset,
+        Remove,
+        Drain,
+        DrainMany,
+        Backlog,
+        ShuffledBacklog,
+        Orders,
+        Hold,
+        Lateness,
+        Heap,
+    ];
     let small = [Insert, Reset, Remove];
     Ok([rows(&large, entries, duel)?, rows(&small, FEW, duel)?].concat())
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Duel, FEW, OURS, THEIRS};
 use crate::report::{Report, count};
-use crate::workloads::Workload::{Allocations, Empty};
+use crate::workloads::Workload::{Allocations, Empty, PeakHeap};
 
 pub fn report(report: &Report, duel: &mut Duel) -> Result<()> {
     let after_many = format!("Empty queue, after {} entries", count(FEW));
@@ -16,6 +16,7 @@ pub fn report(report: &Report, duel: &mut Duel) -> Result<()> {
     ];
     let mut rows = Vec::new();
     for (workload, entries, labels) in [
+        (PeakHeap, report.entries(), &[PeakHeap.label()][..]),
         (
             Allocations,
             report.entries() / 100,

@@ -1,7 +1,6 @@
 //! Loads that could find a cliff. Every call is timed, and each phase gives one [`Timing`].
 
 use std::future::poll_fn;
-use std::hint::black_box;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use super::edits::{distant_deadlines, queue_and_shuffled_keys};
 use super::expiry::Burst;
 use super::{nanos, nanos_per_entry};
 use crate::queue::Queue;
+use crate::stopwatch::Stopwatch;
 use crate::tally::Tally;
 
 /// Entries that wait in a queue in use: too many for it to count as small.
@@ -42,30 +42,12 @@ impl Timing {
     }
 }
 
-#[derive(Default)]
-struct Stopwatch {
-    total: Duration,
-    slowest: Duration,
-}
-
-impl Stopwatch {
-    #[inline]
-    fn time<R>(&mut self, call: impl FnOnce() -> R) -> R {
-        let started = Instant::now();
-        let result = black_box(call());
-        let elapsed = started.elapsed();
-        self.total += elapsed;
-        self.slowest = self.slowest.max(elapsed);
-        result
-    }
-
-    fn figures(self, items: usize) -> Vec<f64> {
-        vec![
-            nanos_per_entry(self.total, items),
-            nanos(self.slowest) as f64,
-            items as f64,
-        ]
-    }
+fn figures(watch: Stopwatch, items: usize) -> Vec<f64> {
+    vec![
+        nanos_per_entry(watch.total, items),
+        nanos(watch.slowest) as f64,
+        items as f64,
+    ]
 }
 
 pub async fn equal<Q: Queue>(entries: usize) -> Vec<f64> {
@@ -75,10 +57,40 @@ pub async fn equal<Q: Queue>(entries: usize) -> Vec<f64> {
     [inserts, drain(&mut queue, entries).await].concat()
 }
 
-/// Loads a backlog into a queue that holds `waiting` distant entries. With none, duewheel turns its
-/// cursor back. With some it cannot, and the backlog goes to its overdue heap.
+/// Loads a backlog, latest first, into a queue that holds `waiting` distant entries.
 pub async fn reversed<Q: Queue>(entries: usize, waiting: usize) -> Vec<f64> {
-    // The queue is older than every deadline and has seen the time pass, as in a running service.
+    let (mut queue, latest) = in_use::<Q>(entries, waiting).await;
+    let inserts = fill(&mut queue, entries, |n| {
+        latest - Duration::from_nanos(n * SPAN_NANOS_PER_ENTRY)
+    });
+    let pops = drain(&mut queue, entries).await;
+    assert_eq!(queue.len(), waiting);
+    [inserts, pops].concat()
+}
+
+/// The time per entry to load a backlog into a queue in use and deliver it, timed as a whole.
+pub async fn backlog<Q: Queue>(entries: usize, shuffle: Option<&mut Rng>) -> f64 {
+    let (mut queue, latest) = in_use::<Q>(entries, WAITING).await;
+    let ago = |n| latest - Duration::from_nanos(n * SPAN_NANOS_PER_ENTRY);
+    let mut deadlines: Vec<_> = (0..entries as u64).map(ago).collect();
+    if let Some(rng) = shuffle {
+        rng.shuffle(&mut deadlines);
+    }
+    let (started, mut delivered) = (Instant::now(), Tally::default());
+    for (value, &deadline) in (0..).zip(&deadlines) {
+        queue.insert_at(value, deadline);
+    }
+    for _ in 0..entries {
+        delivered.add(queue.next().await.expect("an entry was lost"));
+    }
+    let elapsed = started.elapsed();
+    assert_eq!(delivered, Tally::of(0..entries as u64));
+    nanos_per_entry(elapsed, entries)
+}
+
+/// A queue that is older than a backlog's deadlines and has seen them pass, as in a running service.
+/// Also gives the latest of those deadlines.
+async fn in_use<Q: Queue>(entries: usize, waiting: usize) -> (Q, Instant) {
     let mut queue = Q::default();
     for _ in 0..waiting {
         queue.insert(u64::MAX, FAR_AHEAD);
@@ -88,27 +100,21 @@ pub async fn reversed<Q: Queue>(entries: usize, waiting: usize) -> Vec<f64> {
     assert_eq!(queue.next().await, Some(0));
     let poll = poll_fn(|cx| Poll::Ready(queue.poll_expired(cx))).await;
     assert_eq!(poll.is_pending(), waiting > 0);
-
-    let inserts = fill(&mut queue, entries, |n| {
-        latest - Duration::from_nanos(n * SPAN_NANOS_PER_ENTRY)
-    });
-    let pops = drain(&mut queue, entries).await;
-    assert_eq!(queue.len(), waiting);
-    [inserts, pops].concat()
+    (queue, latest)
 }
 
 pub fn one_key<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
     let deadlines = distant_deadlines(entries, rng);
     let mut queue = Q::default();
     let key = queue.insert_at(0, deadlines[0]);
-    let mut watch = Stopwatch::default();
+    let mut watch = Stopwatch::new();
     let resets = entries * RESETS_PER_ENTRY;
     for &deadline in deadlines.iter().cycle().take(resets) {
         watch.time(|| queue.reset_at(&key, deadline));
     }
     let last = deadlines[entries - 1];
     assert!((last..=last + Q::ROUNDING).contains(&queue.deadline(&key)));
-    watch.figures(resets)
+    figures(watch, resets)
 }
 
 /// The second fill and drain of one queue, whose free list the first drain left in random order.
@@ -128,7 +134,7 @@ pub async fn peek_pop<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
     let Burst {
         mut queue, begins, ..
     } = Burst::<Q>::overdue(entries, rng).await;
-    let mut watch = Stopwatch::default();
+    let mut watch = Stopwatch::new();
     let (mut popped, mut latest) = (0, 0);
     while popped < entries && watch.total < PEEK_FOR {
         let peeked = watch.time(|| queue.peek()).expect("an entry was lost");
@@ -147,14 +153,14 @@ pub async fn peek_pop<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
         popped += 1;
     }
     assert_eq!(queue.len(), entries - popped);
-    watch.figures(popped)
+    figures(watch, popped)
 }
 
 /// Evicts the earliest entry again and again while nothing is due, as a bounded cache does.
 pub fn peek_remove<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
     let deadlines = distant_deadlines(entries, rng);
     let (mut queue, _) = queue_and_shuffled_keys::<Q>(&deadlines, rng);
-    let mut watch = Stopwatch::default();
+    let mut watch = Stopwatch::new();
     let (mut removed, mut latest) = (0, Instant::now());
     while removed < entries && watch.total < PEEK_FOR {
         let key = watch.time(|| queue.peek()).expect("an entry was lost");
@@ -166,7 +172,7 @@ pub fn peek_remove<Q: Queue>(entries: usize, rng: &mut Rng) -> Vec<f64> {
     let earlier = deadlines.iter().filter(|&&at| at + Q::ROUNDING < latest);
     assert!(earlier.count() < removed, "`peek` skipped an entry");
     assert_eq!(queue.len(), entries - removed);
-    watch.figures(removed)
+    figures(watch, removed)
 }
 
 fn span(entries: usize) -> Duration {
@@ -178,23 +184,23 @@ fn fill(
     entries: usize,
     mut deadline_of: impl FnMut(u64) -> Instant,
 ) -> Vec<f64> {
-    let mut watch = Stopwatch::default();
+    let mut watch = Stopwatch::new();
     for value in 0..entries as u64 {
         let deadline = deadline_of(value);
         watch.time(|| queue.insert_at(value, deadline));
     }
-    watch.figures(entries)
+    figures(watch, entries)
 }
 
 /// Takes out what `fill` put in.
 async fn drain(queue: &mut impl Queue, entries: usize) -> Vec<f64> {
-    let mut watch = Stopwatch::default();
+    let mut watch = Stopwatch::new();
     let mut delivered = Tally::default();
     for _ in 0..entries {
         delivered.add(pop(queue, &mut watch).await.1);
     }
     assert_eq!(delivered, Tally::of(0..entries as u64));
-    watch.figures(entries)
+    figures(watch, entries)
 }
 
 /// Times each poll, pending or not, and leaves out the waits between them.

@@ -62,6 +62,20 @@ pub fn heap<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     counting.held() / entries as f64
 }
 
+/// The most bytes per entry at any size from a tenth of `entries` to ten times it.
+pub fn peak_heap<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
+    let deadlines = distant_deadlines(10 * entries, rng);
+    let counting = Counting::start();
+    let (mut queue, mut peak) = (Q::default(), 0.0);
+    for (size, &deadline) in (1..).zip(&deadlines) {
+        queue.insert_at(0, deadline);
+        if size >= entries / 10 {
+            peak = f64::max(peak, counting.held() / size as f64);
+        }
+    }
+    peak
+}
+
 pub fn distant_deadlines(entries: usize, rng: &mut Rng) -> Vec<Instant> {
     let now = Instant::now();
     let delays = nanos(MINUTE)..nanos(30 * MINUTE);

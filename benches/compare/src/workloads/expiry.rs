@@ -7,7 +7,7 @@ use std::iter::once;
 use std::pin::pin;
 use std::time::Duration;
 
-use cpu_time::ProcessTime;
+use cpu_time::{ProcessTime, ThreadTime};
 use fastrand::Rng;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
@@ -38,7 +38,16 @@ pub async fn drain<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     nanos_per_entry(started.elapsed(), entries)
 }
 
-/// The longest single poll of a consumer that starts to wait before anything is due.
+pub async fn drain_many<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
+    let mut burst = Burst::<Q>::overdue(entries, rng).await;
+    let started = Instant::now();
+    let delivered = burst.queue.take_all_in_batches().await;
+    let elapsed = started.elapsed();
+    assert_eq!(delivered, burst.inserted);
+    nanos_per_entry(elapsed, entries)
+}
+
+/// The longest single poll, in CPU time, of a consumer that starts to wait before anything is due.
 pub async fn longest_hold<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     let mut burst = Burst::<Q>::new(entries, HOLD_SPAN, rng);
     // The first timed poll should begin a poll of the task, as all later ones do.
@@ -46,7 +55,7 @@ pub async fn longest_hold<Q: Queue>(entries: usize, rng: &mut Rng) -> f64 {
     let mut consumer = pin!(burst.consume());
     let mut longest = Duration::ZERO;
     poll_fn(|cx| {
-        let started = Instant::now();
+        let started = ThreadTime::now();
         let poll = consumer.as_mut().poll(cx);
         longest = longest.max(started.elapsed());
         poll

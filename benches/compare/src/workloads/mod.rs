@@ -13,6 +13,7 @@ use fastrand::Rng;
 use crate::queue::Queue;
 
 pub use awkward::Timing;
+pub use edits::distant_deadlines;
 pub use expiry::{CPU_SPAN, PERCENT_LATER, expiry_cpu, start_times};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]
@@ -21,10 +22,14 @@ pub enum Workload {
     Reset,
     Remove,
     Drain,
+    DrainMany,
+    Backlog,
+    ShuffledBacklog,
     Orders,
     Hold,
     Lateness,
     Heap,
+    PeakHeap,
     Allocations,
     Empty,
     Equal,
@@ -44,6 +49,10 @@ impl Workload {
             Self::Reset => vec![edits::reset::<Q>(entries, rng)],
             Self::Remove => vec![edits::remove::<Q>(entries, rng)],
             Self::Drain => vec![expiry::drain::<Q>(entries, rng).await],
+            Self::DrainMany => vec![expiry::drain_many::<Q>(entries, rng).await],
+            Self::Backlog => vec![awkward::backlog::<Q>(entries, None).await],
+            Self::ShuffledBacklog => vec![awkward::backlog::<Q>(entries, Some(rng)).await],
+            Self::PeakHeap => vec![edits::peak_heap::<Q>(entries, rng)],
             Self::Orders => vec![expiry::orders::<Q>(entries, rng).await],
             Self::Hold => vec![expiry::longest_hold::<Q>(entries, rng).await],
             Self::Lateness => expiry::lateness::<Q>(entries, rng).await,
@@ -67,6 +76,10 @@ impl Workload {
             Self::Reset => "`reset_at`, in random order",
             Self::Remove => "`remove`, in random order",
             Self::Drain => "Drain through `next().await`, all overdue",
+            Self::DrainMany => "The same, with `recv_many` for duewheel",
+            Self::Backlog => "Insert and deliver a backlog, latest first",
+            Self::ShuffledBacklog => "Insert and deliver a backlog, shuffled",
+            Self::PeakHeap => "Most heap per entry, from 100,000 to 10M",
             Self::Orders => "CPU per order, 80% removed, 20% expired",
             Self::Hold => "Longest hold of the thread, due in 200 ms",
             Self::Lateness => "p99 lateness, due within one second",
@@ -85,7 +98,7 @@ impl Workload {
 
     pub fn with_unit(self, figure: f64) -> String {
         match self {
-            Self::Heap => format!("{figure:.1} B"),
+            Self::Heap | Self::PeakHeap => format!("{figure:.1} B"),
             Self::Empty => format!("{figure:.0} B"),
             Self::Allocations => format!("{figure:.0}"),
             _ => crate::report::time(figure),

@@ -1,23 +1,22 @@
 //! The map behind a lock, for handlers and consumers on many tasks.
 
+mod consume;
+mod lock;
+mod waiter;
+
 use std::borrow::Borrow;
 use std::fmt;
-use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker, ready};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::Waker;
 use std::time::Duration;
 
-use futures_core::{FusedStream, Stream};
-use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::consume::Drain;
-use super::outcome::{Cancel, Due, InsertError, Refusal};
+use super::outcome::{Cancel, InsertError, Refusal};
 use super::table::{IfOccupied, Item, Lookup, Table, When};
-use super::waiter::{Notifier, Waiter};
-use crate::wheel::NotYet;
+use waiter::{Notifier, Waiter};
 
 /// A [`DelayMap`](super::DelayMap) that many tasks can use at once. Clones are handles to one map.
 ///
@@ -75,50 +74,9 @@ struct State<K, V> {
 }
 
 impl<K, V, S> Shared<K, V, S> {
-    /// Ignores poisoning. Only an id's `Eq` or a value's `Clone` or `Drop` can panic under the
-    /// lock, and none of them runs while the table is half changed.
     #[inline]
     fn lock(&self) -> MutexGuard<'_, State<K, V>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn poll(&self, mut waiter: Pin<&mut Waiter>, cx: &mut Context<'_>) -> Poll<Option<Due<K, V>>> {
-        let coop_budget = ready!(coop::poll_proceed(cx));
-        let mut state = self.lock();
-        let next = if state.closed {
-            None
-        } else {
-            let Table { queue, index } = &mut state.table;
-            match queue.step() {
-                Ok(expired) => Some(index.deliver(expired)),
-                Err(NotYet::Busy) => {
-                    drop(state);
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                Err(not_yet) => {
-                    // Register under the lock and before setting the `Sleep`, so that no wake-up is
-                    // missed.
-                    waiter.as_mut().register(&self.notifier);
-                    let was_on_one_runtime = !queue.has_changed_runtime();
-                    queue.wait(not_yet, &self.wake_all);
-                    let fallback = queue.wake_time().filter(|_| queue.has_changed_runtime());
-                    let others_need_fallbacks = was_on_one_runtime && queue.has_changed_runtime();
-                    drop(state);
-                    // This is the first wait from a second runtime. Wake the consumers that are
-                    // already waiting, so that each sets a fallback `Sleep`.
-                    if others_need_fallbacks {
-                        self.wake_all.wake_by_ref();
-                    }
-                    waiter.wait(fallback, cx);
-                    return Poll::Pending;
-                }
-            }
-        };
-        drop(state);
-        waiter.deregister();
-        coop_budget.made_progress();
-        Poll::Ready(next)
+        lock::lock(&self.state)
     }
 }
 
@@ -127,6 +85,19 @@ impl<K, V> SharedDelayMap<K, V> {
     #[must_use]
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Creates an empty map with room for `capacity` entries.
+    ///
+    /// # Panics
+    ///
+    /// If `capacity` is over 2³⁰ − 1.
+    #[must_use]
+    #[track_caller]
+    pub fn with_capacity(capacity: usize) -> Self {
+        let map = Self::new();
+        map.reserve(capacity);
+        map
     }
 
     /// Creates an empty map that refuses a new id while it holds `max_entries`.
@@ -165,21 +136,6 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
         }
     }
 
-    /// Waits for the next due entry, as `next()` does, but from a shared reference. Returns
-    /// `None` once the map is closed.
-    ///
-    /// # Cancel safety
-    ///
-    /// Cancel-safe: an entry leaves the map only in the poll that returns it.
-    ///
-    /// # Panics
-    ///
-    /// If it has to wait for a deadline outside a tokio runtime that has time enabled.
-    pub async fn recv(&self) -> Option<Due<K, V>> {
-        let mut waiter = pin!(Waiter::default());
-        poll_fn(|cx| self.shared.poll(waiter.as_mut(), cx)).await
-    }
-
     /// Ends every consumer and refuses further inserts. The entries stay, due or not, for
     /// [`drain`](Self::drain), and cancels and look-ups still work.
     pub fn close(&self) {
@@ -195,13 +151,6 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
         self.shared.lock().closed
     }
 
-    /// Takes every entry out in deadline order, due or not.
-    pub fn drain(&self) -> Vec<Due<K, V>> {
-        // Sorting a large map takes a while, so it is done outside the lock.
-        let mut table = self.shared.lock().table.take();
-        Drain::new(&mut table).collect()
-    }
-
     /// The number of entries, overdue ones included.
     pub fn len(&self) -> usize {
         self.shared.lock().table.queue.len()
@@ -210,6 +159,30 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
     /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Drops the entries for which `keep` returns `false`, overdue ones included. It visits them in no
+    /// particular order.
+    ///
+    /// This holds the lock until it has visited every entry, so `keep` must not use the map.
+    pub fn retain(&self, keep: impl FnMut(&K, &mut V) -> bool) {
+        // Dropped after the lock is released, in case a value's `Drop` uses the map.
+        let mut discarded = Vec::new();
+        self.shared
+            .lock()
+            .table
+            .retain(keep, |due| discarded.push(due));
+    }
+
+    /// Makes room for `additional` more entries. Growth never makes a call slow, so this saves only
+    /// a little time in all.
+    ///
+    /// # Panics
+    ///
+    /// If that would be more than 2³⁰ − 1 in all.
+    #[track_caller]
+    pub fn reserve(&self, additional: usize) {
+        self.shared.lock().table.reserve(additional);
     }
 
     /// Gives back the memory of entries that are gone.
@@ -328,6 +301,18 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         self.shared.lock().table.reset(&lookup, When::At(when))
     }
 
+    /// Makes an entry due after `timeout` from now, as activity does to an idle session. Returns
+    /// `false`, and changes nothing, if there is none or it is overdue. So unlike
+    /// [`reset`](Self::reset), it never revives a session that has expired.
+    pub fn touch<Q>(&self, key: &Q, timeout: Duration) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        self.shared.lock().table.touch(&lookup, timeout)
+    }
+
     /// Adds `by` to an entry's deadline. Returns `false`, and changes nothing, if there is none
     /// or it is overdue.
     pub fn postpone<Q>(&self, key: &Q, by: Duration) -> bool
@@ -378,27 +363,19 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         let lookup = Lookup::new(key, &self.shared.hasher);
         self.shared.lock().table.get(&lookup).cloned()
     }
-}
 
-/// Yields entries as they fall due, as [`recv`](SharedDelayMap::recv) does. `next()` is
-/// cancel-safe.
-impl<K, V, S> Stream for SharedDelayMap<K, V, S> {
-    type Item = Due<K, V>;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Due<K, V>>> {
-        let this = self.get_mut();
-        let waiter = this
-            .waiter
-            .get_or_insert_with(|| Box::pin(Waiter::default()));
-        let next = this.shared.poll(waiter.as_mut(), cx);
-        this.has_ended = matches!(next, Poll::Ready(None));
-        next
-    }
-}
-
-impl<K, V, S> FusedStream for SharedDelayMap<K, V, S> {
-    fn is_terminated(&self) -> bool {
-        self.has_ended
+    /// Changes an entry's value in place, even if it is overdue, and returns what `change` does. Its
+    /// deadline stays. Unlike a `get` and then an `insert`, this loses no other thread's change.
+    ///
+    /// `change` runs under the map's lock, so it should be quick, and must not use the map. If it
+    /// panics, the map still works, and the value stays as `change` left it.
+    pub fn update<Q, R>(&self, key: &Q, change: impl FnOnce(&mut V) -> R) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        self.shared.lock().table.get_mut(&lookup).map(change)
     }
 }
 

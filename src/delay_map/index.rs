@@ -1,0 +1,154 @@
+//! The index from an id's hash to its key in the queue.
+//!
+//! One hash table would move every entry whenever it doubled. So the index is many small tables,
+//! called segments, and grows by *linear hashing*: each time that it has gained a segment's worth of
+//! entries, it splits one segment in two, taking them in turn.
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::{Entry, OccupiedEntry};
+
+use crate::chunked::Chunked;
+use crate::delay_queue::Key;
+use crate::id_hash::IdHash;
+
+/// The average. A segment holds up to twice this before its turn comes, which just fits in 4,096
+/// buckets.
+const SEGMENT_ENTRIES: usize = 1_650;
+
+/// The id itself is stored only in the queue's item, which `key` finds.
+#[derive(Clone, Copy)]
+pub(super) struct IndexEntry {
+    pub hash: IdHash,
+    pub key: Key,
+}
+
+fn rehash(entry: &IndexEntry) -> u64 {
+    entry.hash.widen()
+}
+
+/// The bits that choose a segment. A table itself uses the lowest bits and the highest seven.
+#[inline]
+fn segment_bits(hash: IdHash) -> usize {
+    (hash.widen() >> 32) as usize
+}
+
+/// It has exactly one entry for each item of the queue.
+#[derive(Default)]
+pub(super) struct IdIndex {
+    segments: Chunked<HashTable<IndexEntry>>,
+    /// The number of segments rounded up to a power of two, less one.
+    mask: usize,
+}
+
+impl IdIndex {
+    #[inline]
+    fn segment_of(&self, hash: IdHash) -> usize {
+        let number = segment_bits(hash) & self.mask;
+        // If that segment does not exist yet, its entries are in the one that will be split for it.
+        std::hint::select_unpredictable(
+            number < self.segments.len(),
+            number,
+            number & (self.mask >> 1),
+        )
+    }
+
+    #[inline]
+    pub fn find(&self, hash: IdHash, is_match: impl Fn(Key) -> bool) -> Option<Key> {
+        let segment = self.segments.get(self.segment_of(hash))?;
+        let entry = segment.find(hash.widen(), |entry| {
+            entry.hash == hash && is_match(entry.key)
+        })?;
+        Some(entry.key)
+    }
+
+    #[inline]
+    pub fn find_entry(
+        &mut self,
+        hash: IdHash,
+        is_match: impl Fn(Key) -> bool,
+    ) -> Option<OccupiedEntry<'_, IndexEntry>> {
+        let number = Some(self.segment_of(hash)).filter(|_| self.segments.len() > 0)?;
+        let is_match = |entry: &IndexEntry| entry.hash == hash && is_match(entry.key);
+        self.segments[number]
+            .find_entry(hash.widen(), is_match)
+            .ok()
+    }
+
+    /// `len` is how many entries the index has.
+    #[inline]
+    pub fn entry(
+        &mut self,
+        len: usize,
+        hash: IdHash,
+        is_match: impl Fn(Key) -> bool,
+    ) -> Entry<'_, IndexEntry> {
+        if len >= self.segments.len() * SEGMENT_ENTRIES {
+            self.add_segment();
+        }
+        let number = self.segment_of(hash);
+        let is_match = |entry: &IndexEntry| entry.hash == hash && is_match(entry.key);
+        self.segments[number].entry(hash.widen(), is_match, rehash)
+    }
+
+    #[inline]
+    pub fn remove(&mut self, hash: IdHash, key: Key) {
+        if let Some(entry) = self.find_entry(hash, |found| found == key) {
+            entry.remove();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_segment(&mut self) {
+        let number = self.segments.len();
+        self.mask = (number + 1).next_power_of_two() - 1;
+        if number == 0 {
+            self.segments.reserve(1);
+            return self.segments.push(HashTable::new());
+        }
+        let source = &mut self.segments[number & (self.mask >> 1)];
+        let mut halves = [(); 2].map(|()| HashTable::with_capacity(source.len() * 9 / 16));
+        for entry in source.iter() {
+            let moves = segment_bits(entry.hash) & self.mask == number;
+            halves[usize::from(moves)].insert_unique(rehash(entry), *entry, rehash);
+        }
+        let [staying, moving] = halves;
+        *source = staying;
+        self.segments.push(moving);
+    }
+
+    /// Makes room for `total` entries in all, as far as their hashes spread evenly.
+    pub fn reserve(&mut self, total: usize) {
+        while self.segments.len() * SEGMENT_ENTRIES < total {
+            self.add_segment();
+        }
+        let (count, share) = (self.segments.len(), total / (self.mask + 1));
+        for (number, segment) in self.segments.iter_mut().enumerate() {
+            // A segment that has yet to be split also holds the entries of its other half.
+            let is_split = number | self.mask.div_ceil(2) < count;
+            let expected = if is_split { share } else { 2 * share };
+            let margin = if count > 1 { expected / 12 } else { 0 };
+            segment.reserve((expected + margin).saturating_sub(segment.len()), rehash);
+        }
+    }
+
+    /// `len` is how many entries the index has.
+    pub fn shrink_to_fit(&mut self, len: usize) {
+        while self.segments.len() > len.div_ceil(SEGMENT_ENTRIES) {
+            let last = self.segments.pop().unwrap_or_default();
+            self.mask = self.segments.len().next_power_of_two() - 1;
+            for entry in last {
+                let number = self.segment_of(entry.hash);
+                self.segments[number].insert_unique(rehash(&entry), entry, rehash);
+            }
+        }
+        self.segments.shrink_to_fit();
+        self.segments
+            .iter_mut()
+            .for_each(|segment| segment.shrink_to_fit(rehash));
+    }
+
+    pub fn clear(&mut self) {
+        self.segments.iter_mut().for_each(HashTable::clear);
+    }
+}
