@@ -3,14 +3,18 @@
 //! A driver connects when it has a batch and no connection. So retrying a batch, with a growing
 //! pause, is also how every driver reconnects.
 
-use tokio::time::sleep;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 
 use super::backoff::Backoff;
 use super::mailbox::{Call, Inbox, Responder};
-use crate::error::Error;
+use crate::error::{Error, Kind};
 
 /// The most calls that share one round trip.
 const LARGEST_BATCH: usize = 256;
+/// An overload is warned of again only after this long without one.
+const OVERLOAD_ENDS_AFTER: Duration = Duration::from_secs(60);
 
 /// What a batcher needs to know about a request.
 pub(crate) trait Request {
@@ -58,6 +62,7 @@ pub(crate) struct Batcher<Q, A> {
     /// How many batches in a row have been retries.
     retries: u32,
     retries_without_pause: u32,
+    last_overload: Option<Instant>,
 }
 
 impl<Q: Request, A> Batcher<Q, A> {
@@ -73,6 +78,7 @@ impl<Q: Request, A> Batcher<Q, A> {
             to_retry: Vec::new(),
             retries: 0,
             retries_without_pause,
+            last_overload: None,
         }
     }
 
@@ -114,7 +120,26 @@ impl<Q: Request, A> Batcher<Q, A> {
                 batch.push(call);
             }
         }
+        if load >= 1.0 || batch.len() == LARGEST_BATCH {
+            self.shed_load();
+        }
         Some(batch)
+    }
+
+    /// Refuses the calls that have waited long behind full batches. Otherwise, under overload, every
+    /// call would reach the server just as its caller gave up: all the work done, and none acknowledged.
+    fn shed_load(&mut self) {
+        let stale = self.inbox.take_stale();
+        if stale.is_empty() {
+            return;
+        }
+        let previous = self.last_overload.replace(Instant::now());
+        if previous.is_none_or(|time| time.elapsed() > OVERLOAD_ENDS_AFTER) {
+            tracing::warn!(queue = self.queue, "overloaded, so refusing calls");
+        }
+        let message =
+            "overloaded: calls come faster than the server takes them, so this one was not sent";
+        fail(stale, &Kind::Unavailable.error(message));
     }
 
     /// Has the calls tried again until their callers give up. They must be known not to have run.
@@ -149,5 +174,59 @@ impl<Q: Request, A> Batcher<Q, A> {
         if self.inbox.set_outage(None).is_some() {
             tracing::debug!(queue = self.queue, "server is back");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+
+    use super::*;
+    use crate::client::closing::Closing;
+    use crate::client::mailbox;
+
+    struct FullBatch;
+
+    impl Request for FullBatch {
+        fn load(&self) -> f32 {
+            1.0
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn under_overload_the_excess_is_refused_early_and_all_the_rest_is_acknowledged() {
+        const LIMIT: Duration = Duration::from_secs(5);
+        let closing = Closing::default();
+        let (mailbox, inbox) = mailbox::open(&closing, Some(LIMIT));
+        let server = tokio::spawn(async move {
+            let (mut batcher, mut served) = (Batcher::new(None, inbox, 0), 0);
+            while let Some(batch) = batcher.next_batch(|waiting| waiting).await {
+                sleep(Duration::from_millis(100)).await;
+                served += batch.len();
+                batch
+                    .into_iter()
+                    .for_each(|call| call.responder.answer(Ok(())));
+            }
+            served
+        });
+        let caller = async |_| {
+            let mut acknowledged = 0;
+            for _ in 0..4 {
+                let (sent, request) = (Instant::now(), FullBatch);
+                match mailbox
+                    .call(|responder| ServerCall { request, responder })
+                    .await
+                {
+                    Ok(()) => acknowledged += 1,
+                    Err(error) => assert!(error.to_string().contains("overloaded"), "{error}"),
+                }
+                assert!(sent.elapsed() < LIMIT * 3 / 5);
+            }
+            acknowledged
+        };
+        let acknowledged: usize = join_all((0..200).map(caller)).await.into_iter().sum();
+        drop(mailbox);
+        assert!((100..200).contains(&acknowledged), "{acknowledged}");
+        assert_eq!(server.await.unwrap(), acknowledged);
     }
 }

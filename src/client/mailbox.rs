@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::closing::Closing;
 use crate::error::{Error, Kind};
@@ -48,7 +48,6 @@ pub(crate) trait Call {
 pub(crate) struct Mailbox<C> {
     shared: Arc<Shared<C>>,
     closing: Closing,
-    time_limit: Option<Duration>,
 }
 
 /// The driver's end. Dropping it fails the calls that are left.
@@ -61,11 +60,13 @@ struct Shared<C> {
     state: Mutex<State<C>>,
     /// Wakes the driver for a new call, or when the mailbox is dropped.
     changed: Notify,
+    time_limit: Option<Duration>,
 }
 
 struct State<C> {
     urgent: VecDeque<C>,
-    calls: VecDeque<C>,
+    /// Each with the end of its time limit, if there is one.
+    calls: VecDeque<(C, Option<Instant>)>,
     /// The length at which abandoned calls are next thrown away.
     purge_at: usize,
     /// False once either end has finished.
@@ -85,6 +86,7 @@ pub(crate) fn open<C>(closing: &Closing, time_limit: Option<Duration>) -> (Mailb
     let shared = Arc::new(Shared {
         state: Mutex::new(state),
         changed: Notify::new(),
+        time_limit,
     });
     let inbox = Inbox {
         shared: shared.clone(),
@@ -93,7 +95,6 @@ pub(crate) fn open<C>(closing: &Closing, time_limit: Option<Duration>) -> (Mailb
     let mailbox = Mailbox {
         shared,
         closing: closing.clone(),
-        time_limit,
     };
     (mailbox, inbox)
 }
@@ -104,7 +105,9 @@ impl<C> State<C> {
     }
 
     fn pop(&mut self) -> Option<C> {
-        self.urgent.pop_front().or_else(|| self.calls.pop_front())
+        self.urgent
+            .pop_front()
+            .or_else(|| Some(self.calls.pop_front()?.0))
     }
 }
 
@@ -121,28 +124,31 @@ impl<C: Call> Mailbox<C> {
             return Err(Error::closed());
         }
         let (responder, answer) = oneshot::channel();
-        self.push(make(Responder(responder)));
-        let answer = match self.time_limit {
-            Some(limit) => (timeout(limit, answer).await).map_err(|_| self.timed_out(limit))?,
+        let deadline = self.shared.time_limit.map(|limit| Instant::now() + limit);
+        self.push(make(Responder(responder)), deadline);
+        let answer = match self.shared.time_limit.zip(deadline) {
+            Some((limit, deadline)) => {
+                (timeout_at(deadline, answer).await).map_err(|_| self.timed_out(limit))?
+            }
             None => answer.await,
         };
         answer.unwrap_or_else(|_| Err(self.stopped()))
     }
 
     /// If the driver has gone, the call is dropped, which its caller notices.
-    fn push(&self, call: C) {
+    fn push(&self, call: C, deadline: Option<Instant>) {
         let mut state = self.shared.lock();
         if !state.is_open {
             return;
         }
         if state.len() >= state.purge_at {
             state.urgent.retain(|call| !call.is_abandoned());
-            state.calls.retain(|call| !call.is_abandoned());
+            state.calls.retain(|(call, _)| !call.is_abandoned());
             state.purge_at = SMALLEST_PURGE.max(2 * state.len());
         }
         match call.is_urgent() {
             true => state.urgent.push_back(call),
-            false => state.calls.push_back(call),
+            false => state.calls.push_back((call, deadline)),
         }
         drop(state);
         self.shared.changed.notify_one();
@@ -208,6 +214,22 @@ impl<C> Inbox<C> {
     /// How many calls are waiting.
     pub fn len(&self) -> usize {
         self.shared.lock().len()
+    }
+
+    /// Removes the calls that have waited for half their time limit, except for urgent ones.
+    pub fn take_stale(&self) -> Vec<C> {
+        let Some(limit) = self.shared.time_limit else {
+            return Vec::new();
+        };
+        let (cutoff, calls) = (
+            Some(Instant::now() + limit / 2),
+            &mut self.shared.lock().calls,
+        );
+        let stale = calls
+            .iter()
+            .take_while(|(_, deadline)| *deadline < cutoff)
+            .count();
+        calls.drain(..stale).map(|(call, _)| call).collect()
     }
 
     /// Records why calls are held up, or that they no longer are. Returns the previous cause.

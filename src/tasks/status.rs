@@ -85,6 +85,20 @@ pub struct Counts {
     pub dead: u64,
 }
 
+impl Counts {
+    /// In the order of the fields, as the stores on servers give them.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub(crate) fn from_array([waiting, due, leased, done, dead]: [u64; 5]) -> Self {
+        Self {
+            waiting,
+            due,
+            leased,
+            done,
+            dead,
+        }
+    }
+}
+
 /// One page of [`TaskQueue::list`](super::TaskQueue::list).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -16,6 +16,20 @@ use crate::error::{Error, Kind};
 
 const MAX_NAME_BYTES: usize = 128;
 
+const REDIS_SCHEMES: [&str; 11] = [
+    "redis",
+    "rediss",
+    "redis+sentinel",
+    "rediss+sentinel",
+    "redis+unix",
+    "unix",
+    "valkey",
+    "valkeys",
+    "valkey+sentinel",
+    "valkeys+sentinel",
+    "valkey+unix",
+];
+
 /// A place where queues of tasks are kept. Clones share it.
 #[derive(Clone)]
 pub struct Store {
@@ -49,7 +63,7 @@ impl Store {
     /// must be. SQLite's `file:` URIs are not read. One process owns a SQLite file, and opens it once.
     /// `docs/sqlite.md` says how to copy or inspect the file safely.
     ///
-    /// For Redis over TLS write `rediss`. `docs/redis.md` and `docs/postgres.md` list the
+    /// For Redis over TLS write `rediss`. `valkey://` and `unix:///PATH` work too. `docs/redis.md` and `docs/postgres.md` list the
     /// parameters of their URLs.
     ///
     /// # Errors
@@ -92,7 +106,7 @@ impl Store {
             #[cfg(not(feature = "sqlite"))]
             ("sqlite", _) => needs("sqlite"),
             #[cfg(feature = "redis")]
-            ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => {
+            (scheme, _) if REDIS_SCHEMES.contains(&scheme) => {
                 let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
                 let background = Arc::new(background);
                 Ok(Self::new(
@@ -101,7 +115,7 @@ impl Store {
                 ))
             }
             #[cfg(not(feature = "redis"))]
-            ("redis" | "rediss" | "redis+sentinel" | "rediss+sentinel", _) => needs("redis"),
+            (scheme, _) if REDIS_SCHEMES.contains(&scheme) => needs("redis"),
             #[cfg(feature = "postgres")]
             ("postgres" | "postgresql", _) => {
                 let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;

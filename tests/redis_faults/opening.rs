@@ -135,14 +135,11 @@ async fn opening_warns_of_eviction_and_of_no_persistence_and_of_nothing_else() {
     let (eviction, persistence) = ("maxmemory-policy", "appendonly");
     for (config, expected) in [
         ("appendonly yes", &[][..]),
-        ("appendonly yes\nmaxmemory-policy volatile-lru", &[eviction]),
+        ("appendonly yes\nmaxmemory-policy volatile-lru", &[]),
         ("", &[persistence]),
         ("maxmemory-policy allkeys-lru", &[eviction, persistence]),
         // Some hosts hide their settings.
-        (
-            "appendonly yes\nrename-command INFO \"\"",
-            &[eviction, persistence],
-        ),
+        ("appendonly yes\nrename-command INFO \"\"", &[persistence]),
     ] {
         let server = Redis::start(config);
         let ((), log) = logged(async {

@@ -186,3 +186,53 @@ async fn a_busy_server_is_asked_again_with_pauses() {
     until(async || server.try_ask::<()>("DBSIZE").is_ok()).await;
     assert!((1..20).contains(&refusals()), "{}", refusals());
 }
+
+#[tokio::test]
+async fn a_gateway_that_drops_idle_connections_fails_no_call() {
+    let server = Redis::start("");
+    let proxy = Proxy::start(server.port);
+    let queue = jobs(&format!("redis://127.0.0.1:{}", proxy.port)).await;
+    sleep(secs(7)).await;
+    proxy.swallow();
+    proxy.heal();
+    assert_eq!(add(&queue, task("a")).await, Added::New);
+}
+
+#[tokio::test]
+async fn a_server_that_takes_no_writes_says_why_and_can_still_be_read() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    lease(&queue, task("done")).await.ack().await.unwrap();
+    let _held = lease(&queue, task("held")).await;
+    add(&queue, task("due")).await;
+    let assert_readable = async || {
+        let queue = jobs(&server.url()).await;
+        assert_eq!(counts(&queue).await, [0, 1, 1, 1, 0]);
+        assert_eq!(state(&queue, "held").await, Some(State::Leased));
+        for listed in [State::Due, State::Done] {
+            assert_eq!(queue.list(listed, None, 9).await.unwrap().tasks.len(), 1);
+        }
+    };
+
+    server.ask::<()>("CONFIG SET min-replicas-to-write 1");
+    assert_fails(
+        queue.add(task("a")).await,
+        Error::is_unavailable,
+        "too few replicas",
+    );
+    assert_readable().await;
+    server.ask::<()>("CONFIG SET min-replicas-to-write 0");
+
+    // A directory in the snapshot's place makes saving fail, as a full disk does.
+    std::fs::create_dir(server.directory.path().join("dump.rdb")).unwrap();
+    let mut client = redis::Client::open(server.url()).unwrap();
+    redis::cmd("CONFIG")
+        .arg(("SET", "save", "3600 1"))
+        .exec(&mut client)
+        .unwrap();
+    server.ask::<()>("BGSAVE");
+    until(async || server.try_ask::<()>("SET probe 1").is_err()).await;
+    assert_fails(queue.add(task("a")).await, Error::is_full, "disk");
+    assert_fails(queue.claim().await, Error::is_full, "disk");
+    assert_readable().await;
+}

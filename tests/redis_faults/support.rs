@@ -60,8 +60,12 @@ impl Deliveries {
         let (sender, items) = unbounded_channel();
         let mut consumer = queue.consumer();
         tokio::spawn(async move {
-            while let Some(item) = consumer.next().await {
-                let _ = sender.send(item);
+            loop {
+                tokio::select! {
+                    biased;
+                    () = sender.closed() => return,
+                    Some(item) = consumer.next() => drop(sender.send(item)),
+                }
             }
         });
         server.settle_with_subscribers(1).await;

@@ -21,6 +21,9 @@ async fn every_spelling_reaches_the_same_queue() {
         "REDIS://AT",
         "  redis://AT/0\r\n",
         "redis://AT?",
+        "valkey://AT",
+        "redis://AT?protocol=3",
+        "redis://AT/0?protocol=resp3",
         "redis://AT/?timeout_ms=9000&replicas=0&",
         "redis://AT?prefix=due%77heel",
         "redis://:@AT",
@@ -31,6 +34,23 @@ async fn every_spelling_reaches_the_same_queue() {
         let store = Store::open(&fill(url, &server)).await.expect(url);
         let queue = store.queue("jobs", lasting()).await.unwrap();
         assert!(state(&queue, "a").await.is_some(), "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_unix_socket_carries_calls_and_announcements() {
+    let server = Redis::start("unixsocket \"my redis.sock\"\nuser shop on >a+b ~* &* +@all");
+    let path = server.directory.path().join("my%20redis.sock");
+    for (scheme, parameters) in [
+        ("unix", ""),
+        ("valkey+unix", "?db=0"),
+        ("redis+unix", "?user=shop&pass=a+b"),
+    ] {
+        let queue = jobs(&format!("{scheme}://{}{parameters}", path.display())).await;
+        let mut deliveries = Deliveries::start(&server, &queue).await;
+        add(&jobs(&server.url()).await, task(scheme)).await;
+        assert_eq!(deliveries.next().await.unwrap().id(), scheme);
+        drop(deliveries);
     }
 }
 
@@ -70,6 +90,12 @@ async fn a_malformed_url_is_refused_with_its_cause_and_without_its_password() {
         ("redis://AT?node=:hunter2@AT", "HOST:PORT"),
         ("redis://AT?node=AT/1", "HOST:PORT"),
         ("redis://AT?node=AT,AT", "HOST:PORT"),
+        ("redis://AT?protocol=4", "protocol"),
+        ("redis://AT?tls_name=redis.internal", "rediss://"),
+        ("rediss://AT?tls_insecure=yes", "true or false"),
+        ("unix://:hunter2@host/redis.sock", "unix:///PATH"),
+        ("unix:redis.sock", "unix:///PATH"),
+        ("unix:///redis.sock?user=shop", "pass"),
         ("redis://AT?ca=ca.pem", "rediss://"),
         ("rediss://AT?ca=no-such.pem", "no-such.pem"),
         ("redis://AT?cert=a.pem&key=hunter2", "rediss://"),

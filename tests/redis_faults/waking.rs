@@ -59,9 +59,9 @@ async fn the_slow_check_finds_a_task_whose_hint_was_lost() {
     add(&queue, task("later").after(FAR)).await;
     let mut deliveries = Deliveries::start(&server, &queue).await;
 
-    add(&producer, task("unannounced")).await;
-    assert_eq!(deliveries.next().await.unwrap().id(), "unannounced");
+    add(&producer, task("unannounced").after(secs(2))).await;
     assert_eq!(server.calls(&["spublish"]), 0);
+    assert_eq!(deliveries.next().await.unwrap().id(), "unannounced");
 }
 
 #[tokio::test]
@@ -128,4 +128,46 @@ async fn ten_thousand_leases_expire_in_bounded_steps() {
     assert_eq!(counts(&queue).await, [0, 10_000, 0, 0, 0]);
     let steps = server.script_runs() - before;
     assert!(steps >= expired.div_ceil(256), "{expired} in {steps} steps");
+}
+
+#[tokio::test]
+async fn many_idle_workers_do_not_all_claim_for_each_task() {
+    const TASKS: u64 = 100;
+    const WORKERS: u32 = 50;
+    let server = Redis::start("");
+    let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+    for _ in 0..WORKERS {
+        let (queue, report) = (jobs(&server.url()).await, report.clone());
+        let handler = move |_| std::future::ready(report.send(()));
+        tokio::spawn(queue.worker().run(handler));
+    }
+    server.settle_with_subscribers(WORKERS).await;
+    let (producer, before) = (jobs(&server.url()).await, server.script_runs());
+    for number in 0..TASKS {
+        // Half are due at once, and half are announced ahead of their time.
+        add(
+            &producer,
+            task(&number.to_string()).after(millis(number % 2 * 20)),
+        )
+        .await;
+        eventually(reports.recv()).await;
+    }
+    // If each claimed for each task there would be over 50 a task. One worker needs 4.
+    let scripts = server.script_runs() - before;
+    println!("{scripts} scripts");
+    assert!(scripts < 25 * TASKS, "{scripts} scripts");
+}
+
+#[tokio::test]
+async fn an_idle_consumer_frees_every_lapsed_done_id() {
+    let server = Redis::start("");
+    let queue = jobs_with(&server.url(), lasting().remember_done(secs(3))).await;
+    queue.add_all(numbered(3_000)).await.unwrap();
+    let leases = claim_many(&queue, 3_000).await;
+    futures::future::try_join_all(leases.iter().map(Lease::ack))
+        .await
+        .unwrap();
+    assert!(server.ask::<u64>("HLEN duewheel:{jobs}:tasks") > 1_000);
+    let _deliveries = Deliveries::start(&server, &queue).await;
+    until(async || server.ask::<Vec<String>>("KEYS *") == ["duewheel:{jobs}:meta"]).await;
 }

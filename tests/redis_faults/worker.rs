@@ -68,8 +68,8 @@ async fn work_that_was_dropped_on_lost_is_never_acknowledged() {
     add(&direct, task("a")).await;
     let lease = persist(async || queue.claim().await).await.unwrap();
     // As if a renewal had reached the server, and its reply had been lost.
-    let extend = "local r = cmsgpack.unpack(redis.call('HGET', KEYS[1], 'a')) r[11] = r[11] + 1e8 \
-                  redis.call('HSET', KEYS[1], 'a', cmsgpack.pack(r))";
+    let extend = "local r = redis.call('HGET', KEYS[1], 'a') \
+                  redis.call('HSET', KEYS[1], 'a', r:sub(1, 9) .. struct.pack('>I6', 2 ^ 44) .. r:sub(16))";
     let mut connection = redis::Client::open(server.url()).unwrap();
     let mut script = redis::cmd("EVAL");
     script.arg((extend, 1, "duewheel:{jobs}:tasks"));

@@ -111,9 +111,10 @@ pub fn cluster(config: &str) -> [Redis; 3] {
             nodes[0].port, buses[0]
         ));
     }
+    // Only once a node has met every other does it know who has each slot.
     let is_ready = |node: &Redis| {
-        node.ask::<String>("CLUSTER INFO")
-            .contains("cluster_state:ok")
+        let info = node.ask::<String>("CLUSTER INFO");
+        info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
     };
     wait_until("the cluster forms", || nodes.iter().all(is_ready));
     nodes

@@ -52,3 +52,24 @@ async fn a_slot_migration_and_then_losing_the_seed_lose_nothing() {
     sleeper.assert_woken_on_time().await;
     load.assert_nothing_lost().await;
 }
+
+#[tokio::test]
+async fn a_redirection_to_a_node_that_cannot_be_reached_names_it() {
+    let mut nodes = cluster("cluster-require-full-coverage no\ncluster-node-timeout 600000");
+    let owns_slot = |node: &Redis| node.try_ask::<bool>(&format!("EXISTS {QUEUE}")).is_ok();
+    nodes.sort_by_key(owns_slot);
+    let [seed, _, owner] = &mut nodes;
+    owner.kill();
+    let store = duewheel::tasks::Store::open(&format!("{}?timeout_ms=3000", seed.url()))
+        .await
+        .unwrap();
+    let error = store
+        .queue::<u32>(QUEUE, Default::default())
+        .await
+        .unwrap_err();
+    let naming = format!("127.0.0.1:{} could not be reached", owner.port);
+    assert!(
+        error.is_unavailable() && error.to_string().contains(&naming),
+        "{error}"
+    );
+}

@@ -207,3 +207,57 @@ async fn claims_cost_no_attempts_while_replicas_are_missing() {
     let queue = open(&url(60_000), QUEUE, HOUR).await;
     assert_eq!(queue.claim().await.unwrap().unwrap().attempt(), 1);
 }
+
+#[tokio::test]
+async fn a_frozen_replica_keeps_tasks_from_being_claimed() {
+    let primary = Redis::start(SYNC_AT_ONCE);
+    let replica = start_replica(&primary);
+    let url = format!("{}?replicas=1&timeout_ms=1000", primary.url());
+    open(&primary.url(), QUEUE, HOUR)
+        .await
+        .add(task("a"))
+        .await
+        .unwrap();
+    let replica = replica.process.as_ref().unwrap();
+    replica.signal(nix::sys::signal::Signal::SIGSTOP);
+    // Each is on a new connection, which has written nothing.
+    for _ in 0..3 {
+        assert!(
+            open(&url, QUEUE, HOUR)
+                .await
+                .claim()
+                .await
+                .unwrap_err()
+                .is_unavailable()
+        );
+    }
+    let stats: String = primary.ask("INFO commandstats");
+    assert!(
+        !stats.contains("zremrangebyrank"),
+        "a task was claimed: {stats}"
+    );
+    replica.signal(nix::sys::signal::Signal::SIGCONT);
+    let queue = open(
+        &format!("{}?replicas=1&timeout_ms=60000", primary.url()),
+        QUEUE,
+        HOUR,
+    )
+    .await;
+    assert_eq!(queue.claim().await.unwrap().unwrap().attempt(), 1);
+}
+
+#[tokio::test]
+async fn a_silent_sentinel_is_not_waited_for() {
+    let primary = Redis::start("");
+    let alive = start_sentinel(&primary, 1, "");
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!(
+        "redis+sentinel://{}/{SERVICE}?node=127.0.0.1:{}&timeout_ms=3600000",
+        silent.local_addr().unwrap(),
+        alive.port
+    );
+    let queue = tokio::time::timeout(PATIENCE, open(&url, QUEUE, HOUR))
+        .await
+        .unwrap();
+    assert_eq!(queue.add(task("a")).await.unwrap(), Added::New);
+}

@@ -67,9 +67,12 @@ impl Authority {
 }
 
 async fn assert_certificate_refused(url: &str) {
-    let message = Store::open(url).await.unwrap_err().to_string();
-    println!("{message}");
-    assert!(message.contains("invalid peer certificate"), "{message}");
+    let error = Store::open(url).await.unwrap_err();
+    assert!(error.is_denied(), "{error}");
+    assert!(
+        error.to_string().contains("invalid peer certificate"),
+        "{error}"
+    );
 }
 
 #[tokio::test]
@@ -97,6 +100,29 @@ async fn a_certificate_for_another_name_is_refused() {
 }
 
 #[tokio::test]
+async fn tls_name_is_checked_in_place_of_the_address() {
+    let authority = Authority::new();
+    let redis = authority.start_redis("redis.invalid");
+    let url = authority.trusting_url(&redis);
+    Sleeper::start(&format!("{url}&tls_name=redis.invalid"), "quiet").await;
+    assert_certificate_refused(&format!("{url}&tls_name=other.invalid")).await;
+}
+
+#[tokio::test]
+async fn tls_insecure_accepts_any_certificate() {
+    let authority = Authority::new();
+    let redis = authority.start_redis("other.invalid");
+    let url = |is_insecure| {
+        format!(
+            "valkeys://127.0.0.1:{}?tls_insecure={is_insecure}",
+            redis.port
+        )
+    };
+    Sleeper::start(&url(true), "quiet").await;
+    assert_certificate_refused(&url(false)).await;
+}
+
+#[tokio::test]
 async fn a_client_certificate_satisfies_a_server_that_demands_one() {
     let (authority, other) = (Authority::new(), Authority::new());
     let ca = authority.save("ca.pem", authority.issuer.pem());
@@ -106,8 +132,11 @@ async fn a_client_certificate_satisfies_a_server_that_demands_one() {
         let (cert, key) = issuer.issue("shop.invalid");
         format!("{anonymous}&cert={cert}&key={key}")
     };
-    Store::open(&anonymous).await.unwrap_err();
-    Store::open(&signed_by(&other)).await.unwrap_err();
+    for url in [anonymous.clone(), signed_by(&other)] {
+        let error = Store::open(&url).await.unwrap_err();
+        // With TLS 1.3 the server's refusal races with its closing of the connection.
+        assert!(error.is_denied() || error.is_unavailable(), "{error}");
+    }
     let mut sleeper = Sleeper::start(&signed_by(&authority), "quiet").await;
     sleeper.assert_woken_on_time().await;
 }

@@ -17,6 +17,15 @@ pub fn used_bytes(server: &Redis) -> Result<f64> {
     info.get("used_memory").context("INFO has no used_memory")
 }
 
+pub fn cpu_seconds(server: &Redis) -> Result<f64> {
+    let info: InfoDict = server.ask("INFO cpu");
+    let parts = ["used_cpu_user", "used_cpu_sys"].map(|name| info.get::<f64>(name));
+    parts
+        .into_iter()
+        .sum::<Option<f64>>()
+        .context("INFO has no CPU times")
+}
+
 /// Runs `workload`, and gives the milliseconds of the longest command in that time.
 pub async fn with_longest_script<T>(
     server: &Redis,
@@ -26,6 +35,7 @@ pub async fn with_longest_script<T>(
     server.ask::<()>("SLOWLOG RESET");
     let outcome = workload.await?;
     let entries: Vec<Vec<Value>> = server.ask("SLOWLOG GET -1");
+    server.ask::<()>("CONFIG SET slowlog-log-slower-than -1");
     let lengths = entries.iter().filter_map(|entry| match entry[..] {
         [_, _, Value::Int(micros), ..] => Some(micros),
         _ => None,

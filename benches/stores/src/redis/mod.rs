@@ -1,11 +1,12 @@
 //! The `redis` block of `docs/redis.md`.
 
 mod clients;
+mod extremes;
 mod gauges;
 mod peer;
 mod rates;
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use duewheel::tasks::{Options, Store};
@@ -32,6 +33,7 @@ struct Sizes {
     weighed: u64,
     timed_for_lateness: u64,
     crowd: u64,
+    overload_for: Duration,
 }
 
 const FULL: Sizes = Sizes {
@@ -40,6 +42,7 @@ const FULL: Sizes = Sizes {
     weighed: 50_000,
     timed_for_lateness: 5_000,
     crowd: 1_000_000,
+    overload_for: Duration::from_secs(12),
 };
 const QUICK: Sizes = Sizes {
     rounds: 1,
@@ -47,6 +50,7 @@ const QUICK: Sizes = Sizes {
     weighed: 10_000,
     timed_for_lateness: 500,
     crowd: 20_000,
+    overload_for: Duration::from_secs(1),
 };
 
 struct Bench {
@@ -64,7 +68,7 @@ pub async fn report(report: &Report) -> Result<()> {
         format!("On {version}"),
         "`redis://`",
         "BullMQ",
-        "Ratio"
+        "Higher is better"
     ]];
     eprintln!("Rates: {}", RATES.join("; "));
     let mut results = Vec::new();
@@ -78,19 +82,26 @@ pub async fn report(report: &Report) -> Result<()> {
         rows.push(compared(&labels[0], ours[index], theirs[index], per_second));
         rows.push(compared(&labels[1], best(0), best(1), per_second));
     }
+    rows.extend(bench.forgetting().await?);
     rows.extend(bench.lateness().await?);
-    rows.push(bench.memory().await?);
+    rows.extend(bench.memory().await?);
     rows.extend(bench.crowded(ours).await?);
+    rows.push(extremes::large_payloads(&bench).await?);
+    rows.push(extremes::overload(&bench).await?);
     report.table("redis.md", "redis", rows)
 }
 
 impl Bench {
     /// Empties the server first.
     async fn ours(&self, clients: usize) -> Result<Clients<Queue>> {
+        self.ours_with(clients, Options::default()).await
+    }
+
+    async fn ours_with(&self, clients: usize, options: Options) -> Result<Clients<Queue>> {
         self.server.ask::<()>("FLUSHALL SYNC");
         let open = async || {
             let store = Store::open(&self.server.url()).await?;
-            Ok(store.queue("bench", Options::default()).await?)
+            Ok(store.queue("bench", options.clone()).await?)
         };
         Clients::open(clients, open).await
     }
@@ -123,29 +134,76 @@ impl Bench {
             let theirs = lateness::measure(&self.theirs(1).await?, numbers.clone()).await?;
             let [ours, theirs] = [ours, theirs].map(|samples| percentile(&samples, 99));
             let label = format!("p99 lateness at 1,000 tasks/s, `hz {hz}`");
-            rows.push(compared(&label, ours, theirs, milliseconds));
+            rows.push(cost(&label, ours, theirs, milliseconds));
         }
         self.server.ask::<()>(&format!("CONFIG SET hz {}", HZ[0]));
         Ok(rows)
     }
 
-    async fn memory(&self) -> Result<Vec<String>> {
+    /// In a steady service each finished task also frees an earlier one. Gives the rate of that, and
+    /// the server's CPU time for it.
+    async fn forgetting(&self) -> Result<Rows> {
+        eprintln!("Forgetting");
+        let (mut ours, mut theirs, count) = (Vec::new(), Vec::new(), self.sizes.per_round);
+        for _ in 0..self.sizes.rounds {
+            let options = Options::default().remember_done(rates::BRIEF_MEMORY);
+            ours.push(
+                self.steady_round(&self.ours_with(1, options).await?, count)
+                    .await?,
+            );
+            self.server.ask::<()>("FLUSHALL SYNC");
+            let peer = Clients::open(1, async || {
+                Ok(BullMq::open(&self.server).await?.forgetful())
+            })
+            .await?;
+            theirs.push(self.steady_round(&peer, count).await?);
+        }
+        let [ours, theirs] =
+            [ours, theirs].map(|rounds| [0, 1].map(|index| median_of(&rounds, index)));
+        Ok(vec![
+            compared(
+                "Claim, ack and forget, one client",
+                ours[0],
+                theirs[0],
+                per_second,
+            ),
+            cost(
+                "The server's CPU time for that",
+                ours[1],
+                theirs[1],
+                |micros| format!("{micros:.1} µs"),
+            ),
+        ])
+    }
+
+    async fn steady_round(&self, queue: &impl Contender, count: u64) -> Result<[f64; 2]> {
+        rates::add(queue, 0..count, Day::PAST).await?;
+        let before = gauges::cpu_seconds(&self.server)?;
+        let rate = rates::drain_and_forget(queue, 0..count).await?;
+        let cpu = gauges::cpu_seconds(&self.server)? - before;
+        Ok([rate, cpu * 1e6 / count as f64])
+    }
+
+    async fn memory(&self) -> Result<Rows> {
         eprintln!("Memory");
         let ours = self.bytes_per_task(&self.ours(1).await?).await?;
         let theirs = self.bytes_per_task(&self.theirs(1).await?).await?;
         let show = |bytes| format!("{bytes:.0} B");
-        Ok(compared(
-            "Redis memory per waiting task",
-            ours,
-            theirs,
-            show,
-        ))
+        Ok(vec![
+            cost("Redis memory per waiting task", ours[0], theirs[0], show),
+            cost("Redis memory per done id", ours[1], theirs[1], show),
+        ])
     }
 
-    async fn bytes_per_task(&self, queue: &impl Contender) -> Result<f64> {
-        let before = gauges::used_bytes(&self.server)?;
-        rates::add(queue, 0..self.sizes.weighed, Day::future()?).await?;
-        Ok((gauges::used_bytes(&self.server)? - before) / self.sizes.weighed as f64)
+    /// While it waits, and once it is done.
+    async fn bytes_per_task(&self, queue: &impl Contender) -> Result<[f64; 2]> {
+        let (count, empty) = (self.sizes.weighed, gauges::used_bytes(&self.server)?);
+        rates::add(queue, 0..count, Day::future()?).await?;
+        let waiting = gauges::used_bytes(&self.server)?;
+        rates::add(queue, count..2 * count, Day::PAST).await?;
+        rates::drain(queue, count..2 * count).await?;
+        let done = gauges::used_bytes(&self.server)?;
+        Ok([waiting - empty, done - waiting].map(|bytes| bytes / count as f64))
     }
 
     /// Our rates in a large queue, as shares of those in a `small` one.
@@ -190,6 +248,16 @@ impl Bench {
         rows.push(row![format!("Longest script with {crowd}M tasks"), longest]);
         Ok(rows)
     }
+}
+
+/// A row of two figures of which less is better.
+fn cost(label: &str, ours: f64, theirs: f64, show: fn(f64) -> String) -> Vec<String> {
+    row![
+        label,
+        show(ours),
+        show(theirs),
+        format!("{:.1}x", theirs / ours)
+    ]
 }
 
 fn medians(rounds: &[[f64; 3]]) -> [f64; 3] {

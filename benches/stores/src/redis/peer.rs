@@ -4,9 +4,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use bullmq::options::RedisConnectionOptions;
+use bullmq::types::RemoveOnFinish;
 use bullmq::{Job, Queue, QueueOptions, Worker, WorkerOptions};
 
-use super::rates::{Contender, Tally};
+use super::rates::{Contender, MOST_KEPT, Tally};
 use crate::redis_server::Redis;
 use crate::work;
 use crate::worker::{Handler, Worked};
@@ -18,6 +19,7 @@ const CLOSE_MS: u64 = 200;
 pub struct BullMq {
     connection: RedisConnectionOptions,
     queue: Queue,
+    retention: RemoveOnFinish,
 }
 
 impl BullMq {
@@ -25,7 +27,18 @@ impl BullMq {
         let connection = RedisConnectionOptions::new().url(server.url());
         let options = QueueOptions::new().connection(connection.clone());
         let queue = Queue::with_options(NAME, options).await?;
-        Ok(Self { connection, queue })
+        Ok(Self {
+            connection,
+            queue,
+            retention: RemoveOnFinish::Bool(false),
+        })
+    }
+
+    pub fn forgetful(self) -> Self {
+        Self {
+            retention: RemoveOnFinish::Count(MOST_KEPT as usize),
+            ..self
+        }
     }
 }
 
@@ -52,6 +65,7 @@ impl Worked for BullMq {
         };
         let options = WorkerOptions::new()
             .connection(self.connection.clone())
+            .remove_on_complete(self.retention.clone())
             .concurrency(slots);
         let worker = Worker::with_options(NAME, process, options).await?;
         stop.await;

@@ -10,6 +10,9 @@ use crate::flight::in_flight;
 use crate::work::{self, Day, Queue};
 use crate::worker::{Arrivals, Worked, while_working};
 
+/// For how long duewheel keeps a done task, and how many BullMQ keeps, where forgetting is measured.
+pub const BRIEF_MEMORY: Duration = Duration::from_millis(5);
+pub const MOST_KEPT: u64 = 1_000;
 const LAST_ACKS: Duration = Duration::from_secs(10);
 
 /// As the server counts them.
@@ -64,6 +67,23 @@ pub async fn drain(queue: &impl Contender, numbers: Range<u64>) -> Result<f64> {
         let waited = timeout(LAST_ACKS, acknowledged).await;
         waited.with_context(|| format!("the queue never had {expected:?}"))??;
         Ok(count as f64 / started.elapsed()?.as_secs_f64())
+    };
+    while_working(queue, watch).await
+}
+
+/// As `drain`, on a queue that keeps a done task only briefly, so that nearly all are freed meanwhile.
+pub async fn drain_and_forget(queue: &impl Contender, numbers: Range<u64>) -> Result<f64> {
+    let count = numbers.end - numbers.start;
+    let watch = async |arrivals: Arrivals| {
+        let (started, _) = arrivals.of(numbers).await?[0];
+        // Counting frees what has lapsed, so that work is timed even if the worker had left it.
+        while queue.tally().await?.unfinished > 0 {}
+        let (elapsed, kept) = (started.elapsed()?, queue.tally().await?.done);
+        ensure!(
+            kept <= MOST_KEPT.max(count / 4),
+            "{kept} done tasks were not freed"
+        );
+        Ok(count as f64 / elapsed.as_secs_f64())
     };
     while_working(queue, watch).await
 }

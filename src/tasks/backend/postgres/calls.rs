@@ -264,14 +264,7 @@ impl QueueStore for PostgresQueue {
             let rows = self.query("select duewheel.counts($1)", vec![]).await?;
             let counts: Vec<i64> = column(rows.first().ok_or_else(wrong_shape)?, 0)?;
             let counts = <[i64; 5]>::try_from(counts).map_err(|_| wrong_shape())?;
-            let [waiting, due, leased, done, dead] = counts.map(i64::cast_unsigned);
-            Ok(Counts {
-                waiting,
-                due,
-                leased,
-                done,
-                dead,
-            })
+            Ok(Counts::from_array(counts.map(i64::cast_unsigned)))
         })
     }
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use redis::{Cmd, ToRedisArgs, Value};
 use tokio::sync::{Notify, watch};
 
+use super::alarm::{Alarm, POLL_EVERY};
+use super::packed::{self, retention, time};
 use super::replies::{self, Parsed, parse, wrong_shape};
 use super::script_run::{Call, Request, Response, Route};
 use super::scripts::{self, Script};
@@ -14,27 +16,28 @@ use crate::error::{Error, Kind};
 use crate::tasks::backend::{
     Answer, Claim, Claimed, LeaseId, LostClaims, MAX_CALL_TASKS, QueueStore,
 };
-use crate::tasks::model::time::{MAX_DELAY, When, floor_millis};
+use crate::tasks::model::time::{MAX_DELAY, floor_millis};
 use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Suspects};
-use crate::tasks::{Added, Counts, OnDuplicate, Page, State, Status};
+use crate::tasks::{Added, Counts, Page, State, Status};
 
-/// For ever, as a length that a Lua number can add to the time exactly.
-const FOR_EVER_MS: u64 = 1 << 52;
-
+/// Enough for most rows, so that their buffers need not grow.
+const ROW_BYTES: usize = 96;
 const NO_ARGUMENTS: Option<u8> = None;
 
 pub(super) struct RedisQueue {
+    pub name: String,
     pub mailbox: Mailbox<Call>,
     /// For the calls that must go through even if the user's runtime is blocked.
     pub heartbeat_mailbox: Mailbox<Call>,
     pub wake_ups: watch::Receiver<()>,
+    pub alarm: Alarm,
     /// Tells the subscriber that the queue has a consumer.
     pub subscribe: Arc<Notify>,
 }
 
 /// A request of one row, about one task.
 fn row(script: &'static Script, row: impl ToRedisArgs) -> Request {
-    let mut arguments = Cmd::new();
+    let mut arguments = Cmd::with_capacity(6, ROW_BYTES);
     arguments.arg(row);
     Request {
         script,
@@ -50,7 +53,7 @@ fn row(script: &'static Script, row: impl ToRedisArgs) -> Request {
 fn lease_row(script: &'static Script, lease: &LeaseId, rest: impl ToRedisArgs) -> Request {
     Request {
         route: Route::Urgent,
-        ..row(script, (&*lease.task, lease.token, rest))
+        ..row(script, (&*lease.task, &lease.token.to_be_bytes()[..], rest))
     }
 }
 
@@ -77,13 +80,39 @@ impl RedisQueue {
             Route::Normal | Route::Urgent => &self.mailbox,
             Route::Heartbeat => &self.heartbeat_mailbox,
         };
+        let mut earlier = Vec::new();
         loop {
             let call = |responder| Call { request, responder };
-            match mailbox.call(call).await? {
-                Response::Results(results) => return Ok(results),
-                Response::NotReached(again) => request = again,
-            }
+            request = match mailbox.call(call).await? {
+                Response::Results(results) if earlier.is_empty() => return Ok(results),
+                Response::Results(results) => return Ok([earlier, results].concat()),
+                Response::Unfinished(results, rest) => {
+                    earlier.extend(results);
+                    rest
+                }
+                Response::NeedsUpgrade(again) => {
+                    self.upgrade(again.route).await?;
+                    again
+                }
+            };
         }
+    }
+
+    /// Brings the queue to the current format, together with any other callers and instances.
+    fn upgrade(&self, route: Route) -> Answer<'_, ()> {
+        Box::pin(async move {
+            tracing::warn!(
+                queue = self.name,
+                "upgrading the queue's keys, which older releases cannot use"
+            );
+            let step = || Request {
+                route,
+                ..alone(row(&scripts::UPGRADE, NO_ARGUMENTS))
+            };
+            while self.run_row(step(), parse).await? {}
+            tracing::debug!(queue = self.name, "upgraded");
+            Ok(())
+        })
     }
 
     fn run_row<T>(
@@ -100,23 +129,20 @@ impl RedisQueue {
 
 impl QueueStore for RedisQueue {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
-        let mut arguments = Cmd::new();
+        let bytes = tasks.iter().map(|task| task.payload.len()).sum();
+        let mut arguments = Cmd::with_capacity(3 * tasks.len(), bytes + ROW_BYTES * tasks.len());
         for task in &tasks {
-            let rule = match task.on_duplicate {
-                OnDuplicate::KeepFirst => "first",
-                OnDuplicate::Replace => "replace",
-                OnDuplicate::KeepBest => "best",
-            };
-            arguments.arg((&task.id, &*task.payload, time(task.when), task.priority));
-            arguments.arg((task.version >> 32, task.version as u32));
-            arguments.arg((rule, retention(policy)));
+            arguments
+                .arg(&task.id)
+                .arg(&packed::terms(task, policy)[..])
+                .arg(packed::record_end(task));
         }
         let request = Request {
             script: &scripts::ADD,
             arguments,
             rows: tasks.len(),
             tasks: tasks.len(),
-            bytes: tasks.iter().map(|task| task.payload.len()).sum(),
+            bytes,
             route: Route::Normal,
         };
         Box::pin(async move {
@@ -134,7 +160,7 @@ impl QueueStore for RedisQueue {
             suspects,
         } = claim;
         let lease = (
-            token,
+            &token.to_be_bytes()[..],
             policy.lease_ms,
             policy.max_attempts,
             retention(policy),
@@ -146,7 +172,15 @@ impl QueueStore for RedisQueue {
                 (limit, lease, suspects == Suspects::StopBefore),
             )
         };
-        self.run_row(request, move |value| replies::read_claimed(value, token))
+        Box::pin(async move {
+            let read = move |value| replies::read_claimed(value, token);
+            let mut claimed = self.run_row(request, read).await?;
+            if let Claimed::Nothing { wait } = &mut claimed {
+                // The alarm does the waiting, since another process's claim can call it off.
+                self.alarm.ring_within(std::mem::replace(wait, POLL_EVERY));
+            }
+            Ok(claimed)
+        })
     }
 
     fn lost_claims(&self) -> Option<&dyn LostClaims> {
@@ -171,7 +205,7 @@ impl QueueStore for RedisQueue {
                 lease_row(&scripts::RETRY, &lease, (time(when), error))
             }
             Ending::Snooze { when } => lease_row(&scripts::SNOOZE, &lease, time(when)),
-            Ending::Release => for_heartbeat(lease_row(&scripts::SNOOZE, &lease, ("same", 0))),
+            Ending::Release => for_heartbeat(lease_row(&scripts::SNOOZE, &lease, (0, "same"))),
         };
         self.run_row(request, parse)
     }
@@ -222,11 +256,15 @@ impl QueueStore for RedisQueue {
 impl LostClaims for RedisQueue {
     fn release(&self, token: u64) -> Answer<'_, ()> {
         Box::pin(async move {
-            let mut cursor = 0_u64;
+            let mut cursor: Option<String> = None;
             loop {
-                let request = for_heartbeat(alone(row(&scripts::RELEASE_CLAIM, (token, cursor))));
+                let arguments = (
+                    &token.to_be_bytes()[..],
+                    cursor.as_deref().map(split_cursor).transpose()?,
+                );
+                let request = for_heartbeat(alone(row(&scripts::RELEASE_CLAIM, arguments)));
                 cursor = self.run_row(request, parse).await?;
-                if cursor == 0 {
+                if cursor.is_none() {
                     return Ok(());
                 }
             }
@@ -240,17 +278,4 @@ fn split_cursor(cursor: &str) -> Result<(u64, &str), Error> {
     let parts = cursor.split_once('.').filter(|(_, member)| is_hex(member));
     let parts = parts.and_then(|(score, member)| Some((score.parse().ok()?, member)));
     parts.ok_or_else(|| Kind::InvalidInput.error("bad cursor"))
-}
-
-/// Microseconds, the unit of the server's clock, rounded up so that nothing is early.
-fn time(when: When) -> (&'static str, u64) {
-    let (kind, time) = match when {
-        When::After(delay) => ("after", delay),
-        When::At(time) => ("at", time),
-    };
-    (kind, time.as_nanos().div_ceil(1_000) as u64)
-}
-
-fn retention(policy: Policy) -> u64 {
-    policy.remember_ms.min(FOR_EVER_MS)
 }

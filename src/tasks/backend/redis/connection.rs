@@ -6,28 +6,37 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
+use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ErrorKind, FromRedisValue,
-    IntoConnectionInfo, Pipeline, PushInfo, PushKind, RedisConnectionInfo, RedisError,
+    IntoConnectionInfo, Pipeline, PushInfo, PushKind, RedisConnectionInfo, RedisError, RedisFuture,
     TlsCertificates, Value,
 };
 use tokio::sync::watch;
 
-use super::settings::{Address, Settings};
+use super::address::Address;
+use super::settings::Settings;
 use crate::error::{Error, Kind};
 
 const OLDEST_VERSION: u32 = 7;
+const TLS_REFUSALS: [&str; 4] = [
+    "invalid peer certificate",
+    "alert: Certificate",
+    "alert: BadCertificate",
+    "alert: UnknownCA",
+];
 
 #[derive(Clone)]
 pub(super) struct Connection {
     pub address: Address,
     inner: MultiplexedConnection,
-    /// Changes on each message. True once the connection or its subscription has ended.
-    pub pushes: watch::Receiver<bool>,
+    /// True once the connection or its subscription has ended.
+    pub has_ended: watch::Receiver<bool>,
 }
 
 /// What a server says of itself.
@@ -42,13 +51,27 @@ impl Connection {
         address: &Address,
         login: &RedisConnectionInfo,
     ) -> Result<Self, Error> {
+        Self::open_listening(settings, address, login, |_| {}).await
+    }
+
+    /// `on_message` is given each message of the channel that the connection subscribes to.
+    pub async fn open_listening(
+        settings: &Settings,
+        address: &Address,
+        login: &RedisConnectionInfo,
+        on_message: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
         let fail = |error| failure(address, error);
-        let (sender, pushes) = watch::channel(false);
+        let (sender, has_ended) = watch::channel(false);
         let on_push = move |push: PushInfo| {
-            let ends = matches!(push.kind, PushKind::Disconnection | PushKind::SUnsubscribe);
-            // The subscriber repeats `SSUBSCRIBE` as a health check. Its reply must wake no consumer.
-            if push.kind != PushKind::SSubscribe {
-                sender.send_modify(|ended| *ended |= ends);
+            match (push.kind, &push.data[..]) {
+                (PushKind::Disconnection | PushKind::SUnsubscribe, _) => {
+                    _ = sender.send_replace(true)
+                }
+                (PushKind::SMessage, [_, Value::BulkString(text)]) => {
+                    on_message(&String::from_utf8_lossy(text))
+                }
+                _ => {}
             }
             Ok::<(), Infallible>(())
         };
@@ -56,17 +79,23 @@ impl Connection {
             .set_connection_timeout(Some(connect_limit(settings)))
             .set_response_timeout(Some(settings.timeout))
             .set_push_sender(on_push);
+        let config = match (address, &settings.tls) {
+            (Address::Tcp { host, .. }, Some(tls)) if tls.name.is_some() => {
+                config.set_dns_resolver(ResolveAs(host.clone()))
+            }
+            _ => config,
+        };
         let client = client(settings, address, login).map_err(fail)?;
         let connection = client.get_multiplexed_async_connection_with_config(&config);
         Ok(Self {
             inner: connection.await.map_err(fail)?,
             address: address.clone(),
-            pushes,
+            has_ended,
         })
     }
 
     pub fn is_broken(&self) -> bool {
-        *self.pushes.borrow()
+        *self.has_ended.borrow()
     }
 
     pub async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {
@@ -113,24 +142,44 @@ fn connect_limit(settings: &Settings) -> Duration {
     settings.timeout / 2
 }
 
+/// The redis crate checks a certificate against the host that it is given. So with `tls_name` it is
+/// given that name, and this resolves it to the real host.
+struct ResolveAs(String);
+
+impl AsyncDNSResolver for ResolveAs {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((&*self.0, port)).await?) as _) })
+    }
+}
+
 fn client(
     settings: &Settings,
-    Address { host, port }: &Address,
+    address: &Address,
     login: &RedisConnectionInfo,
 ) -> Result<Client, RedisError> {
-    let info = (host.clone(), *port).into_connection_info()?;
+    let target = match (address, &settings.tls) {
+        (Address::Unix(path), _) => ConnectionAddr::Unix(path.clone()),
+        (Address::Tcp { host, port }, None) => ConnectionAddr::Tcp(host.clone(), *port),
+        (Address::Tcp { host, port }, Some(tls)) => ConnectionAddr::TcpTls {
+            host: tls.name.as_ref().unwrap_or(host).clone(),
+            port: *port,
+            insecure: tls.is_insecure,
+            tls_params: None,
+        },
+    };
     let tcp = TcpSettings::default().set_nodelay(true);
-    let info = info.set_redis_settings(login.clone()).set_tcp_settings(tcp);
-    let Some(tls) = &settings.tls else {
+    let info = target
+        .into_connection_info()?
+        .set_redis_settings(login.clone())
+        .set_tcp_settings(tcp);
+    let Some(tls) = settings.tls.as_ref().map(|tls| &tls.files) else {
         return Client::open(info);
     };
     crate::client::tls::ensure_provider();
-    let info = info.set_addr(ConnectionAddr::TcpTls {
-        host: host.clone(),
-        port: *port,
-        insecure: false,
-        tls_params: None,
-    });
     let certificates = TlsCertificates {
         client_tls: tls.identity.clone().map(|identity| ClientTlsConfig {
             client_cert: identity.cert.into_bytes(),
@@ -143,7 +192,7 @@ fn client(
 
 pub(super) fn failure(address: &Address, error: RedisError) -> Error {
     let detail = error.detail().unwrap_or_default();
-    let says = |words| detail.contains(words);
+    let (says, text) = (|words| detail.contains(words), error.to_string());
     let (kind, what) = match (error.code(), error.kind()) {
         (Some("DUEWHEEL"), _) => {
             return Kind::Incompatible.error(format!("Redis at {address}: {detail}"));
@@ -155,6 +204,13 @@ pub(super) fn failure(address: &Address, error: RedisError) -> Error {
             ));
         }
         (Some("OOM"), _) => (Kind::Full, "is out of memory"),
+        (Some("MISCONF"), _) => (Kind::Full, "cannot write to its disk"),
+        (Some("NOREPLICAS"), _) => (Kind::Unavailable, "has too few replicas to take writes"),
+        // rustls's error is wrapped out of reach, so its words must do.
+        (None, _) if TLS_REFUSALS.iter().any(|words| text.contains(words)) => (
+            Kind::Denied,
+            "and this client did not accept each other's certificates",
+        ),
         (Some("NOAUTH" | "WRONGPASS"), _) | (_, ErrorKind::AuthenticationFailed) => {
             (Kind::Denied, "refused the user or password")
         }

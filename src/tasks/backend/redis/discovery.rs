@@ -4,47 +4,67 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select_ok;
 use redis::{FromRedisValue, InfoDict, Value, cmd};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use super::address::Address;
 use super::connection::Connection;
-use super::settings::{Address, Sentinel, Settings};
+use super::settings::{Sentinel, Settings};
 use crate::error::{Error, Kind};
 
 /// Short beside the second or more that Sentinel takes to announce a new primary.
 const ASK_SENTINEL_EVERY: Duration = Duration::from_millis(250);
+/// A Sentinel that has not answered by now may be silent, so the next one is asked too.
+const SENTINEL_PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(super) struct Discovery {
     pub settings: Arc<Settings>,
     /// The servers, Cluster nodes or Sentinels to try, in order.
     pub candidates: Vec<Address>,
+    /// The candidates that the last `connect` passed over, and why.
+    failures: Vec<(Address, Error)>,
 }
 
 impl Discovery {
     pub fn new(settings: Settings) -> Self {
         Self {
             candidates: settings.seeds.clone(),
+            failures: Vec::new(),
             settings: Arc::new(settings),
         }
     }
 
     /// Tries each candidate once. In a Cluster any node will do, since it redirects.
     pub async fn connect(&mut self) -> Result<Connection, Error> {
-        let mut left = self.candidates.len();
+        self.failures.clear();
+        if self.settings.sentinel.is_some() {
+            let (_, primary) = self.ask_sentinels().await?;
+            // If this Sentinel lags behind the others, they get their turn next.
+            let connected = self.connect_to(&primary).await;
+            return connected.inspect_err(|_| self.try_next_first());
+        }
         loop {
-            left -= 1;
-            match self.connect_to_first().await {
+            let first = self.candidates[0].clone();
+            match self.connect_to(&first).await {
                 Err(error) if error.is_unavailable() => {
                     self.try_next_first();
-                    if left == 0 {
+                    self.failures.push((first, error.clone()));
+                    if self.failures.len() >= self.candidates.len() {
                         return Err(error);
                     }
                 }
                 outcome => return outcome,
             }
         }
+    }
+
+    /// Why the last `connect` passed over this candidate, if it did.
+    pub fn failure_of(&self, address: &Address) -> Option<Error> {
+        let failure = self.failures.iter().find(|(failed, _)| failed == address);
+        failure.map(|(_, error)| error.clone())
     }
 
     /// Moves the first candidate to the back, after it has failed.
@@ -59,35 +79,50 @@ impl Discovery {
 
     /// Polls a Sentinel for the primary's address, if the URL has any. Waiting for an error would
     /// lose data: a replaced primary takes writes for about 10 s more, and then discards them.
-    pub async fn follow_sentinels(self, primary: watch::Sender<Option<Address>>) -> Infallible {
-        let Some(Sentinel { service, login }) = &self.settings.sentinel else {
+    pub async fn follow_sentinels(mut self, primary: watch::Sender<Option<Address>>) -> Infallible {
+        let settings = self.settings.clone();
+        let Some(Sentinel { service, .. }) = &settings.sentinel else {
             return std::future::pending().await;
         };
-        let mut sentinels = self.candidates;
         loop {
-            if let Ok(mut connection) = Connection::open(&self.settings, &sentinels[0], login).await
-            {
-                while let Ok(address) = ask_sentinel(&mut connection, service).await {
+            if let Ok((mut connection, mut address)) = self.ask_sentinels().await {
+                loop {
                     primary.send_replace(Some(address));
                     sleep(ASK_SENTINEL_EVERY).await;
+                    match timeout(SENTINEL_PATIENCE, ask_sentinel(&mut connection, service)).await {
+                        Ok(Ok(named)) => address = named,
+                        Ok(Err(_)) | Err(_) => break,
+                    }
                 }
             }
-            sentinels.rotate_left(1);
+            self.try_next_first();
             sleep(ASK_SENTINEL_EVERY).await;
         }
     }
 
-    async fn connect_to_first(&mut self) -> Result<Connection, Error> {
-        let settings = self.settings.clone();
-        let address = match &settings.sentinel {
-            Some(Sentinel { service, login }) => {
-                let mut connection =
-                    Connection::open(&settings, &self.candidates[0], login).await?;
-                ask_sentinel(&mut connection, service).await?
-            }
-            None => self.candidates[0].clone(),
+    /// The first Sentinel to name the primary, which is then tried first. They are asked one after
+    /// another without giving up on any, so that neither a silent one nor a slow network is in the way.
+    async fn ask_sentinels(&mut self) -> Result<(Connection, Address), Error> {
+        let settings = &self.settings;
+        let Sentinel { service, login } = settings.sentinel.as_ref().expect("a Sentinel URL");
+        let ask = async |turn: u32, sentinel: &Address| {
+            sleep(SENTINEL_PATIENCE * turn).await;
+            let mut connection = Connection::open(settings, sentinel, login).await?;
+            let primary = ask_sentinel(&mut connection, service).await?;
+            Ok::<_, Error>((connection, primary))
         };
-        let mut connection = Connection::open(&settings, &address, &settings.login).await?;
+        let mut questions = Vec::new();
+        for (turn, sentinel) in (0..).zip(&self.candidates) {
+            questions.push(Box::pin(ask(turn, sentinel)));
+        }
+        let (connection, primary) = select_ok(questions).await?.0;
+        self.try_first(connection.address.clone());
+        Ok((connection, primary))
+    }
+
+    async fn connect_to(&mut self, address: &Address) -> Result<Connection, Error> {
+        let mut connection =
+            Connection::open(&self.settings, address, &self.settings.login).await?;
         let hello = connection.hello().await?;
         if hello.is_cluster {
             self.learn_cluster(&mut connection).await?;
@@ -134,7 +169,7 @@ async fn ask_sentinel(connection: &mut Connection, service: &str) -> Result<Addr
     let address = &connection.address;
     let unknown = || format!("the Sentinel at {address} knows no service {service:?}");
     let (host, port) = primary.ok_or_else(|| Kind::Unavailable.error(unknown()))?;
-    Ok(Address { host, port })
+    Ok(Address::Tcp { host, port })
 }
 
 /// Warns of server settings that can lose tasks. It refuses nothing, since some hosts hide them.
@@ -148,8 +183,9 @@ pub(super) async fn warn_of_risks(connection: &mut Connection) {
             .and_then(|info: &InfoDict| info.get(name))
     };
     let server = tracing::field::display(&connection.address);
-    let policy: String = setting("maxmemory_policy").unwrap_or_else(|| "unknown".to_owned());
-    if policy != "noeviction" {
+    let policy: String = setting("maxmemory_policy").unwrap_or_default();
+    // The `volatile-*` policies evict only keys with a time to live, and ours have none.
+    if policy.starts_with("allkeys") {
         let message = "Redis may evict tasks: set maxmemory-policy to noeviction";
         tracing::warn!(server, policy, "{message}");
     }

@@ -1,6 +1,6 @@
 //! The task that sends one queue's calls. A *round* is one batch of calls, sent in one round trip.
-//! Two rounds may be in flight on
-//! its connection, so that the server works on one while the client prepares the other.
+//! Two rounds may be in flight on its connection, so that the server works on one while the client
+//! prepares the other.
 //!
 //! This file decides when to send a round. `session` sends it and deals with the outcome.
 
@@ -17,6 +17,10 @@ use super::session::{Round, Session};
 
 /// A script's fixed cost is that of a few calls, so smaller rounds are not worth splitting.
 const SMALLEST_SPLIT: usize = 16;
+
+/// A connection is closed after this long without a call, before a gateway can drop it unnoticed. A
+/// consumer's polls come sooner, and keep it open.
+const IDLE_LIMIT: Duration = Duration::from_secs(6);
 
 enum State {
     /// Nothing is in flight. Only now may the driver connect, or retry calls.
@@ -36,16 +40,13 @@ enum State {
 
 pub(super) struct Driver {
     session: Session,
-    /// How long the connection is kept without a call.
-    idle_limit: Option<Duration>,
     in_flight: FuturesOrdered<BoxFuture<'static, Round>>,
 }
 
 impl Driver {
-    pub fn new(session: Session, idle_limit: Option<Duration>) -> Self {
+    pub fn new(session: Session) -> Self {
         Self {
             session,
-            idle_limit,
             in_flight: FuturesOrdered::new(),
         }
     }
@@ -81,7 +82,7 @@ impl Driver {
             false => waiting,
         };
         let is_retry = self.session.batcher.has_retries();
-        let idle_limit = self.idle_limit.filter(|_| self.session.is_connected());
+        let idle_limit = self.session.is_connected().then_some(IDLE_LIMIT);
         let next_batch = self.session.batcher.next_batch(size);
         let batch = match idle_limit {
             Some(limit) => timeout(limit, next_batch).await,

@@ -1,4 +1,4 @@
-//! Format 1: the names of one queue's keys.
+//! The names of one queue's keys.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -11,7 +11,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 pub(super) struct Keys {
     /// In the order that `prelude.lua` expects. One hash tag keeps them on one Cluster node.
-    pub all: [String; 6],
+    pub all: [String; 7],
     pub channel: String,
 }
 
@@ -20,7 +20,10 @@ impl Keys {
         let [prefix, tag] = [prefix, queue].map(|text| utf8_percent_encode(text, ESCAPED));
         let key = |part| format!("{prefix}:{{{tag}}}:{part}");
         Self {
-            all: ["meta", "tasks", "pending", "leased", "done", "dead"].map(key),
+            all: [
+                "meta", "tasks", "pending", "leased", "done", "dead", "upgrade",
+            ]
+            .map(key),
             channel: key("wake"),
         }
     }

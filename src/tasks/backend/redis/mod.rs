@@ -3,13 +3,17 @@
 //!
 //! `calls` turns each call into rows of arguments for one of the `scripts`. The queue's `driver`
 //! takes the waiting calls, and its `session` sends them, joined in a `script_run`, over a `connection` that
-//! `discovery` found. `replies` reads the results. The `subscriber` wakes consumers.
+//! `discovery` found. `replies` reads the results. The `subscriber` sets the
+//! `alarm`, which wakes consumers.
 
+mod address;
+mod alarm;
 mod calls;
 mod connection;
 mod discovery;
 mod driver;
 mod keys;
+mod packed;
 mod replies;
 mod script_run;
 mod scripts;
@@ -20,7 +24,6 @@ mod subscriber;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -30,6 +33,7 @@ use crate::client::closing::Closing;
 use crate::client::mailbox;
 use crate::error::Error;
 use crate::tasks::background::Background;
+use alarm::Alarm;
 use calls::RedisQueue;
 use discovery::Discovery;
 use driver::Driver;
@@ -37,9 +41,6 @@ use keys::Keys;
 use session::Session;
 use settings::Settings;
 use subscriber::Subscriber;
-
-/// The heartbeat's connection is seldom used, so it is closed before a gateway can drop it unnoticed.
-const HEARTBEAT_IDLE_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Redis {
     discovery: Discovery,
@@ -94,26 +95,30 @@ impl Redis {
         };
         let (mailbox, session) = open_session();
         let (heartbeat_mailbox, heartbeat_session) = open_session();
-        self.background
-            .spawn(Driver::new(heartbeat_session, Some(HEARTBEAT_IDLE_LIMIT)).run());
+        self.background.spawn(Driver::new(heartbeat_session).run());
+        let (alarm, wake_up) = (Alarm::default(), watch::Sender::new(()));
         let subscriber = Subscriber {
             queue: name.to_owned(),
             keys,
             settings,
             server: session.server.subscribe(),
             wanted: Arc::default(),
-            wake_up: watch::Sender::new(()),
+            alarm: alarm.clone(),
+            wake_up: wake_up.clone(),
         };
         let queue = RedisQueue {
             mailbox,
             heartbeat_mailbox,
-            wake_ups: subscriber.wake_up.subscribe(),
+            name: name.to_owned(),
+            wake_ups: wake_up.subscribe(),
+            alarm: alarm.clone(),
             subscribe: subscriber.wanted.clone(),
         };
         tokio::spawn(async move {
             tokio::select! {
-                () = Driver::new(session, None).run() => {}
+                () = Driver::new(session).run() => {}
                 never = subscriber.run() => match never {},
+                never = alarm.run(wake_up) => match never {},
                 never = discovery.follow_sentinels(name_primary) => match never {},
             }
         });
@@ -125,7 +130,7 @@ impl Backend for Redis {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
         Box::pin(async move {
             let queue = self.find_or_start(name, observer);
-            // Every script checks the keys and their format. No task has the empty id.
+            // Every script checks the keys, and an old format is upgraded. No task has the empty id.
             queue.status(String::new()).await?;
             Ok(queue as _)
         })

@@ -5,16 +5,13 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, ParsingError, Value};
 
+use super::packed;
 use crate::Cancel;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Claimed, ClaimedTask, Event, LeaseId};
+use crate::tasks::backend::{Claimed, Event, LeaseId};
 use crate::tasks::model::time::system_time;
 use crate::tasks::model::{Edited, Transition};
 use crate::tasks::{Added, Counts, Page, State, Status};
-
-/// A consumer looks this often unprompted, in case a wake-up was lost. `NEAR_MS` in `records.lua`
-/// must be longer.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) type Parsed<T> = Result<T, ParsingError>;
 
@@ -27,31 +24,38 @@ pub(super) fn parse<T: FromRedisValue>(value: Value) -> Parsed<T> {
     T::from_redis_value(value)
 }
 
-pub(super) fn read_event(value: Value) -> Parsed<Event> {
-    let (transition, id): (String, String) = parse(value)?;
-    let transition = Transition::from_name(&transition).ok_or("unknown transition")?;
+pub(super) enum Reported {
+    Transition(Event),
+    /// An index named this id, and its record was not there.
+    Lost(String),
+}
+
+pub(super) fn read_event(value: Value) -> Parsed<Reported> {
+    let (name, id): (String, String) = parse(value)?;
+    if name == "lost" {
+        return Ok(Reported::Lost(id));
+    }
+    let transition = Transition::from_name(&name).ok_or("unknown transition")?;
     let id = id.into();
-    Ok(Event { id, transition })
+    Ok(Reported::Transition(Event { id, transition }))
 }
 
 pub(super) fn read_added(value: Value) -> Parsed<Added> {
-    Ok(match parse::<String>(value)?.as_str() {
-        "new" => Added::New,
-        "replaced" => Added::Replaced,
-        "duplicate" => Added::Duplicate,
-        "running" => Added::AlreadyRunning,
-        "done" => Added::AlreadyDone,
+    Ok(match parse::<u8>(value)? {
+        0 => Added::New,
+        1 => Added::Replaced,
+        2 => Added::Duplicate,
+        3 => Added::AlreadyRunning,
+        4 => Added::AlreadyDone,
         _ => return Err("unknown outcome".into()),
     })
 }
 
 pub(super) fn read_cancel(value: Value) -> Parsed<Cancel<Arc<str>>> {
-    let (outcome, payload): (String, Option<String>) = parse(value)?;
-    Ok(match (outcome.as_str(), payload) {
-        ("cancelled", Some(payload)) => Cancel::Cancelled(payload.into()),
-        ("late", _) => Cancel::TooLate,
-        ("absent", _) => Cancel::NotFound,
-        _ => return Err("unknown outcome".into()),
+    Ok(match value {
+        Value::Int(0) => Cancel::TooLate,
+        Value::Int(_) => Cancel::NotFound,
+        payload => Cancel::Cancelled(parse::<String>(payload)?.into()),
     })
 }
 
@@ -64,45 +68,31 @@ pub(super) fn read_edited(value: Value) -> Parsed<Edited> {
 }
 
 pub(super) fn read_claimed(value: Value, token: u64) -> Parsed<Claimed> {
-    let [wait_micros, tasks, suspect_is_next] = parse(value)?;
-    let tasks = parse::<Vec<Value>>(tasks)?;
-    if tasks.is_empty() && parse(suspect_is_next)? {
+    let Some([wait_micros, suspect_is_next, suspects, tasks @ ..]) = value.as_sequence() else {
+        return Err("not a claim".into());
+    };
+    if tasks.is_empty() && bool::from_redis_value_ref(suspect_is_next)? {
         return Ok(Claimed::SuspectIsNext);
     }
     if tasks.is_empty() {
-        let wait = parse::<Option<u64>>(wait_micros)?.map(Duration::from_micros);
-        let wait = wait.map_or(LONGEST_WAIT, |wait| wait.min(LONGEST_WAIT));
+        let wait =
+            Option::from_redis_value_ref(wait_micros)?.map_or(Duration::MAX, Duration::from_micros);
         return Ok(Claimed::Nothing { wait });
     }
-    let tasks = tasks.into_iter().map(|task| read_task(task, token));
-    Ok(Claimed::Tasks(tasks.collect::<Parsed<_>>()?))
-}
-
-fn read_task(value: Value, token: u64) -> Parsed<ClaimedTask> {
-    let (id, payload, high, low, priority, attempt, due_ms, is_suspect) = parse(value)?;
-    Ok(ClaimedTask {
-        lease: LeaseId {
-            task: String::into(id),
-            token,
-        },
-        payload: String::into(payload),
-        version: version(high, low),
-        priority,
-        attempt,
-        due_ms,
-        is_suspect,
-    })
+    let suspects = Vec::<usize>::from_redis_value_ref(suspects)?;
+    let read_task = |(place, pair): (usize, &[Value])| {
+        let [Value::BulkString(id), Value::BulkString(record)] = pair else {
+            return None;
+        };
+        let task = str::from_utf8(id).ok()?.into();
+        packed::claimed(LeaseId { task, token }, record, suspects.contains(&place))
+    };
+    let tasks: Option<_> = tasks.chunks(2).enumerate().map(read_task).collect();
+    Ok(Claimed::Tasks(tasks.ok_or("not a task")?))
 }
 
 pub(super) fn read_counts(value: Value) -> Parsed<Counts> {
-    let [waiting, due, leased, done, dead] = parse(value)?;
-    Ok(Counts {
-        waiting,
-        due,
-        leased,
-        done,
-        dead,
-    })
+    parse(value).map(Counts::from_array)
 }
 
 pub(super) fn read_page(value: Value) -> Parsed<Page> {
@@ -126,12 +116,12 @@ pub(super) fn read_status(value: Value) -> Parsed<Option<Status>> {
 }
 
 fn read_description(value: Value) -> Parsed<Status> {
-    let (id, state, priority, due_ms, high, low, attempts, payload, last_error, until_ms) =
-        parse::<(_, String, _, _, _, _, _, _, _, Option<u64>)>(value)?;
+    let (id, state, priority, due_ms, version, attempts, payload, last_error, until_ms) =
+        parse::<(_, String, _, _, Vec<u8>, _, _, _, Option<u64>)>(value)?;
     Ok(Status {
         id,
         state: State::from_name(&state).ok_or("unknown state")?,
-        version: version(high, low),
+        version: packed::number(&version),
         priority,
         due: system_time(due_ms),
         attempts,
@@ -140,8 +130,4 @@ fn read_description(value: Value) -> Parsed<Status> {
         leased_until: until_ms.map(system_time),
         successor: None,
     })
-}
-
-fn version(high: u64, low: u64) -> u64 {
-    high << 32 | low
 }

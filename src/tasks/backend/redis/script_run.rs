@@ -1,15 +1,15 @@
 //! Joins calls that need the same script into one run of it, and shares out its results.
 //!
 //! Every script takes rows of arguments and gives one result for each row, in order. A script that
-//! has done its share of work stops early, and the calls that it did not reach are made again.
+//! has done its share of work stops early, and the rows that it did not reach are sent again.
 
 use redis::{Arg, Cmd, Value};
 
-use super::replies::{Parsed, parse, read_event, wrong_shape};
+use super::replies::{Parsed, Reported, parse, read_event, wrong_shape};
 use super::scripts::Script;
 use crate::client::batcher::{self, ServerCall, fail};
 use crate::error::Error;
-use crate::tasks::backend::{Event, MAX_CALL_BYTES, MAX_CALL_TASKS, Observer};
+use crate::tasks::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS, Observer};
 
 /// Rows for one script. The head of the script's file says what a row holds.
 pub(super) struct Request {
@@ -35,6 +35,27 @@ pub(super) enum Route {
 /// A round holds about this many full runs of a script, which take the server some 10 ms.
 const RUNS_PER_ROUND: f32 = 4.0;
 
+impl Request {
+    fn without_first(self, rows: usize) -> Self {
+        let width = self.arguments.args_iter().len() / self.rows;
+        let mut arguments = Cmd::new();
+        copy_arguments(&self.arguments, rows * width, &mut arguments);
+        Self {
+            arguments,
+            rows: self.rows - rows,
+            ..self
+        }
+    }
+}
+
+fn copy_arguments(from: &Cmd, skip: usize, to: &mut Cmd) {
+    for argument in from.args_iter().skip(skip) {
+        if let Arg::Simple(bytes) = argument {
+            to.arg(bytes);
+        }
+    }
+}
+
 impl batcher::Request for Request {
     fn load(&self) -> f32 {
         let tasks = self.tasks as f32 / MAX_CALL_TASKS as f32;
@@ -49,7 +70,10 @@ impl batcher::Request for Request {
 pub(super) enum Response {
     /// One for each row.
     Results(Vec<Value>),
-    NotReached(Request),
+    /// The results of the first rows, if any, and a request for the others.
+    Unfinished(Vec<Value>, Request),
+    /// Nothing was done, because the queue is in an old format.
+    NeedsUpgrade(Request),
 }
 
 pub(super) type Call = ServerCall<Request, Response>;
@@ -96,37 +120,46 @@ pub(super) fn group(calls: Vec<Call>) -> Vec<ScriptRun> {
 
 impl ScriptRun {
     pub fn write_arguments(&self, command: &mut Cmd) {
-        let requests = self.calls.iter().map(|call| &call.request);
-        for argument in requests.flat_map(|request| request.arguments.args_iter()) {
-            if let Arg::Simple(bytes) = argument {
-                command.arg(bytes);
-            }
+        for call in &self.calls {
+            copy_arguments(&call.request.arguments, 0, command);
         }
     }
 
     /// Reports the script's events, and answers every call from its results. If the replicas did
     /// not confirm the script, its writes are on the primary all the same, but the calls fail.
-    pub fn finish(self, reply: Value, unconfirmed: Option<&Error>, observer: &Observer) {
+    pub fn finish(
+        self,
+        reply: Value,
+        unconfirmed: Option<&Error>,
+        queue: &str,
+        observer: &Observer,
+    ) {
         let Ok((results, events)) = read_reply(reply) else {
             return fail(self.calls, &wrong_shape());
         };
-        observer(&events);
+        let mut transitions = Vec::new();
+        for event in events {
+            match event {
+                Reported::Transition(event) => transitions.push(event),
+                Reported::Lost(id) => tracing::warn!(queue, id, "a task was lost from Redis"),
+            }
+        }
+        observer(&transitions);
         if let Some(error) = unconfirmed {
             return fail(self.calls, error);
         }
         let mut results = results.into_iter();
         for Call { request, responder } in self.calls {
             let values: Vec<_> = results.by_ref().take(request.rows).collect();
-            responder.answer(match values.len() {
-                0 => Ok(Response::NotReached(request)),
-                rows if rows == request.rows => Ok(Response::Results(values)),
-                _ => Err(wrong_shape()),
-            });
+            responder.answer(Ok(match values.len() {
+                rows if rows == request.rows => Response::Results(values),
+                rows => Response::Unfinished(values, request.without_first(rows)),
+            }));
         }
     }
 }
 
-fn read_reply(reply: Value) -> Parsed<(Vec<Value>, Vec<Event>)> {
+fn read_reply(reply: Value) -> Parsed<(Vec<Value>, Vec<Reported>)> {
     let [Value::Array(results), Value::Array(events)] = parse::<[Value; 2]>(reply)? else {
         return Err("not a pair of arrays".into());
     };

@@ -1,11 +1,14 @@
-//! The Lua scripts, one for each transition. Each is a header, the shared files `prelude.lua`,
-//! `rules.lua` and `records.lua`, and then its own.
+//! The Lua scripts, one for each call. Each is a header, the five shared files that `source!` names,
+//! and then its own.
 
 use std::sync::LazyLock;
 
 pub(super) struct Script {
     pub source: &'static str,
     pub hash: LazyLock<String>,
+    /// For a script that only looks: the same, for a server that takes no writes. It cannot end
+    /// expired leases or free done ids as it goes.
+    pub read_only: Option<&'static Script>,
     /// Whether its answer must be on the replicas, if the URL asks for that.
     pub is_write: bool,
 }
@@ -18,37 +21,75 @@ impl PartialEq for Script {
 
 /// With a `#!lua` header, a replica or a full server refuses a script before it starts rather
 /// than halfway through. Only `add` is refused when full, so that the queue can be drained.
-macro_rules! scripts {
-    ($($name:ident, $is_write:literal: $header:literal $(+ $file:literal)*;)*) => {$(
-        pub(super) static $name: Script = Script {
-            source: concat!(
-                $header, "\n", include_str!("lua/prelude.lua"), include_str!("lua/rules.lua"),
-                include_str!("lua/records.lua"),
-                $(include_str!(concat!("lua/", $file, ".lua"))),*
-            ),
-            hash: LazyLock::new(|| redis::Script::new($name.source).get_hash().to_owned()),
-            is_write: $is_write,
-        };
-    )*};
+macro_rules! header {
+    (add) => {
+        "#!lua\nlocal IS_UPGRADE, IS_READ_ONLY\n"
+    };
+    (change) => {
+        "#!lua flags=allow-oom\nlocal IS_UPGRADE, IS_READ_ONLY\n"
+    };
+    (upgrade) => {
+        "#!lua flags=allow-oom\nlocal IS_UPGRADE, IS_READ_ONLY = true\n"
+    };
+    (read_only) => {
+        "#!lua flags=no-writes\nlocal IS_UPGRADE, IS_READ_ONLY = false, true\n"
+    };
 }
 
-scripts! {
-    ADD, true: "#!lua" + "add";
-    CLAIM, true: "#!lua flags=allow-oom" + "views" + "claim";
-    CANCEL, true: "#!lua flags=allow-oom" + "cancel";
-    REMOVE, true: "#!lua flags=allow-oom" + "views" + "remove";
-    RESCHEDULE, true: "#!lua flags=allow-oom" + "reschedule";
-    POSTPONE, true: "#!lua flags=allow-oom" + "postpone";
-    SET_PRIORITY, true: "#!lua flags=allow-oom" + "set_priority";
-    REVIVE, true: "#!lua flags=allow-oom" + "revive";
-    RENEW, true: "#!lua flags=allow-oom" + "leases" + "renew";
-    ACK, true: "#!lua flags=allow-oom" + "leases" + "ack";
-    RETRY, true: "#!lua flags=allow-oom" + "leases" + "retry";
-    BURY, true: "#!lua flags=allow-oom" + "leases" + "bury";
-    SNOOZE, true: "#!lua flags=allow-oom" + "leases" + "snooze";
-    RELEASE_CLAIM, true: "#!lua flags=allow-oom" + "leases" + "release_claim";
-    HOLDS, false: "#!lua flags=allow-oom" + "leases" + "holds";
-    STATUS, false: "#!lua flags=allow-oom" + "views" + "status";
-    COUNTS, false: "#!lua flags=allow-oom" + "views" + "counts";
-    LIST, false: "#!lua flags=allow-oom" + "views" + "list";
+macro_rules! source {
+    ($header:ident, $($file:literal),+) => {
+        source!(@join $header, "prelude", "layout", "storage", "rules", "records", $($file),+)
+    };
+    (@join $header:ident, $($file:literal),+) => {
+        concat!(header!($header), $(include_str!(concat!("lua/", $file, ".lua"))),+)
+    };
+}
+
+macro_rules! script {
+    ($name:ident, $is_write:literal, $read_only:expr, $source:expr) => {
+        pub(super) static $name: Script = Script {
+            source: $source,
+            hash: LazyLock::new(|| redis::Script::new($name.source).get_hash().to_owned()),
+            read_only: $read_only,
+            is_write: $is_write,
+        };
+    };
+}
+
+macro_rules! writing_scripts {
+    ($($name:ident, $header:ident: $($file:literal),+;)+) => {
+        $(script!($name, true, None, source!($header, $($file),+));)+
+    };
+}
+
+macro_rules! looking_scripts {
+    ($($name:ident, $twin:ident: $($file:literal),+;)+) => {$(
+        script!($name, false, Some(&$twin), source!(change, $($file),+));
+        script!($twin, false, None, source!(read_only, $($file),+));
+    )+};
+}
+
+writing_scripts! {
+    ADD, add: "add";
+    CLAIM, change: "views", "claim";
+    CANCEL, change: "cancel";
+    REMOVE, change: "views", "remove";
+    RESCHEDULE, change: "reschedule";
+    POSTPONE, change: "postpone";
+    SET_PRIORITY, change: "set_priority";
+    REVIVE, change: "revive";
+    RENEW, change: "leases", "renew";
+    ACK, change: "leases", "ack";
+    RETRY, change: "leases", "retry";
+    BURY, change: "leases", "bury";
+    SNOOZE, change: "leases", "snooze";
+    RELEASE_CLAIM, change: "leases", "pages", "release_claim";
+    UPGRADE, upgrade: "upgrade";
+}
+
+looking_scripts! {
+    HOLDS, HOLDS_READ_ONLY: "leases", "holds";
+    STATUS, STATUS_READ_ONLY: "views", "status";
+    COUNTS, COUNTS_READ_ONLY: "views", "counts";
+    LIST, LIST_READ_ONLY: "views", "pages", "list";
 }

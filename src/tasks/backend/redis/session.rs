@@ -7,15 +7,15 @@
 use std::sync::Arc;
 
 use futures_core::future::BoxFuture;
-use redis::{Cmd, Pipeline, ServerError, Value, cmd};
+use redis::{Cmd, Pipeline, ServerError, Value};
 use tokio::sync::watch;
 
+use super::address::Address;
 use super::connection::{Connection, failure};
 use super::discovery::Discovery;
 use super::keys::Keys;
 use super::script_run::{self, Call, Request, Response, ScriptRun};
 use super::scripts::{self, Script};
-use super::settings::Address;
 use crate::client::batcher::{Batcher, fail};
 use crate::client::mailbox::Inbox;
 use crate::error::{Error, Kind};
@@ -30,6 +30,7 @@ pub(super) struct Session {
     pub server: watch::Sender<Option<Address>>,
     /// The server that Sentinel last named as the primary.
     sentinel_primary: watch::Receiver<Option<Address>>,
+    queue: String,
     keys: Arc<Keys>,
     observer: Observer,
     discovery: Discovery,
@@ -61,6 +62,7 @@ impl Session {
             batcher: Batcher::new(Some(queue), inbox, RETRIES_WITHOUT_PAUSE),
             server: watch::Sender::new(None),
             sentinel_primary,
+            queue: queue.to_owned(),
             keys,
             observer,
             discovery,
@@ -163,7 +165,7 @@ impl Session {
             if unconfirmed.is_none() {
                 self.note_success(&address);
             }
-            run.finish(reply, unconfirmed, &self.observer);
+            run.finish(reply, unconfirmed, &self.queue, &self.observer);
         }
     }
 
@@ -191,9 +193,18 @@ impl Session {
         if wanted == 0 || self.has_replicas {
             return Ok(());
         }
-        let mut wait = cmd("WAIT");
-        wait.arg((wanted, limit.as_millis() as u64));
-        if connection.ask::<u32>(&wait).await? < wanted {
+        // From Redis 7.2, `WAIT` counts every replica at once unless this connection has written.
+        let mut pipeline = Pipeline::new();
+        let write = pipeline.cmd("EVAL").arg(scripts::STATUS.source);
+        write
+            .arg(self.keys.all.len())
+            .arg(&self.keys.all)
+            .arg((&self.keys.channel, true));
+        pipeline.cmd("WAIT").arg((wanted, limit.as_millis() as u64));
+        // If the write is refused, so will the claim be, and `refused` knows what to do then.
+        if let [Value::Array(_), Value::Int(count)] = connection.send(&pipeline).await?[..]
+            && count < wanted.into()
+        {
             let address = &connection.address;
             let message = format!("Redis at {address} has fewer than {wanted} replicas in step");
             return Err(Kind::Unavailable.error(message));
@@ -240,15 +251,32 @@ impl Session {
     }
 
     /// Retries a script that the server would not start, if it may later. Otherwise fails it.
-    fn refused(&mut self, run: ScriptRun, address: &Address, error: ServerError) {
+    fn refused(&mut self, mut run: ScriptRun, address: &Address, error: ServerError) {
         match error.code() {
             "NOSCRIPT" => self.cached.clear(),
+            "UPGRADE" => {
+                for Call { request, responder } in run.calls {
+                    responder.answer(Ok(Response::NeedsUpgrade(request)));
+                }
+                return;
+            }
+            // The server takes no writes, but a script that only looks can do without.
+            "MISCONF" | "NOREPLICAS" if run.script.read_only.is_some() => {
+                for Call { request, .. } in &mut run.calls {
+                    request.script = request.script.read_only.unwrap_or(request.script);
+                }
+            }
             "MOVED" => {
                 let target = error.details().and_then(|details| {
                     let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
                     Some(address.announced(host, port.parse().ok()?))
                 });
-                (self.discovery).try_first(target.unwrap_or_else(|| address.clone()));
+                let target = target.unwrap_or_else(|| address.clone());
+                // We are back at this node because the one that it names could not be reached.
+                if let Some(cause) = self.discovery.failure_of(&target) {
+                    self.batcher.report_outage(cause);
+                }
+                self.discovery.try_first(target);
                 self.connection = None;
             }
             // This server is no longer the one to write to.

@@ -6,19 +6,14 @@ use std::time::Duration;
 use redis::{ProtocolVersion, RedisConnectionInfo};
 use url::{Host, ParseError, Url};
 
+use super::address::Address;
 use crate::client::parameters::{self, Parameters};
 use crate::client::tls::{TlsFiles, TlsPaths};
 use crate::error::Error;
 
 const SERVER: &str = "Redis";
-const PARAMETERS: &str = "node, ca, cert, key, prefix, replicas, timeout_ms, \
-    and for Sentinel sentinel_user and sentinel_password";
-
-#[derive(Clone, PartialEq, Eq)]
-pub(super) struct Address {
-    pub host: String,
-    pub port: u16,
-}
+const PARAMETERS: &str = "node, ca, cert, key, tls_name, tls_insecure, prefix, replicas, timeout_ms, protocol, \
+    for a socket db, user and pass, and for Sentinel sentinel_user and sentinel_password";
 
 /// Not `Debug`, since it holds passwords.
 pub(super) struct Settings {
@@ -26,11 +21,26 @@ pub(super) struct Settings {
     pub seeds: Vec<Address>,
     pub login: RedisConnectionInfo,
     pub sentinel: Option<Sentinel>,
-    /// `None` without TLS. A CA is trusted in place of the system's.
-    pub tls: Option<TlsFiles>,
+    pub tls: Option<Tls>,
     pub prefix: String,
     pub replicas: u32,
     pub timeout: Duration,
+}
+
+pub(super) struct Tls {
+    /// A CA is trusted in place of the system's.
+    pub files: TlsFiles,
+    /// The name that every server's certificate must have, in place of its own address.
+    pub name: Option<String>,
+    pub is_insecure: bool,
+}
+
+/// What a URL says before its `?`.
+struct Target {
+    address: Address,
+    /// The service to ask a Sentinel about.
+    service: Option<String>,
+    login: RedisConnectionInfo,
 }
 
 pub(super) struct Sentinel {
@@ -50,7 +60,72 @@ impl Settings {
         }
         let has_sentinel = url.scheme().ends_with("+sentinel");
         let default_port = if has_sentinel { 26379 } else { 6379 };
-        let first = Address::of(&url, default_port)?;
+        let mut parameters = Parameters::parse(SERVER, url.query().unwrap_or_default())?;
+        let Target {
+            address,
+            service,
+            login,
+        } = match url.scheme().ends_with("unix") {
+            true => Target::of_socket(&url, &mut parameters)?,
+            false => Target::of_host(&url, has_sentinel, default_port)?,
+        };
+        // URLs for the redis crate may ask for a protocol. Ours is always 3.
+        let protocol = parameters.take("protocol")?;
+        if !matches!(
+            protocol.as_deref(),
+            None | Some("2" | "3" | "resp2" | "resp3")
+        ) {
+            return Err(invalid("protocol must be 2 or 3"));
+        }
+        let mut seeds = vec![address];
+        for node in parameters.take_all("node") {
+            seeds.push(parse_node(&node, default_port)?);
+        }
+        let prefix = parameters.take("prefix")?;
+        let replicas = parameters.take_number("replicas")?.unwrap_or(0);
+        let timeout_ms: u32 = parameters.take_number("timeout_ms")?.unwrap_or(5000);
+        if timeout_ms < 10 {
+            return Err(invalid("timeout_ms must be at least 10"));
+        }
+        let sentinel = match service {
+            Some(service) => Some(Sentinel {
+                service,
+                login: sentinel_login(&mut parameters)?,
+            }),
+            None => None,
+        };
+        let tls_paths = TlsPaths::take(&mut parameters, Default::default())?;
+        let name = parameters.take("tls_name")?;
+        let is_insecure = match parameters.take("tls_insecure")?.as_deref() {
+            None | Some("false") => false,
+            Some("true") => true,
+            Some(_) => return Err(invalid("tls_insecure must be true or false")),
+        };
+        parameters.finish(PARAMETERS)?;
+        let tls = match url.scheme().split('+').next() {
+            Some("rediss" | "valkeys") => Some(Tls {
+                files: tls_paths.read().await?,
+                name,
+                is_insecure,
+            }),
+            _ if tls_paths.is_empty() && name.is_none() && !is_insecure => None,
+            _ => return Err(invalid("the parameters for TLS need rediss://")),
+        };
+        Ok(Self {
+            seeds,
+            login,
+            sentinel,
+            tls,
+            prefix: prefix.unwrap_or_else(|| "duewheel".to_owned()),
+            replicas,
+            timeout: Duration::from_millis(timeout_ms.into()),
+        })
+    }
+}
+
+impl Target {
+    fn of_host(url: &Url, has_sentinel: bool, default_port: u16) -> Result<Self, Error> {
+        let address = address_of(url, default_port)?;
         let mut path = url.path().split('/').filter(|part| !part.is_empty());
         let service = match has_sentinel.then(|| path.next()) {
             Some(None) => return Err(invalid("name the service, as in HOST/mymaster")),
@@ -70,39 +145,32 @@ impl Settings {
         } else if !url.username().is_empty() {
             return Err(invalid("write USER:PASSWORD@ or :PASSWORD@"));
         }
-        let mut parameters = Parameters::parse(SERVER, url.query().unwrap_or_default())?;
-        let mut seeds = vec![first];
-        for node in parameters.take_all("node") {
-            seeds.push(Address::parse(&node, default_port)?);
-        }
-        let prefix = parameters.take("prefix")?;
-        let replicas = parameters.take_number("replicas")?.unwrap_or(0);
-        let timeout_ms: u32 = parameters.take_number("timeout_ms")?.unwrap_or(5000);
-        if timeout_ms < 10 {
-            return Err(invalid("timeout_ms must be at least 10"));
-        }
-        let sentinel = match service {
-            Some(service) => Some(Sentinel {
-                service,
-                login: sentinel_login(&mut parameters)?,
-            }),
-            None => None,
-        };
-        let tls_paths = TlsPaths::take(&mut parameters, Default::default())?;
-        parameters.finish(PARAMETERS)?;
-        let tls = match url.scheme().starts_with("rediss") {
-            true => Some(tls_paths.read().await?),
-            false if tls_paths.is_empty() => None,
-            false => return Err(invalid("`ca`, `cert` and `key` need rediss://")),
-        };
         Ok(Self {
-            seeds,
+            address,
+            service,
             login,
-            sentinel,
-            tls,
-            prefix: prefix.unwrap_or_else(|| "duewheel".to_owned()),
-            replicas,
-            timeout: Duration::from_millis(timeout_ms.into()),
+        })
+    }
+
+    /// As the redis crate spells it: `unix:///PATH?db=N&user=USER&pass=PASSWORD`.
+    fn of_socket(url: &Url, parameters: &mut Parameters) -> Result<Self, Error> {
+        if !cfg!(unix) || url.has_host() || url.path().len() < 2 || !url.path().starts_with('/') {
+            return Err(invalid(
+                "write a socket as unix:///PATH, on a system that has them",
+            ));
+        }
+        let database: u16 = parameters.take_number("db")?.unwrap_or(0);
+        let mut login = resp3().set_db(database.into());
+        match (parameters.take("user")?, parameters.take("pass")?) {
+            (Some(user), Some(password)) => login = login.set_username(user).set_password(password),
+            (Some(_), None) => return Err(invalid("user needs pass")),
+            (None, Some(password)) => login = login.set_password(password),
+            (None, None) => {}
+        }
+        Ok(Self {
+            address: Address::Unix(decode(url.path())?.into()),
+            service: None,
+            login,
         })
     }
 }
@@ -133,38 +201,21 @@ fn decode(part: &str) -> Result<String, Error> {
     parameters::decode(SERVER, part)
 }
 
-impl Address {
-    fn of(url: &Url, default_port: u16) -> Result<Self, Error> {
-        let host = match url
-            .host()
-            .ok_or_else(|| invalid("it has no host: write redis://HOST"))?
-        {
-            Host::Ipv6(address) => address.to_string(),
-            host => host.to_string(),
-        };
-        let port = url.port().unwrap_or(default_port);
-        Ok(Self { host, port })
-    }
-
-    fn parse(text: &str, default_port: u16) -> Result<Self, Error> {
-        let url = Url::parse(&format!("redis://{text}")).ok();
-        let url = url.filter(|_| !text.is_empty() && !text.contains(['/', '@', '?', '#']));
-        let url = url.ok_or_else(|| invalid("write each node as node=HOST:PORT"))?;
-        Self::of(&url, default_port)
-    }
-
-    /// An address that this Cluster node announced. An empty host means this node's own.
-    pub fn announced(&self, host: &str, port: u16) -> Self {
-        let host = if host.is_empty() { &self.host } else { host };
-        Self {
-            host: host.to_owned(),
-            port,
-        }
-    }
+fn address_of(url: &Url, default_port: u16) -> Result<Address, Error> {
+    let host = url
+        .host()
+        .ok_or_else(|| invalid("it has no host: write redis://HOST"))?;
+    let host = match host {
+        Host::Ipv6(address) => address.to_string(),
+        host => host.to_string(),
+    };
+    let port = url.port().unwrap_or(default_port);
+    Ok(Address::Tcp { host, port })
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
+fn parse_node(text: &str, default_port: u16) -> Result<Address, Error> {
+    let url = Url::parse(&format!("redis://{text}")).ok();
+    let url = url.filter(|_| !text.is_empty() && !text.contains(['/', '@', '?', '#']));
+    let url = url.ok_or_else(|| invalid("write each node as node=HOST:PORT"))?;
+    address_of(&url, default_port)
 }

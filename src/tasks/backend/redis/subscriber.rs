@@ -1,4 +1,4 @@
-//! Wakes a queue's consumers when a script publishes that something is due soon.
+//! Passes the scripts' announcements on to a queue's alarm.
 //! Messages can be lost, so consumers also look every few seconds.
 
 use std::convert::Infallible;
@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use redis::cmd;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{sleep, timeout};
 
+use super::address::Address;
+use super::alarm::Alarm;
 use super::connection::Connection;
 use super::keys::Keys;
-use super::settings::{Address, Settings};
+use super::settings::Settings;
 use crate::client::backoff::Backoff;
 use crate::error::Error;
 
@@ -25,6 +27,7 @@ pub(super) struct Subscriber {
     pub server: watch::Receiver<Option<Address>>,
     /// Notified once the queue has a consumer. Until then it needs no second connection.
     pub wanted: Arc<Notify>,
+    pub alarm: Alarm,
     pub wake_up: watch::Sender<()>,
 }
 
@@ -55,21 +58,22 @@ impl Subscriber {
     }
 
     async fn listen(&mut self, address: &Address, failures: &mut u32) -> Result<(), Error> {
+        let (settings, alarm) = (&self.settings, self.alarm.clone());
+        let on_message = move |message: &str| alarm.hear(message);
         let mut connection =
-            Connection::open(&self.settings, address, &self.settings.login).await?;
+            Connection::open_listening(settings, address, &settings.login, on_message).await?;
         let mut subscribe = cmd("SSUBSCRIBE");
         subscribe.arg(&self.keys.channel);
         connection.ask::<()>(&subscribe).await?;
         *failures = 0;
         // Something may have been announced before we listened.
         self.wake_up.send_replace(());
-        while !connection.is_broken() {
-            let check_at = Instant::now() + CHECK_EVERY;
-            match timeout_at(check_at, connection.pushes.changed()).await {
-                Ok(Ok(())) => self.wake_up.send_replace(()),
-                Ok(Err(_)) => break,
-                Err(_) => connection.ask(&subscribe).await?,
-            }
+        while !connection.is_broken()
+            && timeout(CHECK_EVERY, connection.has_ended.changed())
+                .await
+                .is_err()
+        {
+            connection.ask::<()>(&subscribe).await?;
         }
         Ok(())
     }

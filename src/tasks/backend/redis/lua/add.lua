@@ -1,53 +1,85 @@
--- Row     id, payload, 'after' or 'at', microseconds, priority, two halves of the version,
---         'first', 'replace' or 'best', retention in ms
--- Result  'new', 'replaced', 'duplicate', 'running' or 'done'
+-- Row     id; its terms, as TERMS; and the end of its record: version, no extras, body
+-- Result  one of the five outcomes below
+
+local NEW, REPLACED, DUPLICATE, ALREADY_RUNNING, ALREADY_DONE = 0, 1, 2, 3, 4
+-- The rule 0 keeps the first.
+local REPLACE, KEEP_BEST = 1, 2
+-- 1 for a delay, microseconds, priority, the rule for a duplicate, retention.
+local TERMS = '>BI7BBI6'
+local ROW_WIDTH = 3
+
+-- Also returns the new record's entry in PENDING, and its due time.
+local function new_record(id, terms, rest, arrival)
+  local is_delay, micros, priority = unpack_from(TERMS, terms)
+  local due = due_time(is_delay, micros)
+  local member, score = pending_entry(id, arrival, priority, due)
+  return pack('>BI7BI6I4c0', IS_WAITING, arrival, priority, due, 0, rest), member, score, due
+end
+
+-- The usual case: the id is free. Every row gets its arrival number here, so that they stay in order.
+local arrivals = {}
+local function add_new(ids, stored, results, written)
+  local set, listed, length, earliest = {}, {}, 0, math.huge
+  for row = 1, #stored do
+    local id, at = ids[row], FIRST_ARG + (row - 1) * ROW_WIDTH
+    if stored[row] or written[id] then
+      arrivals[#arrivals + 1] = number + row
+    else
+      local packed, member, score, due = new_record(id, ARGV[at + 1], ARGV[at + 2], number + row)
+      set[length + 1], set[length + 2], listed[length + 1], listed[length + 2] = id, packed, score, member
+      results[row], written[id], length = NEW, packed, length + 2
+      earliest = due < earliest and due or earliest
+      note_size(packed)
+    end
+  end
+  number, must_write_meta = number + #stored, true
+  write({ { 'HSET', TASKS, set }, { 'ZADD', PENDING, listed } })
+  announce(earliest)
+end
 
 local function compare_versions(new, old)
-  local high = new[VERSION_HIGH] - old[VERSION_HIGH]
-  return high ~= 0 and high or new[VERSION_LOW] - old[VERSION_LOW]
+  local new_high, new_low = unpack_from('>I4I4', new.version)
+  local old_high, old_low = unpack_from('>I4I4', old.version)
+  return new_high ~= old_high and new_high - old_high or new_low - old_low
 end
 
 local function replaces(new, old, rule)
   local order = compare_versions(new, old)
-  if order ~= 0 or rule ~= 'best' then
-    return order > 0 or order == 0 and rule == 'replace'
+  if order ~= 0 or rule ~= KEEP_BEST then
+    return order > 0 or order == 0 and rule == REPLACE
   end
-  return new[PRIORITY] > old[PRIORITY] or new[PRIORITY] == old[PRIORITY] and new[DUE] < old[DUE]
+  return new.priority > old.priority or new.priority == old.priority and new.due < old.due
 end
 
-local function add(id, payload, kind, micros, priority, high, low, rule, remember)
-  local record = records[id]
-  local new = new_record(tonumber(priority), due_time(kind, micros), tonumber(high), tonumber(low), payload)
+local function add(id, terms, rest)
+  local _, _, _, rule, remember = unpack_from(TERMS, terms)
+  local record, new = records[id], decode((new_record(id, terms, rest, table.remove(arrivals, 1))))
   local old = pending_job(record)
   if old then
     if not replaces(new, old, rule) then
-      return 'duplicate'
+      return DUPLICATE
+    elseif compare_versions(new, old) == 0 then
+      new.attempts, new.fell_due, new.error = old.attempts, has_fallen_due(old), old.error
     end
-    if compare_versions(new, old) == 0 then
-      new[ATTEMPTS], new[FELL_DUE], new[ERROR] = old[ATTEMPTS], has_fallen_due(old), old[ERROR]
+    if old == record then
+      records[id], new.earlier, new.last_ending = new, old.earlier, old.last_ending
+    else
+      record.successor = new
     end
-    for field = PRIORITY, ERROR do
-      old[field] = new[field]
-    end
-    return 'replaced'
+    return REPLACED
   elseif not record then
     records[id] = new
   elseif compare_versions(new, record) <= 0 then
-    return record[STATE] == IS_LEASED and 'running' or 'done'
-  elseif record[STATE] == IS_LEASED then
-    record[LEASE][SUCCESSOR] = new
+    return record.state == IS_LEASED and ALREADY_RUNNING or ALREADY_DONE
+  elseif record.state == IS_LEASED then
+    record.successor = new
+  elseif record.state == IS_DONE then
+    records[id] = supersede(record, new, record.ended, record.forget)
   else
-    if record[STATE] == IS_DEAD then
-      report('superseded', id)
-    end
-    records[id] = supersede(record, new, record[UNTIL] or now + remember)
+    report('superseded', id)
+    records[id] = supersede(record, new, record.ended, now + remember)
   end
-  return 'new'
+  return NEW
 end
 
--- A call may have many rows and must not be left half done, so there is no budget of bytes here.
--- The client limits the size of a call.
-local results = for_each_row(9, add, math.huge)
--- Forgetting two ids for each one added keeps up with any rate.
-load_expired(DONE, math.min(2 * #results, STEP))
-return reply(results)
+return reply(for_each_row(ROW_WIDTH, add, add_new, true))

@@ -1,8 +1,7 @@
 -- Row     how many, token, the lease in ms, max attempts, retention in ms, '1' to stop before a
 --         suspect
--- Result  the microseconds until more may be due (false if never); the claimed tasks; and 1 if it
---         stopped before a suspect. Each task is: id, payload, two halves of the version, priority,
---         attempt, due time, 1 if it is a suspect
+-- Result  the microseconds until more may be due (false if never); 1 if it stopped before a suspect;
+--         the places of the suspects among its tasks; and then each task's id and waiting record
 --
 -- No row gets a result while expired leases remain to be ended.
 
@@ -17,65 +16,101 @@ for at = FIRST_ARG, #ARGV, ROW_WIDTH do
   limit = limit + ARGV[at]
 end
 
--- The due ids in order of delivery, and the time at which more may be due.
-local ids, wake = {}, math.huge
+-- The due members of PENDING in order of delivery, with one more than the limit if there is one.
+-- `sources` says how many came from each band, and `wake` is when the first of the rest is due.
+local members, sources, wake = {}, {}, math.huge
 for band, first_due in bands() do
   if first_due <= now then
-    local members = redis.call('ZRANGE', PENDING, band, band + now, 'BYSCORE', 'LIMIT', 0, limit - #ids)
-    for _, member in ipairs(members) do
-      ids[#ids + 1] = id_of(PENDING, member)
+    local wanted = score_text(limit + 1 - #members)
+    local found = call('ZRANGE', PENDING, score_text(band), score_text(band + now), 'BYSCORE', 'LIMIT', '0', wanted)
+    sources[#sources + 1] = { band = band, before = #members, count = #found }
+    for _, member in ipairs(found) do
+      members[#members + 1] = member
     end
-    if #ids == limit then
+    if #members > limit then
       break
     end
-    local later = redis.call('ZRANGE', PENDING, band + now + 1, band + BAND - 1, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+    local later = call('ZRANGE', PENDING, band + now + 1, band + BAND - 1, 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
     first_due = later[2] and later[2] % BAND or math.huge
   end
   wake = math.min(wake, first_due)
 end
-if #ids < limit then
-  local first_lease = redis.call('ZRANGE', LEASED, 0, 0, 'WITHSCORES')
-  wake = math.min(wake, tonumber(first_lease[2]) or math.huge)
+
+local ids = {}
+for index = 1, math.min(#members, limit) do
+  ids[index] = members[index]:sub(8)
+end
+local stored, taken = fetch(ids), 0
+local set, listed, length = {}, {}, 0
+
+local function is_suspect(packed, max_attempts)
+  local record = decode(packed)
+  return record.error == LEASE_EXPIRED and record.attempts + 1 >= max_attempts
 end
 
-local function is_suspect(record, max_attempts)
-  return record[ERROR] == LEASE_EXPIRED and record[ATTEMPTS] + 1 >= max_attempts
-end
-
-local available, taken, results = load(ids), 0, {}
-
--- Leases the next tasks for one row. The second result is 1 if it stopped before a suspect.
+-- Leases the next tasks for one row, and returns its result without the wait.
 local function claim(count, token, lease_ms, max_attempts, remember, stops_before_suspect)
-  token, max_attempts, remember = tonumber(token), tonumber(max_attempts), tonumber(remember)
-  local tasks, lease_end = {}, due_time('after', lease_ms * 1000)
-  for index = 1, math.min(tonumber(count), available - taken) do
-    local id = ids[taken + 1]
-    local record = records[id]
-    local suspect = is_suspect(record, max_attempts)
-    if suspect and stops_before_suspect == '1' then
-      return tasks, 1
+  local expiry, suspects = due_time(1, lease_ms * 1000), {}
+  local lease, score = pack(LEASE, IS_LEASED, token, expiry, max_attempts, remember), score_text(expiry)
+  local result, size, full_size = { false, 0, suspects }, 3, 3 + 2 * count
+  while size < full_size and taken < #stored do
+    local id, packed = ids[taken + 1], stored[taken + 1]
+    local state, arrival, extras_length, _
+    if packed and #packed >= WAITING_BYTES then
+      state, arrival, _, _, _, _, extras_length = unpack_from(WAITING, packed)
     end
-    record[STATE], record[UNTIL] = IS_LEASED, lease_end
-    record[ATTEMPTS], record[FELL_DUE] = math.min(record[ATTEMPTS] + 1, 2 ^ 32 - 1), true
-    record[LEASE] = { token, max_attempts, remember, false }
-    tasks[index] = {
-      id, record[PAYLOAD], record[VERSION_HIGH], record[VERSION_LOW], record[PRIORITY],
-      record[ATTEMPTS], record[DUE], suspect and 1 or 0,
-    }
-    taken, wake = taken + 1, math.min(wake, lease_end)
+    -- If its record was lost and the id added again, the old member has the old due time.
+    if state ~= IS_WAITING or arrival ~= unpack_from('>I7', members[taken + 1]) then
+      report('lost', id)
+    else
+      if extras_length > 0 and is_suspect(packed, tonumber(max_attempts)) then
+        if stops_before_suspect == '1' then
+          result[2] = 1
+          break
+        end
+        append(suspects, (size - 3) / 2)
+      end
+      set[length + 1], set[length + 2], listed[length + 1], listed[length + 2] = id, lease .. packed, score, id
+      result[size + 1], result[size + 2] = id, packed
+      size, length, wake = size + 2, length + 2, expiry < wake and expiry or wake
+    end
+    taken = taken + 1
   end
-  return tasks, 0
+  return result
 end
 
+local results = {}
 for at = FIRST_ARG, #ARGV, ROW_WIDTH do
-  if taken == available and available < #ids then
-    -- Large payloads used up the budget. This row must be sent again, not told that nothing is due.
+  local result = claim(unpack(ARGV, at, at + ROW_WIDTH - 1))
+  if not result[4] and result[2] == 0 and taken < #members then
+    -- Large or lost records used up this run. The row must be sent again, not told that nothing is due.
     break
   end
-  local tasks, suspect_is_next = claim(unpack(ARGV, at, at + ROW_WIDTH - 1))
-  results[#results + 1] = { wake < math.huge and wake * 1000 - now_us, tasks, suspect_is_next }
+  results[#results + 1] = result
 end
 
--- Adds free the done ids whose time is up. A full server refuses adds, so claims do it too.
-load_expired(DONE, math.min(32 + #ids, STEP))
+-- The members that were taken are at the start of each band, and a range is quicker to remove than
+-- its members. Going backwards keeps the ranks right.
+local commands = { { 'HSET', TASKS, set }, { 'ZADD', LEASED, listed } }
+for index = #sources, 1, -1 do
+  local source = sources[index]
+  local count = math.min(source.count, taken - source.before)
+  if count > 0 then
+    local first = call('ZCOUNT', PENDING, '-inf', score_text(source.band - 1))
+    commands[#commands + 1] = { 'ZREMRANGEBYRANK', PENDING, { score_text(first), score_text(first + count - 1) } }
+  end
+end
+write(commands)
+
+if forget_lapsed() or taken < #members then
+  wake = now
+else
+  wake = math.min(wake, tonumber(call('ZRANGE', LEASED, '0', '0', 'WITHSCORES')[2]) or math.huge)
+end
+if taken > 0 then
+  announce(wake, true)
+end
+for _, result in ipairs(results) do
+  result[1] = wake < math.huge and math.max(0, wake * 1000 - now_us)
+end
 return reply(results)

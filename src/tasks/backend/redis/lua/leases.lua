@@ -1,21 +1,26 @@
--- Shared by the scripts that act on a lease.
+-- Shared by the scripts that act on a lease. A token is 8 bytes.
 
 local function is_holder(record, token)
-  return record and record[STATE] == IS_LEASED and record[LEASE][TOKEN] == tonumber(token)
+  return record and record.state == IS_LEASED and record.token == token
+end
+
+-- How a lease was ended, as stored so that a repeated call is recognised.
+local function ending_mark(letter, token)
+  return letter .. token:sub(5)
 end
 
 -- Has the task wait again, and takes this attempt off its count.
 local function give_back(record, due)
-  record[STATE], record[DUE], record[ATTEMPTS] = IS_WAITING, due, record[ATTEMPTS] - 1
+  record.state, record.due, record.attempts = IS_WAITING, due, record.attempts - 1
 end
 
 -- 1 if this call, or the same one before it, ended the lease. Otherwise 0.
-local function settle(id, token, name, ending)
-  local record, this_ending = records[id], name .. token
+local function settle(id, token, letter, ending)
+  local record, mark = records[id], ending_mark(letter, token)
   if not is_holder(record, token) then
-    return record and record[LAST_ENDING] == this_ending and 1 or 0
+    return record and record.last_ending == mark and 1 or 0
   end
-  record[LAST_ENDING] = this_ending
+  record.last_ending = mark
   records[id] = end_lease(id, record, now, ending)
   return 1
 end

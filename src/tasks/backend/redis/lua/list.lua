@@ -1,4 +1,4 @@
--- Row     state, limit, and the last page's cursor if there is one: a score and a hex member
+-- Row     state, limit, and the two parts of the last page's cursor if there is one
 -- Result  the next cursor (false after the last page), and the statuses
 --
 -- There is no result while expired leases remain to be ended.
@@ -8,61 +8,55 @@ limit = tonumber(limit)
 if not catch_up() then
   return reply({})
 end
-local key, ranges = ranges_of(state)
 
-local function hex(bytes)
-  return (string.gsub(bytes, '.', function(byte)
-    return string.format('%02x', string.byte(byte))
-  end))
-end
-
--- Lua's `<` follows the server's locale, and a sorted set does not.
-local function is_after(left, right)
-  for at = 1, math.min(#left, #right) do
-    if string.byte(left, at) ~= string.byte(right, at) then
-      return string.byte(left, at) > string.byte(right, at)
+-- The ids that were logged for one time, each once.
+local function ids_logged_for(forget)
+  local ids, is_seen = {}, {}
+  for _, member in ipairs(call('ZRANGE', DONE, forget, forget, 'BYSCORE')) do
+    for _, id in ipairs(logged_ids(member)) do
+      ids[#ids + 1], is_seen[id] = not is_seen[id] and id or nil, true
     end
   end
-  return #left > #right
+  return ids
 end
 
-local function rank_of(score)
-  return redis.call('ZCOUNT', key, '-inf', score - 1)
-end
-
--- The cursor's member may be gone, so its place among equal scores is found by bisection.
-local start = 0
-if after_score then
-  local high
-  start, high = rank_of(tonumber(after_score)), rank_of(after_score + 1)
-  while start < high do
-    local middle = math.floor((start + high) / 2)
-    if is_after(hex(redis.call('ZRANGE', key, middle, middle)[1]), after_member) then
-      high = middle
-    else
-      start = middle + 1
+-- The cursor of the done tasks is an end of retention, and the last id that was listed for it.
+local function open_done_page()
+  local ids, from, examined = {}, math.max(tonumber(after_score) or 0, now + 1), 0
+  while true do
+    local forget = tonumber(call('ZRANGE', DONE, from, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2])
+    if not forget then
+      return ids, false
+    end
+    local logged = {}
+    for _, id in ipairs(ids_logged_for(forget)) do
+      logged[#logged + 1] = (forget ~= tonumber(after_score) or is_after(hex(id), after_member)) and id or nil
+    end
+    table.sort(logged, function(left, right) return is_after(right, left) end)
+    local stored = fetch({ unpack(logged, 1, math.min(#logged, limit - examined)) })
+    for index, packed in ipairs(stored) do
+      local id, record = logged[index], is_record(packed) and packed:byte() == IS_DONE and decode(packed)
+      if record and record.forget == forget then
+        open(id, packed)
+        ids[#ids + 1] = id
+      end
+    end
+    examined, from = examined + #stored, forget + 1
+    if examined == limit or #stored < #logged then
+      return ids, score_text(forget) .. '.' .. hex(logged[#stored])
     end
   end
 end
 
-local ids, members, scores = {}, {}, {}
-for _, range in ipairs(ranges) do
-  local first = math.max(start, rank_of(range[1]))
-  local stop = math.min(redis.call('ZCOUNT', key, '-inf', range[2]), first + limit - #ids)
-  local found = first < stop and redis.call('ZRANGE', key, first, stop - 1, 'WITHSCORES') or {}
-  for at = 1, #found, 2 do
-    local index = #ids + 1
-    ids[index], members[index], scores[index] = id_of(key, found[at]), found[at], found[at + 1]
-  end
-  if #ids == limit then
-    break
-  end
+local ids, cursor
+if state == 'done' then
+  ids, cursor = open_done_page()
+else
+  local key, ranges = ranges_of(state)
+  ids, cursor = open_page(key, ranges, limit, after_score, after_member)
 end
-
-local count, statuses = load(ids), {}
-for index = 1, count do
-  statuses[index] = status_of(ids[index])
+local statuses = {}
+for index, id in ipairs(ids) do
+  statuses[index] = status_of(id)
 end
-local has_more = count == limit or count < #ids
-local cursor = has_more and string.format('%.0f', scores[count]) .. '.' .. hex(members[count])
 return reply({ { cursor, statuses } })

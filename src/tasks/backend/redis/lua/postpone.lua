@@ -3,11 +3,11 @@
 
 return reply(for_each_row(3, function(id, by, furthest)
   local job = pending_job(records[id])
-  if not job or job[DUE] <= now then
+  if not job or job.due <= now then
     return 0
-  elseif job[DUE] + by > now + furthest then
+  elseif job.due + by > now + furthest then
     return -1
   end
-  job[DUE] = job[DUE] + by
+  job.due = job.due + by
   return 1
 end))

@@ -1,70 +1,86 @@
--- The start of every script: names the keys and a record's fields, checks the format, and reads
--- the clock.
+-- The start of every script: names the keys, checks whose they are, and reads the clock.
 --
--- KEYS  meta, tasks, pending, leased, done, dead: docs/reference/formats.md describes format 1
--- ARGV  the channel, '1' if every commit must write (so that WAIT has something to wait for),
---       then the script's own arguments
+-- KEYS  meta, tasks, pending, leased, done, dead, upgrade: docs/reference/formats.md describes them
+-- ARGV  the channel, '1' if the script must write (so that WAIT has something to wait for), then the
+--       script's own arguments
 
-local META, TASKS, PENDING, LEASED, DONE, DEAD = unpack(KEYS)
+local META, TASKS, PENDING, LEASED, DONE, DEAD, UPGRADE = unpack(KEYS)
 local FIRST_ARG = 3
-local FORMAT = 1
+local FORMAT = 2
 -- Each priority has a band of scores in PENDING: (255 - priority) * BAND + due time. A double holds
 -- that exactly.
 local BAND = 2 ^ 45
+-- The first byte of a record. Every record of format 1 starts with IS_FORMAT_1.
+local IS_WAITING, IS_LEASED, IS_DONE, IS_DEAD, IS_FORMAT_1 = 1, 2, 3, 4, 0x9e
+local SHORTEST_RECORD = 29
 
--- A record is a MessagePack array with these fields, `false` where one is not set. A version is
--- two halves, since a Lua number cannot hold 64 bits.
-local STATE, PRIORITY, DUE, ARRIVAL, VERSION_HIGH, VERSION_LOW = 1, 2, 3, 4, 5, 6
-local ATTEMPTS, FELL_DUE, PAYLOAD, ERROR = 7, 8, 9, 10
--- UNTIL is the end of the lease or of retention. EARLIER is the done record of the version before.
--- LAST_ENDING says how the last lease was ended, so that a repeated call is recognised.
-local UNTIL, LEASE, EARLIER, LAST_ENDING = 11, 12, 13, 14
--- The fields of LEASE.
-local TOKEN, MAX_ATTEMPTS, REMEMBER, SUCCESSOR = 1, 2, 3, 4
-local IS_WAITING, IS_LEASED, IS_DONE, IS_DEAD = 0, 1, 2, 3
+local call = redis.call
 
--- Returns a key of the wrong type if there is one. Otherwise nil, and any key that exists.
-local function check_keys()
-  local any
-  for index, key in ipairs(KEYS) do
-    local kind = redis.call('TYPE', key).ok
-    if kind ~= 'none' then
-      any = any or key
-      if kind ~= (index <= 2 and 'hash' or 'zset') then
-        return key
-      end
-    end
-  end
-  return nil, any
+local function refuse(key)
+  return redis.error_reply('DUEWHEEL the key ' .. key .. ' was not written by duewheel')
 end
 
-local meta = redis.pcall('HMGET', META, 'format', 'number')
+local meta = redis.pcall('HMGET', META, 'format', 'number', 'largest', 'upgrade')
 local format = tonumber(meta[1])
 if format and format > FORMAT then
   return redis.error_reply('DUEWHEEL the queue is in format ' .. format
     .. ', newer than format ' .. FORMAT .. ', which this duewheel reads')
 end
-local foreign, any = check_keys()
-if foreign or (any and format ~= FORMAT) then
-  return redis.error_reply('DUEWHEEL the key ' .. (foreign or any)
-    .. ' was not written by duewheel, or the key ' .. META .. ' was deleted')
+
+-- A key of the wrong type would stop a script halfway through its writes.
+local exists = {}
+for index = format and 2 or 1, 6 do
+  local key = KEYS[index]
+  local kind = call('TYPE', key).ok
+  exists[key] = kind ~= 'none'
+  if exists[key] and kind ~= (index <= 2 and 'hash' or 'zset') then
+    return refuse(key)
+  end
 end
 
-local time = redis.call('TIME')
+-- The size of the largest record since the queue was last empty.
+local largest = exists[TASKS] and tonumber(meta[3]) or 0
+local must_write_meta = ARGV[2] == '1'
+
+-- With no format, the queue is new or META was lost. A sample of each key shows whether it is ours.
+if not format then
+  if exists[META] then
+    return refuse(META)
+  end
+  for index = 3, 6 do
+    local first = call('ZRANGE', KEYS[index], 0, 0, 'WITHSCORES')
+    if first[1] and tonumber(first[2]) < 1e12 and (index > 3 or #first[1] <= 7) then
+      return refuse(KEYS[index])
+    end
+  end
+  format = FORMAT
+  if exists[TASKS] then
+    local sample = call('HRANDFIELD', TASKS, 1, 'WITHVALUES')[2]
+    if sample:byte() == IS_FORMAT_1 or call('EXISTS', UPGRADE) == 1 then
+      format = 1
+    elseif #sample < SHORTEST_RECORD or sample:byte() > IS_DEAD then
+      return refuse(TASKS)
+    end
+    largest, must_write_meta = #sample, true
+  end
+end
+
+-- The cursor of an upgrade that is due or under way, or false.
+local upgrade_cursor = meta[4] or format < FORMAT and ''
+if upgrade_cursor and not IS_UPGRADE then
+  return redis.error_reply('UPGRADE the queue must first be brought to format ' .. FORMAT)
+end
+
+local time = call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
 
--- Numbers for arrivals. They follow the clock, so that none repeats after the
--- server has lost data.
+-- Arrival numbers follow the clock, so that none repeats after the server has lost data.
 local number = math.max(tonumber(meta[2]) or 0, now_us)
-local must_write_meta = ARGV[2] == '1'
-local function next_number()
-  number, must_write_meta = number + 1, true
-  return number
-end
 
--- `kind` is 'after' or 'at'. A future time rounds up, so that it is never early.
-local function due_time(kind, micros)
-  local at = kind == 'after' and now_us + micros or tonumber(micros)
+-- A time is given in microseconds, from now if `is_delay` is 1. A future one rounds up, so that it
+-- is never early.
+local function due_time(is_delay, micros)
+  local at = is_delay * now_us + micros
   return at > now_us and math.ceil(at / 1000) or math.floor(at / 1000)
 end

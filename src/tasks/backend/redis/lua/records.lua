@@ -1,134 +1,119 @@
--- Loads records, and saves those that a script changed. Nothing is written before `commit`,
--- because Redis does not undo a script that fails midway.
+-- Records as tables, for the rules to change. `commit` saves the changes, with their index entries.
 
--- The most records that one script may expire or forget.
-local STEP = 256
--- A script stops loading records once it has read STEP_BYTES. It reads CHUNK at a time.
-local STEP_BYTES, CHUNK = 2 ^ 21, 16
--- Consumers look every 5 s unprompted, so only a nearer time is worth a wake-up.
-local NEAR_MS = 6000
+-- `records[id]` is the record to change, or false if the id is free. `opened` has each as it was.
+local records, opened = {}, {}
+-- Members of the sorted sets that no record accounts for.
+local stale = { [PENDING] = {}, [LEASED] = {}, [DEAD] = {} }
 
--- `records[id]` is the record to change, or false if the id is free. `loaded` has each as it was.
-local records, loaded, bytes_read = {}, {}, 0
-
--- The sorted set that lists a record, with its member and score there.
+-- The sorted set that lists a record, with its member and score there. A done record is in none.
 local function index_entry(id, record)
-  local state = record[STATE]
-  if state == IS_WAITING then
-    local member = struct.pack('>I7', record[ARRIVAL]) .. id
-    return PENDING, member, (255 - record[PRIORITY]) * BAND + record[DUE]
-  elseif state == IS_DEAD then
-    return DEAD, id, record[ARRIVAL]
+  if record.state == IS_WAITING then
+    return PENDING, pending_entry(id, record.arrival, record.priority, record.due)
+  elseif record.state == IS_LEASED then
+    return LEASED, id, score_text(record.expiry)
+  elseif record.state == IS_DEAD then
+    return DEAD, id, score_text(record.ended)
   end
-  return state == IS_LEASED and LEASED or DONE, id, record[UNTIL]
 end
 
-local function id_of(key, member)
-  return key == PENDING and string.sub(member, 8) or member
+-- Puts a stored record in `records`. With `relist`, its index entry is written even if the record
+-- does not change, which mends one that was lost.
+local function open(id, packed, relist)
+  if records[id] == nil then
+    local record = is_record(packed) and decode(packed) or false
+    local old = { id = id, packed = record and packed, relist = relist }
+    if record then
+      old.key, old.member = index_entry(id, record)
+    end
+    opened[#opened + 1], records[id] = old, record and apply_time(id, record)
+  end
 end
 
-local function load_chunk(ids, first, last)
-  for index, packed in ipairs(redis.call('HMGET', TASKS, unpack(ids, first, last))) do
-    local id = ids[first + index - 1]
-    if records[id] == nil then
-      local record = packed and cmsgpack.unpack(packed)
-      bytes_read = bytes_read + (packed and #packed or 0)
-      loaded[#loaded + 1] = record and { id, packed, index_entry(id, record) } or { id, false }
-      records[id] = record and apply_time(id, record)
+-- Opens the records of the first members of a sorted set. Returns the ids of those that it rightly
+-- lists, and how many members it reached. The others are dropped from the set.
+local function open_listed(key, members)
+  local ids, listed = {}, {}
+  for index, member in ipairs(members) do
+    ids[index] = id_of(key, member)
+  end
+  local stored = fetch(ids)
+  for index, packed in ipairs(stored) do
+    local id, member, record = ids[index], members[index], is_record(packed) and decode(packed)
+    local own_key, own_member = index_entry(id, record or {})
+    if own_key == key and own_member == member then
+      open(id, packed, key == LEASED)
+      listed[#listed + 1] = id
+    else
+      append(stale[key], member)
+      report('lost', id)
     end
   end
+  return listed, #stored
 end
 
--- Returns how many of the ids it loaded: the first few at least, and all unless they are large.
-local function load(ids, budget)
-  local count, most = 0, bytes_read + (budget or STEP_BYTES)
-  while count < #ids and bytes_read < most do
-    local last = math.min(count + CHUNK, #ids)
-    load_chunk(ids, count + 1, last)
-    count = last
-  end
-  return count
-end
-
--- Loads up to `limit` records whose lease or retention has run out. True if there may be more.
-local function load_expired(key, limit)
-  local ids = redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
-  return load(ids) < #ids or #ids == limit
-end
-
-local function append(lists, key, first, second)
-  local list = lists[key] or {}
-  list[#list + 1] = first
-  list[#list + 1] = second
-  lists[key] = list
-end
-
--- `writes` has the arguments for each command and key. Stopping halfway would lose tasks, so
--- every permission is checked first.
-local function send(writes)
-  for command, lists in pairs(writes) do
-    for key, list in pairs(lists) do
-      if not redis.acl_check_cmd(command, key, list[1], list[2] or list[1]) then
-        error(redis.error_reply('NOPERM the user may not run ' .. command .. ' on ' .. key))
-      end
-    end
-  end
-  for command, lists in pairs(writes) do
-    for key, list in pairs(lists) do
-      redis.call(command, key, unpack(list))
-    end
-  end
-end
-
--- One command for each key and kind of change: far cheaper than one for each record.
 local function commit()
-  local set, unset, listed, unlisted, is_near = {}, {}, {}, {}, false
-  for _, old in ipairs(loaded) do
-    local id, old_packed, old_key, old_member = old[1], old[2], old[3], old[4]
-    local record = records[id]
-    local packed = record and cmsgpack.pack(record)
-    if packed ~= old_packed then
-      local key, member, score
-      if record then
-        key, member, score = index_entry(id, record)
-        append(set, TASKS, id, packed)
-        append(listed, key, score, member)
-        is_near = is_near or (key == PENDING or key == LEASED) and score % BAND < now + NEAR_MS
-      else
-        append(unset, TASKS, id)
+  local set, unset, logged, earliest = {}, {}, {}, math.huge
+  local listed, unlisted = { [PENDING] = {}, [LEASED] = {}, [DEAD] = {} }, stale
+  for _, old in ipairs(opened) do
+    local id, record = old.id, records[old.id]
+    record = record and not (record.state == IS_DONE and record.forget <= now) and record
+    local packed, key, member, score = record and encode(record), index_entry(id, record or {})
+    local is_changed = packed ~= old.packed
+    if is_changed and record then
+      append(set, id, packed)
+      note_size(packed)
+      if record.state == IS_DONE then
+        add_to_log(logged, record.forget, id)
+      elseif key ~= DEAD then
+        earliest = math.min(earliest, key == PENDING and record.due or record.expiry)
       end
-      if old_key and (old_key ~= key or old_member ~= member) then
-        append(unlisted, old_key, old_member)
-      end
+    elseif is_changed then
+      append(unset, id)
+    end
+    if key and (is_changed or old.relist) then
+      append(listed[key], score, member)
+    end
+    if old.key and (old.key ~= key or old.member ~= member) then
+      append(unlisted[old.key], old.member)
     end
   end
-  if must_write_meta then
-    redis.call('HSET', META, 'format', FORMAT, 'number', number)
-  end
-  send({ HSET = set, HDEL = unset, ZADD = listed, ZREM = unlisted })
-  if is_near then
-    -- Only a hint, so a user who may not publish can still work.
-    redis.pcall('SPUBLISH', ARGV[1], '')
-  end
-  records, loaded = {}, {}
+  write({
+    { 'ZREM', PENDING, unlisted[PENDING] }, { 'ZREM', LEASED, unlisted[LEASED] }, { 'ZREM', DEAD, unlisted[DEAD] },
+    { 'ZADD', PENDING, listed[PENDING] }, { 'ZADD', LEASED, listed[LEASED] }, { 'ZADD', DEAD, listed[DEAD] },
+    { 'ZADD', DONE, log_entries(logged) }, { 'HSET', TASKS, set }, { 'HDEL', TASKS, unset },
+  })
+  announce(earliest)
+  records, opened, stale = {}, {}, { [PENDING] = {}, [LEASED] = {}, [DEAD] = {} }
 end
 
 -- Every script ends here.
 local function reply(results)
-  commit()
-  return { results, events }
+  if opened[1] or must_write_meta or stale[PENDING][1] or stale[LEASED][1] or stale[DEAD][1] then
+    commit()
+  end
+  return { results, IS_READ_ONLY and {} or events }
 end
 
--- For a script whose arguments are rows of `width` values, each starting with an id. `rule` is
--- given a row and returns its result. Rows beyond the budget get none, and are sent again.
-local function for_each_row(width, rule, budget)
-  local ids, results = {}, {}
-  for at = FIRST_ARG, #ARGV, width do
-    ids[#ids + 1] = ARGV[at]
+-- For a script whose arguments are rows of `width` values, each starting with an id. `rule` is given
+-- a row and returns its result. Rows beyond the budget of bytes get none, and are sent again.
+--
+-- A `shortcut` first deals with the usual rows, without decoding. It is given the ids and their stored
+-- records, and sets `results[row]` and `written[id]`, the new stored record, for each that it takes.
+local function for_each_row(width, rule, shortcut, relist)
+  local ids, results, written = {}, {}, {}
+  for row = 1, (#ARGV - FIRST_ARG + 1) / width do
+    ids[row] = ARGV[FIRST_ARG + (row - 1) * width]
   end
-  for row = 1, load(ids, budget) do
-    local at = FIRST_ARG + (row - 1) * width
-    results[row] = rule(unpack(ARGV, at, at + width - 1))
+  local stored = fetch(ids)
+  if shortcut then
+    shortcut(ids, stored, results, written)
+  end
+  for row = 1, #stored do
+    if results[row] == nil then
+      local id, at = ids[row], FIRST_ARG + (row - 1) * width
+      open(id, written[id] == nil and stored[row] or written[id], relist)
+      results[row] = rule(unpack(ARGV, at, at + width - 1))
+    end
   end
   return results
 end

@@ -1,18 +1,14 @@
 -- Gives back the tasks of a claim whose reply was lost. Only its token is known, so this looks
 -- through the leases, a few in each run.
 --
--- Row     token, a ZSCAN cursor that starts at '0'
--- Result  the next cursor, which is '0' at the end
+-- Row     token, and the last run's cursor if there is one
+-- Result  the next cursor, or false at the end
 
-local token, cursor = unpack(ARGV, FIRST_ARG)
-local page = redis.call('ZSCAN', LEASED, cursor, 'COUNT', 64)
-local ids = {}
-for at = 1, #page[2], 2 do
-  ids[#ids + 1] = page[2][at]
-end
-for index = 1, load(ids, math.huge) do
-  settle(ids[index], token, 's', function(record)
-    give_back(record, record[DUE])
+local token = ARGV[FIRST_ARG]
+local ids, cursor = open_page(LEASED, { { 0, 2 ^ 53 } }, 64, ARGV[FIRST_ARG + 1], ARGV[FIRST_ARG + 2])
+for _, id in ipairs(ids) do
+  settle(id, token, 's', function(record)
+    give_back(record, record.due)
   end)
 end
-return reply({ page[1] })
+return reply({ cursor })

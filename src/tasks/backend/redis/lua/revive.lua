@@ -3,9 +3,9 @@
 
 return reply(for_each_row(1, function(id)
   local record = records[id]
-  if not record or record[STATE] ~= IS_DEAD then
+  if not record or record.state ~= IS_DEAD then
     return 0
   end
-  record[STATE], record[ATTEMPTS], record[DUE], record[ERROR] = IS_WAITING, 0, now, false
+  record.state, record.attempts, record.due, record.error = IS_WAITING, 0, now, nil
   return 1
 end))

@@ -8,72 +8,62 @@ local function report(transition, id)
   events[#events + 1] = { transition, id }
 end
 
-local function new_record(priority, due, version_high, version_low, payload)
-  local attempts, unset = 0, false
-  return {
-    IS_WAITING, priority, due, next_number(), version_high, version_low,
-    attempts, --[[FELL_DUE]] false, payload, --[[ERROR]] unset,
-    --[[UNTIL]] unset, --[[LEASE]] unset, --[[EARLIER]] unset, --[[LAST_ENDING]] unset,
-  }
-end
-
-local function finish(record, forget)
-  record[STATE], record[UNTIL] = IS_DONE, forget
-  record[PAYLOAD], record[ERROR], record[LEASE], record[EARLIER] = false, false, false, false
+local function finish(record, at, forget)
+  record.state, record.ended, record.forget = IS_DONE, at, forget
+  record.body, record.error, record.earlier = nil, nil, nil
   return record
 end
 
 -- However the old version ended, it counts as done from now on, so it never runs again.
-local function supersede(old, new, forget)
-  new[EARLIER], new[LAST_ENDING] = finish(old, forget), old[LAST_ENDING]
+local function supersede(old, new, at, forget)
+  new.earlier, new.last_ending = finish(old, at, forget), old.last_ending
   return new
 end
 
--- Ends a lease at the time `at`. Unless a successor takes over, `ending(record, lease)` says how.
+-- Ends a lease at the time `at`. Unless a successor takes over, `ending(record, at)` says how.
+-- Returns the record that is left.
 local function end_lease(id, record, at, ending)
-  local lease = record[LEASE]
-  record[LEASE], record[UNTIL] = false, false
-  if lease[SUCCESSOR] then
+  local successor, attempts = record.successor, record.attempts
+  record.successor, record.fell_due = nil, true
+  if successor then
     report('superseded', id)
-    return supersede(record, lease[SUCCESSOR], at + lease[REMEMBER])
+    return supersede(record, successor, at, at + record.remember)
   end
-  local attempts = record[ATTEMPTS]
-  ending(record, lease)
-  if record[STATE] == IS_DEAD then
+  ending(record, at)
+  if record.state == IS_DEAD then
     report('dead', id)
-  elseif record[STATE] == IS_WAITING and record[ATTEMPTS] == attempts then
+  elseif record.state == IS_WAITING and record.attempts == attempts then
     report('retried', id)
   end
   return record
 end
 
-local function retry(record, lease, due, reason)
-  record[ERROR] = reason or record[ERROR]
-  if record[ATTEMPTS] < lease[MAX_ATTEMPTS] then
-    record[STATE], record[DUE] = IS_WAITING, due
+local function retry(record, at, due, reason)
+  record.error = reason or record.error
+  if record.attempts < record.max_attempts then
+    record.state, record.due = IS_WAITING, due
   else
-    record[STATE], record[ERROR] = IS_DEAD, record[ERROR] or 'out of attempts'
+    record.state, record.ended, record.error = IS_DEAD, at, record.error or 'out of attempts'
   end
 end
 
 -- The job that has yet to run: the waiting one, or a lease's successor.
 local function pending_job(record)
-  return record and (record[STATE] == IS_WAITING and record
-    or record[STATE] == IS_LEASED and record[LEASE][SUCCESSOR])
+  return record and (record.state == IS_WAITING and record or record.successor)
 end
 
 local function has_fallen_due(job)
-  return job[FELL_DUE] or job[DUE] <= now
+  return job.fell_due or job.due <= now
 end
 
 -- Applies what time alone does: a lease expires, and a done id is forgotten. Returns the record
 -- that is left, or false.
 local function apply_time(id, record)
-  if record[STATE] == IS_LEASED and record[UNTIL] <= now then
+  if record.state == IS_LEASED and record.expiry <= now then
     report('expired', id)
-    record = end_lease(id, record, record[UNTIL], function(_, lease)
-      retry(record, lease, record[DUE], LEASE_EXPIRED)
+    record = end_lease(id, record, record.expiry, function(_, at)
+      retry(record, at, record.due, LEASE_EXPIRED)
     end)
   end
-  return not (record[STATE] == IS_DONE and record[UNTIL] <= now) and record
+  return not (record.state == IS_DONE and record.forget <= now) and record
 end

@@ -4,7 +4,7 @@
 return reply(for_each_row(2, function(id, priority)
   local job = pending_job(records[id])
   if job then
-    job[PRIORITY] = tonumber(priority)
+    job.priority = tonumber(priority)
   end
   return job and 1 or 0
 end))

@@ -1,8 +1,8 @@
--- Row     id, token, 'after' or 'at' and microseconds, or 'same' and 0 to keep the due time
+-- Row     id, token, 1 for a delay, microseconds or 'same' to keep the due time
 -- Result  1, or 0 if the token is stale
 
-return reply(for_each_row(4, function(id, token, kind, micros)
+return reply(for_each_row(4, function(id, token, is_delay, micros)
   return settle(id, token, 's', function(record)
-    give_back(record, kind == 'same' and record[DUE] or due_time(kind, micros))
+    give_back(record, micros == 'same' and record.due or due_time(is_delay, micros))
   end)
 end))

@@ -5,8 +5,8 @@
 local function bands()
   local from = 0
   return function()
-    local first = redis.call('ZRANGE', PENDING, from, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
-    if first[2] then
+    local first = from < 256 * BAND and call('ZRANGE', PENDING, score_text(from), '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
+    if first and first[2] then
       local due = first[2] % BAND
       local band = first[2] - due
       from = band + BAND
@@ -15,10 +15,10 @@ local function bands()
   end
 end
 
--- The sorted set of a state, and the ranges of scores in it that are in that state.
+-- The sorted set of a state other than done, and the ranges of scores in it that are in that state.
 local function ranges_of(state)
-  if state == 'leased' or state == 'done' then
-    return state == 'done' and DONE or LEASED, { { now + 1, 2 ^ 53 } }
+  if state == 'leased' then
+    return LEASED, { { now + 1, 2 ^ 53 } }
   elseif state == 'dead' then
     return DEAD, { { 0, 2 ^ 53 } }
   end
@@ -31,24 +31,29 @@ end
 
 -- Ends expired leases, which may put their tasks first. False if there are more to end.
 local function catch_up()
-  local is_behind = load_expired(LEASED, STEP)
+  local expired = IS_READ_ONLY and {} or call('ZRANGE', LEASED, '-inf', score_text(now), 'BYSCORE', 'LIMIT', '0', score_text(STEP))
+  if #expired == 0 then
+    return true
+  end
+  local _, reached = open_listed(LEASED, expired)
   commit()
-  return not is_behind
+  return reached == #expired and reached < STEP
 end
 
--- id, state, priority, due, two halves of the version, attempts, payload, error, end of the lease
+local STATE_NAMES = { [IS_LEASED] = 'leased', [IS_DONE] = 'done', [IS_DEAD] = 'dead' }
+
+-- id, state, priority, due, version, attempts, payload, error, end of the lease
 local function describe(id, record)
-  local state = ({ [IS_LEASED] = 'leased', [IS_DONE] = 'done', [IS_DEAD] = 'dead' })[record[STATE]]
   return {
-    id, state or (record[DUE] <= now and 'due' or 'waiting'), record[PRIORITY], record[DUE],
-    record[VERSION_HIGH], record[VERSION_LOW], record[ATTEMPTS], record[PAYLOAD], record[ERROR],
-    record[STATE] == IS_LEASED and record[UNTIL],
+    id, STATE_NAMES[record.state] or (record.due <= now and 'due' or 'waiting'), record.priority, record.due,
+    record.version, record.attempts, record.body or false, record.error or false,
+    record.state == IS_LEASED and record.expiry,
   }
 end
 
 -- No description for a free id, one for a task, and a second for its successor.
 local function status_of(id)
   local record = records[id]
-  local successor = record and record[LEASE] and record[LEASE][SUCCESSOR]
+  local successor = record and record.successor
   return { record and describe(id, record) or nil, successor and describe(id, successor) or nil }
 end

@@ -1,0 +1,102 @@
+-- How a record is stored. Each starts with its state. `packed.rs` reads and writes the same layout.
+--
+--   waiting  WAITING, then extras and the body
+--   leased   LEASE, then the waiting record as it was before the claim
+--   dead     DEATH, then a waiting record
+--   done     FINISH, then the version unless it is zero
+--
+-- So the usual calls read a few bytes at the front of a record, and never take it apart. The body is
+-- the payload, which no script looks into. Extras are the fields that most tasks lack.
+
+local pack, unpack_from = struct.pack, struct.unpack
+
+-- State, arrival, priority, due time, attempts, version, the length of the extras.
+local WAITING = '>BI7BI6I4c8I4'
+-- State, token, end of the lease, maximum attempts, retention.
+local LEASE = '>Bc8I6I4I6'
+-- State, time of death.
+local DEATH = '>BI6'
+-- State, end of retention, time that it ended, last ending, priority, due time, attempts.
+local FINISH = '>BI6I6c5BI6I4'
+local WAITING_BYTES, LEASE_BYTES = 31, 25
+
+local VERSION_ZERO, NO_ENDING = '\0\0\0\0\0\0\0\0', '\0\0\0\0\0'
+
+-- A record as a table. Its `successor` and `earlier` are records too.
+local function decode(packed)
+  local record = { state = packed:byte() }
+  local state, at, _ = record.state, 1
+  if state == IS_DONE then
+    _, record.forget, record.ended, record.last_ending, record.priority, record.due, record.attempts, at =
+      unpack_from(FINISH, packed)
+    record.version = at <= #packed and packed:sub(at) or VERSION_ZERO
+    return record
+  elseif state == IS_LEASED then
+    _, record.token, record.expiry, record.max_attempts, record.remember, at = unpack_from(LEASE, packed)
+  elseif state == IS_DEAD then
+    _, record.ended, at = unpack_from(DEATH, packed)
+  end
+  local extras_length
+  _, record.arrival, record.priority, record.due, record.attempts, record.version, extras_length, at =
+    unpack_from(WAITING, packed, at)
+  record.body = packed:sub(at + extras_length)
+  if extras_length > 0 then
+    local extras = cmsgpack.unpack(packed:sub(at, at + extras_length - 1))
+    record.fell_due, record.error, record.last_ending = extras[1], extras[2], extras[3]
+    record.earlier, record.successor = extras[4] and decode(extras[4]), extras[5] and decode(extras[5])
+  end
+  if state == IS_LEASED then
+    record.attempts = math.min(record.attempts + 1, 2 ^ 32 - 1)
+  end
+  return record
+end
+
+local function encode(record)
+  local state, attempts, front, extras = record.state, record.attempts, '', ''
+  if state == IS_DONE then
+    local ending, version = record.last_ending or NO_ENDING, record.version
+    return pack(FINISH, state, record.forget, record.ended, ending, record.priority, record.due, attempts)
+      .. (version == VERSION_ZERO and '' or version)
+  elseif state == IS_LEASED then
+    front = pack(LEASE, state, record.token, record.expiry, record.max_attempts, record.remember)
+    attempts = attempts - 1
+  elseif state == IS_DEAD then
+    front = pack(DEATH, state, record.ended)
+  end
+  if record.fell_due or record.error or record.last_ending or record.earlier or record.successor then
+    extras = cmsgpack.pack({
+      record.fell_due or false, record.error or false, record.last_ending or false,
+      record.earlier and encode(record.earlier) or false, record.successor and encode(record.successor) or false,
+    })
+  end
+  local waiting = pack(WAITING, IS_WAITING, record.arrival, record.priority, record.due, attempts, record.version, #extras)
+  return front .. waiting .. extras .. record.body
+end
+
+-- Whether `decode` can read it. Anything else counts as lost.
+local function is_record(packed)
+  return packed and #packed >= SHORTEST_RECORD and packed:byte() <= IS_DEAD
+end
+
+-- A score as text, which the server reads faster than a Lua number.
+local function score_text(score)
+  return string.format('%d', score)
+end
+
+-- The member and the score of a waiting task in PENDING.
+local function pending_entry(id, arrival, priority, due)
+  return pack('>I7c0', arrival, id), score_text((255 - priority) * BAND + due)
+end
+
+local function id_of(key, member)
+  return key == PENDING and member:sub(8) or member
+end
+
+-- DONE is a log. Each member lists the ids whose retention ends at one time, which is its score.
+local function log_entry(forget, ids)
+  return pack('>I6c0', forget, cmsgpack.pack(ids))
+end
+
+local function logged_ids(member)
+  return cmsgpack.unpack(member:sub(7))
+end
