@@ -13,10 +13,10 @@ const MAX_SESSIONS: usize = 3;
 type Sessions = SharedDelayMap<String, u32>;
 
 fn log_in(sessions: &Sessions, user: &str) {
-    while let Err(refused) = sessions.try_insert(user.to_owned(), 0, IDLE_TIMEOUT) {
-        if !refused.is_full() {
-            return;
-        }
+    // This replaces the user's old session, even one that has expired and is yet to be closed.
+    while let Err(refused) = sessions.insert(user.to_owned(), 0, IDLE_TIMEOUT)
+        && refused.is_full()
+    {
         // The next to expire is the one that has been idle for longest.
         if let Some(evicted) = sessions.pop_first() {
             println!("{} is evicted to make room for {user}", evicted.key);

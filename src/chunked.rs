@@ -16,7 +16,7 @@ pub(crate) struct Chunked<T> {
 
 impl<T> Chunked<T> {
     /// A power of two, so that an index is split by a shift and a mask.
-    const CHUNK_LEN: usize = 1 << (CHUNK_BYTES / size_of::<T>() | 1).ilog2();
+    const CHUNK_LEN: usize = 1 << ((CHUNK_BYTES / size_of::<T>()) | 1).ilog2();
 
     #[inline(always)]
     pub fn len(&self) -> usize {
@@ -58,7 +58,8 @@ impl<T> Chunked<T> {
         &mut self.chunks[self.len / Self::CHUNK_LEN]
     }
 
-    /// Makes room for exactly `additional` more elements, unless there is room already.
+    /// Makes room for `additional` more elements. The last chunk at least doubles if it must grow,
+    /// so that many small calls copy no more than one large one.
     pub fn reserve(&mut self, additional: usize) {
         let wanted = self.len + additional;
         while self.capacity() < wanted {
@@ -70,8 +71,8 @@ impl<T> Chunked<T> {
                 self.chunks.push(Vec::new());
             }
             let (last, others) = self.chunks.split_last_mut().expect("just pushed");
-            let capacity = (wanted - others.len() * Self::CHUNK_LEN).min(Self::CHUNK_LEN);
-            last.reserve_exact(capacity - last.len());
+            let capacity = (wanted - others.len() * Self::CHUNK_LEN).max(2 * last.capacity());
+            last.reserve_exact(capacity.min(Self::CHUNK_LEN) - last.len());
         }
     }
 
@@ -159,7 +160,8 @@ mod tests {
                 3..=5 => {
                     let (before, additional) = (chunked.capacity(), rng.usize(..50));
                     chunked.reserve(additional);
-                    assert_eq!(chunked.capacity(), before.max(model.len() + additional));
+                    let least = before.max(model.len() + additional);
+                    assert!((least..least + 16).contains(&chunked.capacity()));
                 }
                 6..=20 => assert_eq!(chunked.pop().map(|element| element[0]), model.pop()),
                 _ => (chunked.push([number; 1_000]), model.push(number)).0,

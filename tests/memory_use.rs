@@ -253,6 +253,37 @@ fn an_entry_takes_at_most_34_bytes_at_every_size() {
 }
 
 #[test]
+fn looking_at_distant_deadlines_does_not_make_nearer_ones_larger() {
+    const ENTRIES: usize = 200_000;
+    let (mut wheel, mut rng) = (duewheel::wheel::Wheel::new(), Rng::with_seed(5));
+    // Taking the first of each group makes the next look move a cursor to that group.
+    for ahead in [1 << 50, 1 << 45] {
+        for _ in 0..1_000 {
+            wheel.insert(ahead + rng.u64(..1 << 30), 0_u64);
+        }
+        for _ in 0..2 {
+            wheel.remove(&wheel.peek().unwrap());
+        }
+    }
+    let held = measure(|| (0..ENTRIES as u64).for_each(|at| _ = wheel.insert(at, 0))).bytes_current;
+    assert!(held as usize <= 34 * ENTRIES, "{held} bytes");
+}
+
+#[test]
+fn reserving_before_each_insert_allocates_little_more() {
+    let fill = |room| {
+        let (mut map, deadline) = (DelayMap::new(), Instant::now() + Duration::from_secs(60));
+        let insert = |id: u64| {
+            map.reserve(room);
+            map.insert_at(id, id, deadline);
+        };
+        measure(|| (0..50_000).for_each(insert)).bytes_total
+    };
+    let (reserving, plain) = (fill(1), fill(0));
+    assert!(reserving < 3 * plain, "{reserving} and {plain} bytes");
+}
+
+#[test]
 fn a_reserved_map_hardly_allocates_as_it_fills() {
     for entries in [1_000, 7_000, 50_000_u64] {
         let fill = |mut map: DelayMap<u64, u64>| {

@@ -117,10 +117,16 @@ impl IdIndex {
         self.segments.push(moving);
     }
 
-    /// Makes room for `total` entries in all, as far as their hashes spread evenly.
-    pub fn reserve(&mut self, total: usize) {
+    /// Makes room for `additional` entries beside the `len` that it has, as far as their hashes
+    /// spread evenly.
+    pub fn reserve(&mut self, len: usize, additional: usize) {
+        let total = len + additional;
         while self.segments.len() * SEGMENT_ENTRIES < total {
             self.add_segment();
+        }
+        // A small request must not visit every segment. Each will grow when it has to.
+        if additional < len && self.segments.len() > 1 {
+            return;
         }
         let (count, share) = (self.segments.len(), total / (self.mask + 1));
         for (number, segment) in self.segments.iter_mut().enumerate() {

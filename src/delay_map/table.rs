@@ -282,7 +282,7 @@ impl<K, V> Table<K, V> {
     #[track_caller]
     pub fn reserve(&mut self, additional: usize) {
         self.queue.reserve(additional);
-        self.index.reserve(self.queue.len() + additional);
+        self.index.reserve(self.queue.len(), additional);
     }
 
     /// Moves every entry to a new table. This one keeps its `Sleep` and its consumer.

@@ -24,7 +24,7 @@ pub(crate) const POLL_BUDGET: WorkBudget = WorkBudget {
 };
 
 /// The most items that one `recv_many` takes.
-const BATCH_MAX: usize = 1_024;
+pub(crate) const BATCH_MAX: usize = 1_024;
 /// A batch spends one unit of tokio's cooperative budget on this many items, so that a loop of
 /// batches still lets other tasks run.
 const ITEMS_PER_COOP_UNIT: usize = 32;
@@ -164,7 +164,7 @@ impl<T> DelayQueue<T> {
         mut deliver: impl FnMut(Expired<T>),
     ) -> usize {
         let (limit, mut count) = (limit.min(BATCH_MAX), 1);
-        // All the steps of the batch share one budget.
+        // The steps after the first share one budget.
         let mut budget = POLL_BUDGET;
         while count < limit
             && let Ok(expired) = self.step_within(&mut budget)

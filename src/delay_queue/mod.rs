@@ -13,7 +13,7 @@ use tokio::time::Instant;
 pub use crate::wheel::Key;
 use crate::wheel::{self, Wheel};
 use clock::{Clock, tick_after};
-pub(crate) use consume::POLL_BUDGET;
+pub(crate) use consume::{BATCH_MAX, POLL_BUDGET};
 pub use consume::{Drain, NextDue};
 pub use expired::Expired;
 use timer::Timer;

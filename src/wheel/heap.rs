@@ -38,6 +38,15 @@ impl Heap {
         (self.nodes.len() > 0).then(|| self.nodes[0].index)
     }
 
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// How many entries it has ever been given.
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
     pub fn push<T>(&mut self, slab: &Slab<T>, index: u32, deadline: u64) {
         self.arrivals += 1;
         let node = Node {

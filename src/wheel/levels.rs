@@ -320,6 +320,12 @@ impl Levels {
         ids.filter(|id| self.occupied_slots[id.level()] >> id.digit() & 1 == 1)
     }
 
+    /// Every entry's index. Those with equal deadlines come in their order of arrival.
+    pub fn indices(&self) -> impl Iterator<Item = u32> {
+        self.occupied()
+            .flat_map(|id| self.blocks.indices(&self.slot(id).chain))
+    }
+
     /// Copies every record into a pool with no gaps, and drops the levels that are not in use.
     pub fn repack<T>(&mut self, slab: &Slab<T>) {
         let mut packed = Self::new(self.cursor);

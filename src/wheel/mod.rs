@@ -58,8 +58,8 @@ pub(crate) use step::{NotYet, WorkBudget};
 /// Values ordered by deadline, in `u64` ticks of the caller's choosing.
 ///
 /// Entries come out by deadline, and ties in the order of insert; a reset counts as an insert.
-/// Insert, reset and remove take constant time, growth included. In rare cases a deadline that the
-/// wheel has already passed takes O(log n). A jump in time costs by entries, never by ticks.
+/// Insert, reset and remove take constant time, growth included. In rare cases a deadline before
+/// those that have been popped or peeked at takes O(log n). A jump in time costs by entries, never by ticks.
 ///
 /// See the [module's page](self) for an example.
 pub struct Wheel<T> {

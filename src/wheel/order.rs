@@ -11,6 +11,10 @@ use super::step::{NotYet, SortBuffers, WorkBudget};
 
 /// Up to this many entries, the heap alone is used: a level would cost 2.5 KB.
 const HEAP_ONLY_MAX_ENTRIES: usize = 8;
+/// After each run of this many entries into the heap, `early` is rebuilt to take them, if the two
+/// hold no more than `REBUILD_MAX_ENTRIES` together.
+const REBUILD_EVERY: u64 = 64;
+const REBUILD_MAX_ENTRIES: usize = 2_048;
 
 pub(super) struct Order {
     main: Levels,
@@ -81,10 +85,32 @@ impl Order {
             early.rewind();
         }
         if deadline >= early.cursor {
-            early.insert(slab, index, deadline);
-        } else {
-            self.heap.push(slab, index, deadline);
+            return early.insert(slab, index, deadline);
         }
+        self.heap.push(slab, index, deadline);
+        if self.heap.arrivals().is_multiple_of(REBUILD_EVERY)
+            && let Some(room) = REBUILD_MAX_ENTRIES.checked_sub(self.heap.len())
+            && early.indices().nth(room).is_none()
+        {
+            self.rebuild_early(slab);
+        }
+    }
+
+    /// Moves the cursor of `early` back to 0, and the heap's entries into it. Otherwise a `peek` at
+    /// a few distant deadlines would send every nearer one to the heap until their time came.
+    fn rebuild_early<T>(&mut self, slab: &Slab<T>) {
+        let Some(early) = &mut self.early else {
+            return;
+        };
+        let mut rebuilt = Levels::new(0);
+        while let Some(index) = self.heap.first() {
+            self.heap.remove(slab, 0);
+            rebuilt.insert(slab, index, slab.entry(index).deadline);
+        }
+        for index in early.indices() {
+            rebuilt.insert(slab, index, slab.entry(index).deadline);
+        }
+        **early = rebuilt;
     }
 
     /// Switches to `Mode::Levels`, and moves every entry from the heap to the slots, in order.
@@ -210,8 +236,8 @@ impl Order {
 
     pub fn shrink_to_fit<T>(&mut self, slab: &Slab<T>) {
         self.main.repack(slab);
-        self.early
-            .take_if(|early| early.is_empty() && self.heap.first().is_none());
+        self.rebuild_early(slab);
+        self.early.take_if(|early| early.is_empty());
         if let Some(early) = &mut self.early {
             early.repack(slab);
         }

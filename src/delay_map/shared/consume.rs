@@ -13,7 +13,7 @@ use super::{Shared, SharedDelayMap};
 use crate::delay_map::consume::Drain;
 use crate::delay_map::outcome::Due;
 use crate::delay_map::table::{Table, deliver};
-use crate::delay_queue::POLL_BUDGET;
+use crate::delay_queue::{BATCH_MAX, POLL_BUDGET};
 use crate::wheel::NotYet;
 
 impl<K, V, S> SharedDelayMap<K, V, S> {
@@ -47,6 +47,8 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
         if limit == 0 {
             return 0;
         }
+        // Growing it under the lock would make every other thread wait.
+        into.reserve(limit.min(BATCH_MAX));
         let mut waiter = pin!(Waiter::default());
         let batch = poll_fn(|cx| {
             self.shared

@@ -1,4 +1,4 @@
-//! Taking a mutex that is held for well under a microsecond at a time.
+//! Taking a mutex that is usually held for well under a microsecond.
 
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 

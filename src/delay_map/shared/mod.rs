@@ -164,14 +164,14 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
     /// Drops the entries for which `keep` returns `false`, overdue ones included. It visits them in no
     /// particular order.
     ///
-    /// This holds the lock until it has visited every entry, so `keep` must not use the map.
-    pub fn retain(&self, keep: impl FnMut(&K, &mut V) -> bool) {
+    /// This holds the lock until it has visited every entry, so using the map in `keep` deadlocks.
+    pub fn retain(&self, mut keep: impl FnMut(&K, &mut V) -> bool) {
         // Dropped after the lock is released, in case a value's `Drop` uses the map.
         let mut discarded = Vec::new();
         self.shared
             .lock()
             .table
-            .retain(keep, |due| discarded.push(due));
+            .retain(&mut keep, |due| discarded.push(due));
     }
 
     /// Makes room for `additional` more entries. Growth never makes a call slow, so this saves only
@@ -367,15 +367,17 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
     /// Changes an entry's value in place, even if it is overdue, and returns what `change` does. Its
     /// deadline stays. Unlike a `get` and then an `insert`, this loses no other thread's change.
     ///
-    /// `change` runs under the map's lock, so it should be quick, and must not use the map. If it
-    /// panics, the map still works, and the value stays as `change` left it.
+    /// `change` runs under the map's lock, so it should be quick, and using the map in it deadlocks.
+    /// If it panics, the map still works, and the value stays as `change` left it.
     pub fn update<Q, R>(&self, key: &Q, change: impl FnOnce(&mut V) -> R) -> Option<R>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
         let lookup = Lookup::new(key, &self.shared.hasher);
-        self.shared.lock().table.get_mut(&lookup).map(change)
+        // An unused `change` is dropped after the lock is released, in case its `Drop` uses the map.
+        let mut state = self.shared.lock();
+        Some(change(state.table.get_mut(&lookup)?))
     }
 }
 
