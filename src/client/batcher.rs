@@ -3,6 +3,7 @@
 //! A driver connects when it has a batch and no connection. So retrying a batch, with a growing
 //! pause, is also how every driver reconnects.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -26,6 +27,11 @@ pub(crate) trait Request {
 
     /// See [`Call::is_urgent`].
     fn is_urgent(&self) -> bool {
+        false
+    }
+
+    /// One claim may join each full batch out of turn, so that a flood of adds does not stop a worker.
+    fn is_claim(&self) -> bool {
         false
     }
 }
@@ -62,6 +68,8 @@ pub(crate) struct Batcher<Q, A> {
     /// How many batches in a row have been retries.
     retries: u32,
     retries_without_pause: u32,
+    /// The latest run of full batches, with no stall between them.
+    full_batches: Option<Range<Instant>>,
     last_overload: Option<Instant>,
 }
 
@@ -78,6 +86,7 @@ impl<Q: Request, A> Batcher<Q, A> {
             to_retry: Vec::new(),
             retries: 0,
             retries_without_pause,
+            full_batches: None,
             last_overload: None,
         }
     }
@@ -121,15 +130,36 @@ impl<Q: Request, A> Batcher<Q, A> {
             }
         }
         if load >= 1.0 || batch.len() == LARGEST_BATCH {
+            // Not if urgent calls fill the batch: claims lead to more, which would starve the rest.
+            if !batch.iter().all(Call::is_urgent) {
+                let is_live_claim =
+                    |call: &ServerCall<Q, A>| call.request.is_claim() && !call.is_abandoned();
+                batch.extend(self.inbox.take_first(is_live_claim));
+            }
             self.shed_load();
         }
         Some(batch)
     }
 
-    /// Refuses the calls that have waited long behind full batches. Otherwise, under overload, every
-    /// call would reach the server just as its caller gave up: all the work done, and none acknowledged.
+    /// Refuses the calls that have waited behind full batches for half their time limit. Otherwise,
+    /// under overload, every call would reach the server just as its caller gave up: all the work
+    /// done, and none acknowledged.
     fn shed_load(&mut self) {
-        let stale = self.inbox.take_stale();
+        let Some(limit) = self.inbox.time_limit() else {
+            return;
+        };
+        // Calls that piled up while the server stalled are no sign of overload, and may soon clear.
+        let now = Instant::now();
+        let unbroken = self
+            .full_batches
+            .take()
+            .filter(|run| now - run.end < limit / 4);
+        let since = unbroken.map_or(now, |run| run.start);
+        self.full_batches = Some(since..now);
+        if now - since < limit / 2 {
+            return;
+        }
+        let stale = self.inbox.take_stale(now + limit / 2);
         if stale.is_empty() {
             return;
         }
@@ -137,8 +167,7 @@ impl<Q: Request, A> Batcher<Q, A> {
         if previous.is_none_or(|time| time.elapsed() > OVERLOAD_ENDS_AFTER) {
             tracing::warn!(queue = self.queue, "overloaded, so refusing calls");
         }
-        let message =
-            "overloaded: calls come faster than the server takes them, so this one was not sent";
+        let message = "overloaded: calls come faster than the server takes them";
         fail(stale, &Kind::Unavailable.error(message));
     }
 

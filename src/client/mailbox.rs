@@ -216,18 +216,23 @@ impl<C> Inbox<C> {
         self.shared.lock().len()
     }
 
-    /// Removes the calls that have waited for half their time limit, except for urgent ones.
-    pub fn take_stale(&self) -> Vec<C> {
-        let Some(limit) = self.shared.time_limit else {
-            return Vec::new();
-        };
-        let (cutoff, calls) = (
-            Some(Instant::now() + limit / 2),
-            &mut self.shared.lock().calls,
-        );
+    pub fn time_limit(&self) -> Option<Duration> {
+        self.shared.time_limit
+    }
+
+    /// Removes the first call that is `wanted`, of those that are not urgent.
+    pub fn take_first(&self, wanted: impl Fn(&C) -> bool) -> Option<C> {
+        let calls = &mut self.shared.lock().calls;
+        let place = calls.iter().position(|(call, _)| wanted(call))?;
+        calls.remove(place).map(|(call, _)| call)
+    }
+
+    /// Removes the calls whose time limit ends before `cutoff`, except for urgent ones.
+    pub fn take_stale(&self, cutoff: Instant) -> Vec<C> {
+        let calls = &mut self.shared.lock().calls;
         let stale = calls
             .iter()
-            .take_while(|(_, deadline)| *deadline < cutoff)
+            .take_while(|(_, deadline)| *deadline < Some(cutoff))
             .count();
         calls.drain(..stale).map(|(call, _)| call).collect()
     }

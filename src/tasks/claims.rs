@@ -148,8 +148,8 @@ async fn claim_here(
 }
 
 /// The client chooses a claim's token, so that it can name the claim even if no reply comes.
-/// Tokens count up from a random start. They lie between 2⁵² and 2⁵³, where Lua's numbers are
-/// still exact.
+/// Tokens count up from a random start. They lie between 2⁵² and 2⁵³, so that they are never
+/// zero and fit every store's integers.
 fn next_token() -> u64 {
     const LOWEST: u64 = 1 << 52;
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(()).into());

@@ -61,3 +61,33 @@ async fn no_script_reads_more_than_one_huge_payload() {
     assert_eq!(claims.unwrap().into_iter().flatten().count(), COUNT);
     assert!(server.script_runs() - before >= COUNT as u64);
 }
+
+#[tokio::test]
+async fn the_log_of_done_ids_keeps_small_entries_when_its_ids_have_become_large_tasks() {
+    const COUNT: u32 = 2_000;
+    let server = Redis::start("");
+    let url = format!("{}?timeout_ms=60000", server.url());
+    let queue = jobs(&url).await;
+    queue.add_all(numbered(COUNT)).await.unwrap();
+    let leases = claim_many(&queue, COUNT).await;
+    try_join_all(leases.iter().map(|lease| lease.ack()))
+        .await
+        .unwrap();
+    let store = Store::open(&url).await.unwrap();
+    let large: TaskQueue<String> = store.queue("jobs", lasting()).await.unwrap();
+    let again = |id: u32| {
+        Task::new(id.to_string(), "x".repeat(24_000))
+            .version(1)
+            .after(FAR)
+    };
+    large.add_all((0..COUNT).map(again)).await.unwrap();
+
+    let log = || server.ask::<Vec<Vec<u8>>>("ZRANGE duewheel:{jobs}:done 0 -1");
+    // As if their retention had ended.
+    server.ask::<()>("ZUNIONSTORE duewheel:{jobs}:done 1 duewheel:{jobs}:done WEIGHTS 0");
+    while let Some(largest) = log().iter().map(Vec::len).max() {
+        assert!(largest < 6 * 256, "an entry of {largest} bytes");
+        assert!(queue.claim().await.unwrap().is_none());
+    }
+    assert_eq!(counts(&queue).await, [COUNT.into(), 0, 0, 0, 0]);
+}

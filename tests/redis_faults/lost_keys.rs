@@ -74,3 +74,15 @@ async fn whichever_key_is_lost_new_tasks_run_and_so_do_those_that_are_added_agai
     });
     futures::future::join_all(cases).await;
 }
+
+#[tokio::test]
+async fn a_lost_backlog_is_cleared_in_few_scripts() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    queue.add_all(numbered(5_000)).await.unwrap();
+    server.ask::<()>("DEL duewheel:{jobs}:tasks");
+    add(&queue, task("new")).await;
+    let before = server.script_runs();
+    assert_eq!(claim(&queue).await.id(), "new");
+    assert!(server.script_runs() - before < 50);
+}

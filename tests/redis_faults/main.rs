@@ -37,6 +37,7 @@ mod lost_keys;
 mod lost_replies;
 mod opening;
 mod outages;
+mod overload;
 mod support;
 mod upgrade;
 mod urls;

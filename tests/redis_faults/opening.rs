@@ -88,6 +88,12 @@ async fn a_user_an_awkward_password_and_a_database_hold_across_a_reconnection() 
     let mut manual = include_str!("../../docs/redis.md").lines();
     let rules = manual.find(|line| line.starts_with("~duewheel:*")).unwrap();
     server.ask::<()>(&format!("ACL SETUSER shöp@eu on >p@:/?#%+&=é\"\\ {rules}"));
+    for command in ["FUNCTION FLUSH", "SCRIPT FLUSH", "FLUSHALL"] {
+        assert_ne!(
+            server.ask::<String>(&format!("ACL DRYRUN shöp@eu {command}")),
+            "OK"
+        );
+    }
     let login = "sh%C3%B6p%40eu:p%40%3A%2F%3F%23%25+&=é%22%5C";
     let queue = jobs(&format!("redis://{login}@127.0.0.1:{}/3", server.port)).await;
     let mut deliveries = Deliveries::start(&server, &queue).await;

@@ -132,3 +132,30 @@ async fn a_queue_in_format_1_that_has_lost_its_meta_is_upgraded_too() {
     read_every_state(&store).await;
     assert_eq!(server.ask::<u32>("EXISTS duewheel:{orders}:upgrade"), 0);
 }
+
+#[tokio::test]
+async fn it_carries_on_if_meta_is_lost_in_the_middle() {
+    const COUNT: u32 = 10_000;
+    let server = Redis::start("");
+    for first in (0..COUNT).step_by(500) {
+        add_as_the_old_release(&server, first..first + 500).unwrap();
+    }
+    let store = Store::open(&server.url()).await.unwrap();
+    let most_are_converted = async {
+        let rank = || {
+            let cursor: Option<String> = server.ask("HGET duewheel:{jobs}:meta upgrade");
+            cursor?.strip_prefix("1 ")?.parse().ok()
+        };
+        while rank() < Some(COUNT * 9 / 10) {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::select! {
+        _ = store.queue::<u32>("jobs", lasting()) => panic!("it was over too soon"),
+        () = most_are_converted => {}
+    }
+    server.ask::<()>("DEL duewheel:{jobs}:meta");
+    let queue = jobs(&server.url()).await;
+    let listed = queue.list(State::Due, None, usize::MAX).await.unwrap();
+    assert_eq!(listed.tasks.len(), COUNT as usize);
+}

@@ -155,7 +155,7 @@ async fn many_idle_workers_do_not_all_claim_for_each_task() {
     // If each claimed for each task there would be over 50 a task. One worker needs 4.
     let scripts = server.script_runs() - before;
     println!("{scripts} scripts");
-    assert!(scripts < 25 * TASKS, "{scripts} scripts");
+    assert!(scripts < 16 * TASKS, "{scripts} scripts");
 }
 
 #[tokio::test]

@@ -247,6 +247,33 @@ async fn a_frozen_replica_keeps_tasks_from_being_claimed() {
 }
 
 #[tokio::test]
+async fn a_claim_that_no_replica_confirmed_is_given_back_among_many_leases() {
+    const HELD: u64 = 200;
+    let primary = Redis::start(SYNC_AT_ONCE);
+    let replica = start_replica(&primary);
+    let direct = open(&primary.url(), QUEUE, HOUR).await;
+    let url = format!("{}?replicas=1&timeout_ms=2000", primary.url());
+    let confirmed = open(&url, QUEUE, 2 * HOUR).await;
+    let mut held = Vec::new();
+    for number in 0..HELD {
+        direct.add(task(&number.to_string())).await.unwrap();
+        held.push(direct.claim().await.unwrap().unwrap());
+    }
+    while answered(confirmed.add(task("a")).await).is_none() {}
+
+    let replica = replica.process.as_ref().unwrap();
+    replica.signal(nix::sys::signal::Signal::SIGSTOP);
+    assert!(confirmed.claim().await.unwrap_err().is_unavailable());
+    let started = Instant::now();
+    while direct.counts().await.unwrap().leased > HELD {
+        assert!(started.elapsed() < PATIENCE, "it was not given back");
+        sleep(Duration::from_millis(10)).await;
+    }
+    assert_eq!(direct.claim().await.unwrap().unwrap().attempt(), 1);
+    replica.signal(nix::sys::signal::Signal::SIGCONT);
+}
+
+#[tokio::test]
 async fn a_silent_sentinel_is_not_waited_for() {
     let primary = Redis::start("");
     let alive = start_sentinel(&primary, 1, "");

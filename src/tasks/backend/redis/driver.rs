@@ -4,23 +4,16 @@
 //!
 //! This file decides when to send a round. `session` sends it and deals with the outcome.
 
-use std::time::Duration;
-
 use futures_core::future::BoxFuture;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::task::yield_now;
-use tokio::time::timeout;
 
 use super::script_run::Call;
 use super::session::{Round, Session};
 
 /// A script's fixed cost is that of a few calls, so smaller rounds are not worth splitting.
 const SMALLEST_SPLIT: usize = 16;
-
-/// A connection is closed after this long without a call, before a gateway can drop it unnoticed. A
-/// consumer's polls come sooner, and keep it open.
-const IDLE_LIMIT: Duration = Duration::from_secs(6);
 
 enum State {
     /// Nothing is in flight. Only now may the driver connect, or retry calls.
@@ -82,19 +75,8 @@ impl Driver {
             false => waiting,
         };
         let is_retry = self.session.batcher.has_retries();
-        let idle_limit = self.session.is_connected().then_some(IDLE_LIMIT);
-        let next_batch = self.session.batcher.next_batch(size);
-        let batch = match idle_limit {
-            Some(limit) => timeout(limit, next_batch).await,
-            None => Ok(next_batch.await),
-        };
-        let batch = match batch {
-            Ok(Some(batch)) => batch,
-            Ok(None) => return State::Closed,
-            Err(_) => {
-                self.session.close_idle_connection();
-                return State::Idle;
-            }
+        let Some(batch) = self.session.batcher.next_batch(size).await else {
+            return State::Closed;
         };
         let calls = batch.len();
         // A retry goes alone, since a round of new calls would reset its backoff.

@@ -6,7 +6,7 @@
 use redis::{Arg, Cmd, Value};
 
 use super::replies::{Parsed, Reported, parse, read_event, wrong_shape};
-use super::scripts::Script;
+use super::scripts::{self, Script};
 use crate::client::batcher::{self, ServerCall, fail};
 use crate::error::Error;
 use crate::tasks::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS, Observer};
@@ -64,6 +64,10 @@ impl batcher::Request for Request {
 
     fn is_urgent(&self) -> bool {
         self.route == Route::Urgent
+    }
+
+    fn is_claim(&self) -> bool {
+        *self.script == scripts::CLAIM
     }
 }
 

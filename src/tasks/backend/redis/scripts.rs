@@ -83,9 +83,16 @@ writing_scripts! {
     RETRY, change: "leases", "retry";
     BURY, change: "leases", "bury";
     SNOOZE, change: "leases", "snooze";
-    RELEASE_CLAIM, change: "leases", "pages", "release_claim";
     UPGRADE, upgrade: "upgrade";
 }
+
+// It does not wait for replicas, since a claim that they did not confirm is a reason to run it.
+script!(
+    RELEASE_CLAIM,
+    false,
+    None,
+    source!(change, "leases", "pages", "release_claim")
+);
 
 looking_scripts! {
     HOLDS, HOLDS_READ_ONLY: "leases", "holds";

@@ -5,6 +5,7 @@
 //! broken connection its outcome is unknown, and its caller is told so.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_core::future::BoxFuture;
 use redis::{Cmd, Pipeline, ServerError, Value};
@@ -24,6 +25,10 @@ use crate::tasks::backend::Observer;
 /// A healthy Cluster may answer `MOVED`, and the right node may then answer `NOSCRIPT`.
 const RETRIES_WITHOUT_PAUSE: u32 = 2;
 
+/// A connection that was idle for longer is not used again, since a gateway may have dropped it
+/// unnoticed. A consumer's polls come sooner, and keep it in use.
+const IDLE_LIMIT: Duration = Duration::from_secs(6);
+
 pub(super) struct Session {
     pub batcher: Batcher<Request, Response>,
     /// Where calls last succeeded, which is where to subscribe.
@@ -35,6 +40,7 @@ pub(super) struct Session {
     observer: Observer,
     discovery: Discovery,
     connection: Option<Connection>,
+    last_used: Instant,
     /// The scripts that the server is thought to have.
     cached: Vec<&'static Script>,
     /// Whether the replicas that the URL asks for confirmed the last write.
@@ -67,6 +73,7 @@ impl Session {
             observer,
             discovery,
             connection: None,
+            last_used: Instant::now(),
             cached: Vec::new(),
             has_replicas: false,
         }
@@ -80,7 +87,7 @@ impl Session {
             && !self.batcher.has_retries()
     }
 
-    /// Drops the connection if it is broken, or if Sentinel has named another primary.
+    /// Drops the connection if it is broken or was long idle, or if Sentinel has named another primary.
     pub fn drop_stale_connection(&mut self) {
         // Each of Sentinel's answers is acted on once. So a Sentinel that lags behind the others
         // costs a few reconnections, and not one for every round.
@@ -88,11 +95,8 @@ impl Session {
             let named = self.sentinel_primary.borrow_and_update();
             (self.connection).take_if(|open| named.as_ref() != Some(&open.address));
         }
-        self.connection.take_if(|open| open.is_broken());
-    }
-
-    pub fn close_idle_connection(&mut self) {
-        self.connection = None;
+        let was_idle = self.last_used.elapsed() > IDLE_LIMIT;
+        self.connection.take_if(|open| was_idle || open.is_broken());
     }
 
     pub fn is_connected(&self) -> bool {
@@ -109,6 +113,7 @@ impl Session {
                 return None;
             }
         };
+        self.last_used = Instant::now();
         let mut runs = script_run::group(calls);
         let is_claim = |run: &ScriptRun| *run.script == scripts::CLAIM;
         if runs.iter().any(is_claim)

@@ -11,7 +11,7 @@ if not catch_up() then
   return reply({})
 end
 
-local limit = 0
+local has_more_to_forget, limit = forget_lapsed(), 0
 for at = FIRST_ARG, #ARGV, ROW_WIDTH do
   limit = limit + ARGV[at]
 end
@@ -41,7 +41,7 @@ for index = 1, math.min(#members, limit) do
   ids[index] = members[index]:sub(8)
 end
 local stored, taken = fetch(ids), 0
-local set, listed, length = {}, {}, 0
+local set, listed, length, has_lost = {}, {}, 0, false
 
 local function is_suspect(packed, max_attempts)
   local record = decode(packed)
@@ -62,6 +62,7 @@ local function claim(count, token, lease_ms, max_attempts, remember, stops_befor
     -- If its record was lost and the id added again, the old member has the old due time.
     if state ~= IS_WAITING or arrival ~= unpack_from('>I7', members[taken + 1]) then
       report('lost', id)
+      has_lost = true
     else
       if extras_length > 0 and is_suspect(packed, tonumber(max_attempts)) then
         if stops_before_suspect == '1' then
@@ -102,7 +103,13 @@ for index = #sources, 1, -1 do
 end
 write(commands)
 
-if forget_lapsed() or taken < #members then
+-- A whole key may have been lost, so clear many more members than this claim asked for.
+if has_lost then
+  local band = sources[1].band
+  open_listed(PENDING, call('ZRANGE', PENDING, band, band + now, 'BYSCORE', 'LIMIT', 0, STEP))
+end
+
+if has_more_to_forget or taken < #members then
   wake = now
 else
   wake = math.min(wake, tonumber(call('ZRANGE', LEASED, '0', '0', 'WITHSCORES')[2]) or math.huge)

@@ -9,18 +9,26 @@ if not catch_up() then
   return reply({})
 end
 
--- The ids that were logged for one time, each once.
-local function ids_logged_for(forget)
-  local ids, is_seen = {}, {}
+-- The ids that were logged for one time, each once, in the order of their SHA-1 digests, and those
+-- digests. They are quicker to compare than long ids. It leaves out the ids up to the digest `after`.
+local function ids_logged_for(forget, after)
+  local digests, id_by_digest, ids = {}, {}, {}
   for _, member in ipairs(call('ZRANGE', DONE, forget, forget, 'BYSCORE')) do
     for _, id in ipairs(logged_ids(member)) do
-      ids[#ids + 1], is_seen[id] = not is_seen[id] and id or nil, true
+      local digest = redis.sha1hex(id)
+      if digest > after and not id_by_digest[digest] then
+        digests[#digests + 1], id_by_digest[digest] = digest, id
+      end
     end
   end
-  return ids
+  table.sort(digests)
+  for index, digest in ipairs(digests) do
+    ids[index] = id_by_digest[digest]
+  end
+  return ids, digests
 end
 
--- The cursor of the done tasks is an end of retention, and the last id that was listed for it.
+-- The cursor of the done tasks is an end of retention, and the digest of the last id listed for it.
 local function open_done_page()
   local ids, from, examined = {}, math.max(tonumber(after_score) or 0, now + 1), 0
   while true do
@@ -28,11 +36,7 @@ local function open_done_page()
     if not forget then
       return ids, false
     end
-    local logged = {}
-    for _, id in ipairs(ids_logged_for(forget)) do
-      logged[#logged + 1] = (forget ~= tonumber(after_score) or is_after(hex(id), after_member)) and id or nil
-    end
-    table.sort(logged, function(left, right) return is_after(right, left) end)
+    local logged, digests = ids_logged_for(forget, forget == tonumber(after_score) and after_member or '')
     local stored = fetch({ unpack(logged, 1, math.min(#logged, limit - examined)) })
     for index, packed in ipairs(stored) do
       local id, record = logged[index], is_record(packed) and packed:byte() == IS_DONE and decode(packed)
@@ -43,7 +47,7 @@ local function open_done_page()
     end
     examined, from = examined + #stored, forget + 1
     if examined == limit or #stored < #logged then
-      return ids, score_text(forget) .. '.' .. hex(logged[#stored])
+      return ids, score_text(forget) .. '.' .. digests[#stored]
     end
   end
 end

@@ -38,7 +38,7 @@ local function write(commands)
   end
   for _, command in ipairs(commands) do
     local name, key, first = command[1], command[2], command[3][1]
-    if first and not redis.acl_check_cmd(name, key, first, command[3][2] or first) then
+    if first and not redis.acl_check_cmd(name, key, unpack(command[3], 1, math.min(#command[3], 2))) then
       error(redis.error_reply('NOPERM the user may not run ' .. name .. ' on ' .. key))
     end
   end
@@ -98,11 +98,15 @@ local function forget_lapsed()
       lapsed[#lapsed + 1] = ids[index]
     end
   end
-  local unread = { unpack(ids, #stored + 1) }
+  -- The ids that were not read are logged again, in entries no larger than any other.
+  local unread = {}
+  for first = #stored + 1, #ids, STEP do
+    append(unread, now_text, log_entry(now, { unpack(ids, first, math.min(first + STEP - 1, #ids)) }))
+  end
   write({
     { 'HDEL', TASKS, lapsed },
     { 'ZREMRANGEBYRANK', DONE, { 0, entries - 1 } },
-    { 'ZADD', DONE, #unread > 0 and log_entries({ [now] = unread }) or {} },
+    { 'ZADD', DONE, unread },
   })
   return #ids >= STEP or #unread > 0
 end

@@ -39,7 +39,12 @@ local set, rank = upgrade_cursor:match('(%d) (%d+)')
 if not set then
   local is_set_aside = not exists[DONE] or call('EXISTS', UPGRADE) == 1
   must_write_meta = true
-  write({ { 'HSET', META, { 'upgrade', '1 0' } }, { 'RENAME', DONE, is_set_aside and {} or { UPGRADE } } })
+  write({
+    { 'HSET', META, { 'upgrade', '1 0' } },
+    { 'RENAME', DONE, is_set_aside and {} or { UPGRADE } },
+    -- No id is empty. This member makes the key exist, to mark the upgrade even if META is lost.
+    { 'ZADD', UPGRADE, { '0', '' } },
+  })
   return reply({ 1 })
 end
 set, rank = tonumber(set), tonumber(rank)
