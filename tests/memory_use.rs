@@ -256,13 +256,13 @@ fn an_entry_takes_at_most_34_bytes_at_every_size() {
 fn looking_at_distant_deadlines_does_not_make_nearer_ones_larger() {
     const ENTRIES: usize = 200_000;
     let (mut wheel, mut rng) = (duewheel::wheel::Wheel::new(), Rng::with_seed(5));
-    // Taking the first of each group makes the next look move a cursor to that group.
+    // Looks between edits move one cursor to the first group, and the other to the second.
     for ahead in [1 << 50, 1 << 45] {
-        for _ in 0..1_000 {
+        for step in 0..100 {
             wheel.insert(ahead + rng.u64(..1 << 30), 0_u64);
-        }
-        for _ in 0..2 {
-            wheel.remove(&wheel.peek().unwrap());
+            if step % 3 == 2 {
+                wheel.remove(&wheel.peek().unwrap());
+            }
         }
     }
     let held = measure(|| (0..ENTRIES as u64).for_each(|at| _ = wheel.insert(at, 0))).bytes_current;

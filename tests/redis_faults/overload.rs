@@ -1,8 +1,6 @@
 //! More calls wait than the server takes at once.
 
-use std::cell::Cell;
-
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 
 use crate::support::*;
 
@@ -18,24 +16,14 @@ async fn calls_that_pile_up_during_a_stall_are_not_refused() {
 
 #[tokio::test]
 async fn a_claim_does_not_wait_behind_a_flood_of_adds() {
-    const CALLS: u32 = 200;
+    const ADDS: u32 = 10_000;
     let server = Redis::start("");
     let queue = jobs(&format!("{}?timeout_ms=60000", server.url())).await;
-    let answered = Cell::new(0);
-    let add_many = async |call| {
-        let tasks = (0..128).map(|number| task(&format!("{call}-{number}")));
-        queue.add_all(tasks).await.unwrap();
-        answered.update(|count| count + 1);
-    };
-    let adds = join_all((0..CALLS).map(add_many));
-    let behind = async {
-        until(async || answered.get() > 0).await;
-        drop(claim(&queue).await);
-        answered.get()
-    };
-    let (_, answered_first) = tokio::join!(adds, behind);
-    assert!(
-        answered_first < CALLS * 3 / 4,
-        "{answered_first} adds went first"
-    );
+    let mut adds = Vec::from_iter(numbered(ADDS).map(|task| Box::pin(queue.add(task))));
+    for add in &mut adds {
+        assert!(futures::poll!(add).is_pending());
+    }
+    drop(claim(&queue).await);
+    let stored: u32 = server.ask("HLEN duewheel:{jobs}:tasks");
+    assert!(stored < ADDS / 2, "{stored} adds went first");
 }

@@ -37,7 +37,7 @@ struct Sizes {
 }
 
 const FULL: Sizes = Sizes {
-    rounds: 3,
+    rounds: 5,
     per_round: 12_800,
     weighed: 50_000,
     timed_for_lateness: 5_000,
@@ -198,12 +198,13 @@ impl Bench {
     /// While it waits, and once it is done.
     async fn bytes_per_task(&self, queue: &impl Contender) -> Result<[f64; 2]> {
         let (count, empty) = (self.sizes.weighed, gauges::used_bytes(&self.server)?);
-        rates::add(queue, 0..count, Day::future()?).await?;
-        let waiting = gauges::used_bytes(&self.server)?;
-        rates::add(queue, count..2 * count, Day::PAST).await?;
-        rates::drain(queue, count..2 * count).await?;
+        // The done come first. Tasks that waited meanwhile would keep an index at its peak size.
+        rates::add(queue, 0..count, Day::PAST).await?;
+        rates::drain(queue, 0..count).await?;
         let done = gauges::used_bytes(&self.server)?;
-        Ok([waiting - empty, done - waiting].map(|bytes| bytes / count as f64))
+        rates::add(queue, count..2 * count, Day::future()?).await?;
+        let both = gauges::used_bytes(&self.server)?;
+        Ok([both - done, done - empty].map(|bytes| bytes / count as f64))
     }
 
     /// Our rates in a large queue, as shares of those in a `small` one.

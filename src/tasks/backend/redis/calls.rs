@@ -8,14 +8,12 @@ use tokio::sync::{Notify, watch};
 use super::alarm::{Alarm, POLL_EVERY};
 use super::packed::{self, retention, time};
 use super::replies::{self, Parsed, parse, wrong_shape};
-use super::script_run::{Call, Request, Response, Route};
+use super::script_run::{Call, MAX_RUN_TASKS, Request, Response, Route};
 use super::scripts::{self, Script};
 use crate::Cancel;
 use crate::client::mailbox::Mailbox;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{
-    Answer, Claim, Claimed, LeaseId, LostClaims, MAX_CALL_TASKS, QueueStore,
-};
+use crate::tasks::backend::{Answer, Claim, Claimed, LeaseId, LostClaims, QueueStore};
 use crate::tasks::model::time::{MAX_DELAY, floor_millis};
 use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Suspects};
 use crate::tasks::{Added, Counts, Page, State, Status};
@@ -57,6 +55,25 @@ fn lease_row(script: &'static Script, lease: &LeaseId, rest: impl ToRedisArgs) -
     }
 }
 
+fn add_rows(tasks: &[NewTask], policy: Policy) -> Request {
+    let bytes = tasks.iter().map(|task| task.payload.len()).sum();
+    let mut arguments = Cmd::with_capacity(3 * tasks.len(), bytes + ROW_BYTES * tasks.len());
+    for task in tasks {
+        arguments
+            .arg(&task.id)
+            .arg(&packed::terms(task, policy)[..])
+            .arg(packed::record_end(task));
+    }
+    Request {
+        script: &scripts::ADD,
+        arguments,
+        rows: tasks.len(),
+        tasks: tasks.len(),
+        bytes,
+        route: Route::Normal,
+    }
+}
+
 fn for_heartbeat(request: Request) -> Request {
     Request {
         route: Route::Heartbeat,
@@ -67,7 +84,7 @@ fn for_heartbeat(request: Request) -> Request {
 /// A request that has a run of its script to itself.
 fn alone(request: Request) -> Request {
     Request {
-        tasks: MAX_CALL_TASKS,
+        tasks: MAX_RUN_TASKS,
         ..request
     }
 }
@@ -129,26 +146,14 @@ impl RedisQueue {
 
 impl QueueStore for RedisQueue {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
-        let bytes = tasks.iter().map(|task| task.payload.len()).sum();
-        let mut arguments = Cmd::with_capacity(3 * tasks.len(), bytes + ROW_BYTES * tasks.len());
-        for task in &tasks {
-            arguments
-                .arg(&task.id)
-                .arg(&packed::terms(task, policy)[..])
-                .arg(packed::record_end(task));
-        }
-        let request = Request {
-            script: &scripts::ADD,
-            arguments,
-            rows: tasks.len(),
-            tasks: tasks.len(),
-            bytes,
-            route: Route::Normal,
-        };
         Box::pin(async move {
-            let outcomes = self.run(request).await?.into_iter();
-            let outcomes: Parsed<_> = outcomes.map(replies::read_added).collect();
-            outcomes.map_err(|_| wrong_shape())
+            let mut outcomes = Vec::with_capacity(tasks.len());
+            for run in tasks.chunks(MAX_RUN_TASKS) {
+                for result in self.run(add_rows(run, policy)).await? {
+                    outcomes.push(replies::read_added(result).map_err(|_| wrong_shape())?);
+                }
+            }
+            Ok(outcomes)
         })
     }
 
@@ -159,6 +164,7 @@ impl QueueStore for RedisQueue {
             policy,
             suspects,
         } = claim;
+        let limit = limit.min(MAX_RUN_TASKS);
         let lease = (
             &token.to_be_bytes()[..],
             policy.lease_ms,

@@ -9,7 +9,7 @@ use super::replies::{Parsed, Reported, parse, read_event, wrong_shape};
 use super::scripts::{self, Script};
 use crate::client::batcher::{self, ServerCall, fail};
 use crate::error::Error;
-use crate::tasks::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS, Observer};
+use crate::tasks::backend::{MAX_CALL_BYTES, Observer};
 
 /// Rows for one script. The head of the script's file says what a row holds.
 pub(super) struct Request {
@@ -32,7 +32,9 @@ pub(super) enum Route {
     Heartbeat,
 }
 
-/// A round holds about this many full runs of a script, which take the server some 10 ms.
+/// The most tasks in one run of a script. With a million in the queue, twice as many took over 10 ms.
+pub(super) const MAX_RUN_TASKS: usize = 128;
+/// A round holds about this many full runs of a script.
 const RUNS_PER_ROUND: f32 = 4.0;
 
 impl Request {
@@ -58,7 +60,7 @@ fn copy_arguments(from: &Cmd, skip: usize, to: &mut Cmd) {
 
 impl batcher::Request for Request {
     fn load(&self) -> f32 {
-        let tasks = self.tasks as f32 / MAX_CALL_TASKS as f32;
+        let tasks = self.tasks as f32 / MAX_RUN_TASKS as f32;
         tasks.max(self.bytes as f32 / MAX_CALL_BYTES as f32) / RUNS_PER_ROUND
     }
 
@@ -102,7 +104,7 @@ pub(super) fn group(calls: Vec<Call>) -> Vec<ScriptRun> {
         } = call.request;
         let has_room = |run: &&mut ScriptRun| {
             run.script == script
-                && run.tasks + tasks <= MAX_CALL_TASKS
+                && run.tasks + tasks <= MAX_RUN_TASKS
                 && run.bytes + bytes <= MAX_CALL_BYTES
         };
         match runs.last_mut().filter(has_room) {

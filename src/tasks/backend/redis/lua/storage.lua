@@ -1,7 +1,7 @@
 -- Reading and writing the keys, in bounded steps.
 
 -- The most leases that one script ends, and about the most done ids that it frees.
-local STEP = 256
+local STEP = 128
 -- A read stops once it has this many bytes of records.
 local STEP_BYTES = 2 ^ 20
 -- Consumers look every 5 s unprompted, so only a nearer time is worth announcing.
