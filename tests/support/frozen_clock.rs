@@ -5,12 +5,16 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::{SystemTime, UNIX_EPOCH};
-use std::{env, fs};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
 const FILE_VARIABLE: &str = "FAKETIME_TIMESTAMP_FILE";
+
+/// Valkey 9.1 reuses a reading of the system clock for this long, adding the monotonic time since.
+/// So it sees a new setting up to this much later, and its time is up to this far past the setting.
+const READING_AGE: Duration = Duration::from_millis(1);
 
 pub struct FrozenClock {
     file: PathBuf,
@@ -47,6 +51,7 @@ impl FrozenClock {
         let next = self.file.with_extension("next");
         fs::write(&next, text).unwrap();
         fs::rename(next, &self.file).unwrap();
+        thread::sleep(READING_AGE);
     }
 
     /// The variables that put a process on this clock.

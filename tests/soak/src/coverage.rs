@@ -135,6 +135,8 @@ fn shows_clock(task: &TaskHistory, window: &Range<usize>, history: &History) -> 
     };
     window.contains(&add.at) && {
         let now_ms = history.clock.earliest(add.at, add.at);
-        now_ms == history.clock.latest(add.at, add.at) && delivery.due_ms == now_ms + delay_ms
+        // Valkey reads a frozen clock a fraction of a millisecond ahead, and a due time rounds up.
+        let expected = now_ms + delay_ms..=now_ms + delay_ms + 1;
+        now_ms == history.clock.latest(add.at, add.at) && expected.contains(&delivery.due_ms)
     }
 }

@@ -49,7 +49,7 @@ impl SecureServer {
     }
 
     pub fn start_without_tls() -> Self {
-        let postgres = Postgres::start("");
+        let postgres = Postgres::start("password_encryption = scram-sha-256");
         postgres.sql(duewheel::postgres::SCHEMA_SQL);
         postgres.sql(
             r"create role shop login superuser password 'hunter2@:/?#%&+ ''\é';

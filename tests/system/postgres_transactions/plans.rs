@@ -13,6 +13,11 @@ async fn pages_read(database: &Database, calls: impl AsyncFnOnce(&Queue)) -> u64
         let others = "select count(*) from pg_stat_activity
             where datname = current_database() and application_name = 'counted'";
         until("its sessions end", async || database.sql(others) == "0").await;
+        // Before PostgreSQL 15 the counts pass through another process, in order. Once it shows
+        // this later insert, it has them all.
+        database.sql("create table if not exists marks (); insert into marks default values");
+        let shown = "select pg_stat_get_tuples_inserted('marks'::regclass) = count(*) from marks";
+        until("the counts arrive", async || database.sql(shown) == "t").await;
         let sql = "select heap_blks_hit + heap_blks_read + idx_blks_hit + idx_blks_read
             from pg_statio_user_tables where relname = 'tasks'";
         database.sql(sql).parse::<u64>().unwrap()

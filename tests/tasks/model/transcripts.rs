@@ -15,6 +15,8 @@ use crate::support::{FAR, add, lease, state, task};
 const SEEDS: u64 = 2;
 const STEPS: u32 = 2_000;
 
+/// Fails on Valkey 9.1, whose clock cannot be frozen to less than a millisecond: there some times
+/// round up that do not on `memory:`.
 #[cfg(feature = "redis")]
 #[test]
 fn redis_answers_as_memory_does() {
