@@ -1,17 +1,62 @@
 //! An array that grows without moving its elements.
 
 use std::ops::{Index, IndexMut};
+use std::{mem, slice};
 
 /// The most that one growth allocates or copies, unless a single element is larger.
 const CHUNK_BYTES: usize = 128 << 10;
+
+const NEVER_EMPTY: &str = "at least one chunk";
 
 /// A `Vec` in chunks. A `Vec` that doubles may copy all its elements in one call, and is then half
 /// empty. This one adds a chunk instead. Only the list of chunks doubles, which is thousands of
 /// times smaller.
 pub(crate) struct Chunked<T> {
     /// Every chunk before the one that `len` points into is full.
-    chunks: Vec<Vec<T>>,
+    chunks: Chunks<T>,
     len: usize,
+}
+
+/// A single chunk is held directly, so that a short array costs little more to index than a `Vec`.
+enum Chunks<T> {
+    One(Vec<T>),
+    Many(Vec<Vec<T>>),
+}
+
+impl<T> Chunks<T> {
+    fn as_slice(&self) -> &[Vec<T>] {
+        match self {
+            Self::One(chunk) => slice::from_ref(chunk),
+            Self::Many(chunks) => chunks,
+        }
+    }
+
+    #[inline(always)]
+    fn as_mut_slice(&mut self) -> &mut [Vec<T>] {
+        match self {
+            Self::One(chunk) => slice::from_mut(chunk),
+            Self::Many(chunks) => chunks,
+        }
+    }
+
+    fn push_empty(&mut self) {
+        match self {
+            Self::One(chunk) => *self = Self::Many(vec![mem::take(chunk), Vec::new()]),
+            Self::Many(chunks) => chunks.push(Vec::new()),
+        }
+    }
+
+    /// The first chunk always stays.
+    fn truncate(&mut self, count: usize) {
+        match self {
+            Self::One(_) => {}
+            Self::Many(chunks) if count <= 1 => *self = Self::One(chunks.swap_remove(0)),
+            Self::Many(chunks) => {
+                chunks.truncate(count);
+                chunks.shrink_to_fit();
+            }
+        }
+    }
 }
 
 impl<T> Chunked<T> {
@@ -24,21 +69,34 @@ impl<T> Chunked<T> {
     }
 
     pub fn capacity(&self) -> usize {
-        match self.chunks.split_last() {
-            Some((last, others)) => others.len() * Self::CHUNK_LEN + last.capacity(),
-            None => 0,
-        }
+        let (last, others) = self.chunks.as_slice().split_last().expect(NEVER_EMPTY);
+        others.len() * Self::CHUNK_LEN + last.capacity()
     }
 
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
-        let chunk = self.chunks.get(index / Self::CHUNK_LEN)?;
-        chunk.get(index % Self::CHUNK_LEN)
+        match &self.chunks {
+            Chunks::One(chunk) => chunk.get(index),
+            Chunks::Many(chunks) => chunks
+                .get(index / Self::CHUNK_LEN)?
+                .get(index % Self::CHUNK_LEN),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        match &mut self.chunks {
+            Chunks::One(chunk) => chunk.get_mut(index),
+            Chunks::Many(chunks) => chunks
+                .get_mut(index / Self::CHUNK_LEN)?
+                .get_mut(index % Self::CHUNK_LEN),
+        }
     }
 
     #[inline(always)]
     pub fn push(&mut self, element: T) {
-        let chunk = match self.chunks.get_mut(self.len / Self::CHUNK_LEN) {
+        let chunks = self.chunks.as_mut_slice();
+        let chunk = match chunks.get_mut(self.len / Self::CHUNK_LEN) {
             Some(chunk) if chunk.len() < chunk.capacity() => chunk,
             _ => self.grow(),
         };
@@ -55,7 +113,7 @@ impl<T> Chunked<T> {
                 .max(4)
                 .min(Self::CHUNK_LEN - self.len % Self::CHUNK_LEN),
         );
-        &mut self.chunks[self.len / Self::CHUNK_LEN]
+        &mut self.chunks.as_mut_slice()[self.len / Self::CHUNK_LEN]
     }
 
     /// Makes room for `additional` more elements. The last chunk at least doubles if it must grow,
@@ -63,14 +121,11 @@ impl<T> Chunked<T> {
     pub fn reserve(&mut self, additional: usize) {
         let wanted = self.len + additional;
         while self.capacity() < wanted {
-            if self.capacity() >= self.chunks.len() * Self::CHUNK_LEN {
-                // Doubling from one, not from four, keeps a small queue small.
-                if self.chunks.is_empty() {
-                    self.chunks.reserve_exact(1);
-                }
-                self.chunks.push(Vec::new());
+            if self.capacity() >= self.chunks.as_slice().len() * Self::CHUNK_LEN {
+                self.chunks.push_empty();
             }
-            let (last, others) = self.chunks.split_last_mut().expect("just pushed");
+            let chunks = self.chunks.as_mut_slice();
+            let (last, others) = chunks.split_last_mut().expect(NEVER_EMPTY);
             let capacity = (wanted - others.len() * Self::CHUNK_LEN).max(2 * last.capacity());
             last.reserve_exact(capacity.min(Self::CHUNK_LEN) - last.len());
         }
@@ -78,22 +133,21 @@ impl<T> Chunked<T> {
 
     pub fn pop(&mut self) -> Option<T> {
         self.len = self.len.checked_sub(1)?;
-        self.chunks[self.len / Self::CHUNK_LEN].pop()
+        self.chunks.as_mut_slice()[self.len / Self::CHUNK_LEN].pop()
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
-        self.chunks.iter().flatten()
+        self.chunks.as_slice().iter().flatten()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.chunks.iter_mut().flatten()
+        self.chunks.as_mut_slice().iter_mut().flatten()
     }
 
     /// Keeps the capacity. It ends up empty even if an element's `Drop` panics.
     pub fn clear(&mut self) {
-        self.len = 0;
-        let mut chunks = std::mem::take(&mut self.chunks);
-        chunks.iter_mut().for_each(Vec::clear);
+        let mut chunks = mem::take(self).chunks;
+        chunks.as_mut_slice().iter_mut().for_each(Vec::clear);
         self.chunks = chunks;
     }
 
@@ -101,11 +155,10 @@ impl<T> Chunked<T> {
     pub fn shrink_to(&mut self, len: usize) {
         self.len = len.min(self.len);
         self.chunks.truncate(self.len.div_ceil(Self::CHUNK_LEN));
-        self.chunks.shrink_to_fit();
-        if let Some((last, others)) = self.chunks.split_last_mut() {
-            last.truncate(self.len - others.len() * Self::CHUNK_LEN);
-            last.shrink_to_fit();
-        }
+        let chunks = self.chunks.as_mut_slice();
+        let (last, others) = chunks.split_last_mut().expect(NEVER_EMPTY);
+        last.truncate(self.len - others.len() * Self::CHUNK_LEN);
+        last.shrink_to_fit();
     }
 
     pub fn shrink_to_fit(&mut self) {
@@ -116,7 +169,7 @@ impl<T> Chunked<T> {
 impl<T> Default for Chunked<T> {
     fn default() -> Self {
         Self {
-            chunks: Vec::new(),
+            chunks: Chunks::One(Vec::new()),
             len: 0,
         }
     }
@@ -127,14 +180,14 @@ impl<T> Index<usize> for Chunked<T> {
 
     #[inline(always)]
     fn index(&self, index: usize) -> &T {
-        &self.chunks[index / Self::CHUNK_LEN][index % Self::CHUNK_LEN]
+        self.get(index).expect("an index within the array")
     }
 }
 
 impl<T> IndexMut<usize> for Chunked<T> {
     #[inline(always)]
     fn index_mut(&mut self, index: usize) -> &mut T {
-        &mut self.chunks[index / Self::CHUNK_LEN][index % Self::CHUNK_LEN]
+        self.get_mut(index).expect("an index within the array")
     }
 }
 

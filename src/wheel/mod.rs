@@ -140,9 +140,9 @@ impl<T> Wheel<T> {
     #[inline(always)]
     pub(crate) fn remove_entry(&mut self, key: &Key) -> Option<Expired<T>> {
         let (slab, order) = self.parts();
-        let (key, entry) = slab.remove(slab.find(key)?);
+        let entry = slab.remove_by_key(key)?;
         order.unschedule(slab, entry.position(), entry.deadline);
-        Some(Expired::new(key, entry))
+        Some(Expired::new(*key, entry))
     }
 
     /// Gives an entry a new deadline, and keeps its key. Returns `false` if `key` finds nothing.

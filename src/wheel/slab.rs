@@ -148,6 +148,21 @@ impl<T> Slab<T> {
         }
     }
 
+    /// As `find` and then `remove`, with one lookup. The fewer instructions a cancel takes, the more
+    /// of their cache misses the CPU overlaps.
+    #[inline(always)]
+    pub fn remove_by_key(&mut self, key: &Key) -> Option<Entry<T>> {
+        let place = self.entries.get_mut(key.index as usize);
+        match place.and_then(|place| place.take_if(|entry| entry.stamp == key.stamp)) {
+            Some(entry) => {
+                self.len -= 1;
+                self.vacancies.mark_vacant(key.index);
+                Some(entry)
+            }
+            None => Some(self.remove(self.find_moved(key)?).1),
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn forget_move(&mut self, index: u32) -> Key {
