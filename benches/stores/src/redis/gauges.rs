@@ -31,8 +31,9 @@ pub async fn with_longest_script<T>(
     server: &Redis,
     workload: impl Future<Output = Result<T>>,
 ) -> Result<(T, f64)> {
-    server.ask::<()>("CONFIG SET slowlog-log-slower-than 500 slowlog-max-len 1000000");
+    // Reset while the log is off, or it records the time that freeing its old entries takes.
     server.ask::<()>("SLOWLOG RESET");
+    server.ask::<()>("CONFIG SET slowlog-log-slower-than 500 slowlog-max-len 1000000");
     let outcome = workload.await?;
     let entries: Vec<Vec<Value>> = server.ask("SLOWLOG GET -1");
     server.ask::<()>("CONFIG SET slowlog-log-slower-than -1");
