@@ -63,6 +63,11 @@ impl<T> Lease<T> {
         self.payload
     }
 
+    /// The value of the task's [header](super::Task::header) with exactly this name.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.state.claim.headers.get(name)
+    }
+
     /// The task's version.
     pub fn version(&self) -> u64 {
         self.state.claim.version

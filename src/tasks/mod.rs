@@ -28,7 +28,8 @@
 //! - Delivery is at-least-once: see [`Lease`].
 //! - No answer comes before the state behind it is committed. A call that fails with
 //!   [`Error::is_unavailable`] may or may not have taken effect.
-//! - A call whose future is dropped happens wholly or not at all, except for `add_all`.
+//! - A call whose future is dropped happens wholly or not at all, except for `add_all` and the
+//!   calls on many tasks, which say so.
 //!
 //! Every future here needs a tokio runtime with time enabled, and may panic without one.
 
@@ -38,6 +39,7 @@ mod claim_in_flight;
 mod claimer;
 mod claims;
 mod consumer;
+mod copy;
 mod events;
 mod handle;
 mod heartbeat;
@@ -45,7 +47,9 @@ mod heartbeat;
 mod in_transaction;
 mod lease;
 mod lease_state;
+mod millis;
 mod model;
+mod operating;
 mod options;
 mod queue;
 mod status;
@@ -62,7 +66,7 @@ pub use consumer::Consumer;
 pub use lease::Lease;
 pub use options::Options;
 pub use queue::TaskQueue;
-pub use status::{Counts, Page, State, Status};
+pub use status::{Counts, Page, State, Stats, Status};
 pub use store::Store;
 pub use task::{Added, OnDuplicate, Task};
 pub use worker::{Monitor, Worker};

@@ -17,6 +17,7 @@ pub struct Options {
     lease: Duration,
     max_attempts: u32,
     remember_done: Duration,
+    keep_dead: Duration,
     pub(super) max_payload: usize,
     pub(super) retry_undecodable: bool,
 }
@@ -27,6 +28,7 @@ impl Default for Options {
             lease: Duration::from_secs(30),
             max_attempts: 10,
             remember_done: Duration::from_secs(60 * 60),
+            keep_dead: Duration::MAX,
             max_payload: payload::DEFAULT_MAX_BYTES,
             retry_undecodable: false,
         }
@@ -51,6 +53,15 @@ impl Options {
     /// `Duration::MAX` is, means for ever.
     pub fn remember_done(mut self, length: Duration) -> Self {
         self.remember_done = length;
+        self
+    }
+
+    /// How long a dead task is kept for someone to look at or revive. Then it is deleted, and its id
+    /// is free. Over 100 years means for ever, which is the default.
+    ///
+    /// It applies to the tasks that die after a claim by this handle, and not to those already dead.
+    pub fn keep_dead(mut self, length: Duration) -> Self {
+        self.keep_dead = length;
         self
     }
 
@@ -82,10 +93,15 @@ impl Options {
         Ok(Policy {
             lease_ms: ceil_millis(self.lease.min(MAX_DELAY)),
             max_attempts: self.max_attempts,
-            remember_ms: match self.remember_done {
-                length if length > MAX_DELAY => NEVER,
-                length => ceil_millis(length),
-            },
+            remember_ms: retention_ms(self.remember_done),
+            keep_dead_ms: retention_ms(self.keep_dead),
         })
+    }
+}
+
+fn retention_ms(length: Duration) -> u64 {
+    match length > MAX_DELAY {
+        true => NEVER,
+        false => ceil_millis(length),
     }
 }

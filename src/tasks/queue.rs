@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS};
 use super::claims;
 use super::handle::{Handle, check_id, out_of_range, postponement};
-use super::model::{Edit, Edited, NewTask, Suspects};
+use super::model::{Edit, Edited, Headers, NewTask, Suspects};
 use super::task::Time;
 use super::{Added, Consumer, Counts, Lease, Page, State, Status, Task, Worker};
 use crate::Cancel;
@@ -25,12 +25,13 @@ use crate::error::{Error, Kind};
 /// # Errors
 ///
 /// Any call can fail with [`Error::is_unavailable`] or [`Error::is_closed`], and with
-/// [`Error::is_invalid_input`] for an id, payload or time outside the limits. A server can also give
+/// [`Error::is_invalid_input`] for an id, payload, header or time outside the limits. A server can also give
 /// [`Error::is_denied`] and [`Error::is_incompatible`] after opening.
 ///
 /// # Cancel safety
 ///
-/// A call whose future is dropped happens wholly or not at all, except for `add_all`.
+/// A call whose future is dropped happens wholly or not at all, except for `add_all`, `revive_all`
+/// and `purge`.
 pub struct TaskQueue<T> {
     handle: Arc<Handle>,
     payload: PhantomData<fn(T) -> T>,
@@ -76,13 +77,14 @@ impl<T: Serialize> TaskQueue<T> {
             let task = self.prepare(task).map_err(|error| {
                 Kind::InvalidInput.because(format_args!("the task at index {index}"), error)
             })?;
-            bytes += task.payload.len();
+            let task_bytes = task.payload.len() + task.headers.bytes();
+            bytes += task_bytes;
             match steps.last_mut() {
                 Some(step) if step.len() < MAX_CALL_TASKS && bytes <= MAX_CALL_BYTES => {
                     step.push(task)
                 }
                 _ => {
-                    bytes = task.payload.len();
+                    bytes = task_bytes;
                     steps.push(vec![task]);
                 }
             }
@@ -97,7 +99,10 @@ impl<T: Serialize> TaskQueue<T> {
 
     pub(super) fn prepare(&self, task: Task<T>) -> Result<NewTask, Error> {
         check_id(&task.id)?;
+        let headers = Headers::new(task.headers);
+        headers.check()?;
         Ok(NewTask {
+            headers,
             when: self.handle.when(task.time)?,
             payload: payload::encode(&task.payload, self.handle.max_payload)?.into(),
             id: task.id,
@@ -178,7 +183,6 @@ impl<T> TaskQueue<T> {
         }
     }
 
-    #[cfg(feature = "postgres")]
     pub(super) fn handle(&self) -> &Handle {
         &self.handle
     }

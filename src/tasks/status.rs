@@ -1,9 +1,18 @@
 //! What inspection shows.
 
-use std::time::SystemTime;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
 
-/// Where a task is in its life.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+use serde::Serialize;
+
+use super::millis;
+use crate::error::{Error, Kind};
+
+/// Where a task is in its life. As text it is its name in lower case.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
     /// Its due time has not come.
@@ -14,13 +23,21 @@ pub enum State {
     Leased,
     /// It was acknowledged, and its id is still remembered.
     Done,
-    /// It was buried or ran out of attempts, and stays until it is revived or removed.
+    /// It was buried or ran out of attempts, and stays until it is revived or removed, or for
+    /// [`keep_dead`](super::Options::keep_dead).
     Dead,
 }
 
-/// The names that the stores on servers give the states.
-#[cfg(any(feature = "redis", feature = "postgres"))]
 impl State {
+    const ALL: [Self; 5] = [
+        Self::Waiting,
+        Self::Due,
+        Self::Leased,
+        Self::Done,
+        Self::Dead,
+    ];
+
+    /// The stores on servers use these names too.
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Waiting => "waiting",
@@ -32,19 +49,33 @@ impl State {
     }
 
     pub(super) fn from_name(name: &str) -> Option<Self> {
-        let all = [
-            Self::Waiting,
-            Self::Due,
-            Self::Leased,
-            Self::Done,
-            Self::Dead,
-        ];
-        all.into_iter().find(|state| state.name() == name)
+        Self::ALL.into_iter().find(|state| state.name() == name)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for State {
+    type Err = Error;
+
+    /// Reads a state's name in any case, with or without spaces around it.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::from_name(&text.trim().to_ascii_lowercase()).ok_or_else(|| {
+            let known = Self::ALL.map(Self::name).join(", ");
+            Kind::InvalidInput.error(format!("unknown state {text:?}: expected one of {known}"))
+        })
     }
 }
 
 /// One task, as it was when the store answered.
-#[derive(Debug, Clone, PartialEq, Eq)]
+///
+/// Serialized, each time or duration is whole milliseconds, and its name ends in `_ms`. A time
+/// counts from 1970.
+#[derive(Debug, Clone, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
     /// Its id.
@@ -56,21 +87,59 @@ pub struct Status {
     /// Its priority.
     pub priority: u8,
     /// When it is or last was due.
+    #[serde(rename = "due_ms", serialize_with = "millis::time")]
     pub due: SystemTime,
+    /// How long it has yet to wait, on the store's clock. It is zero in any state but `Waiting`.
+    /// `==` ignores it, so that two looks at an unchanged task are equal.
+    #[serde(rename = "remaining_ms", serialize_with = "millis::duration")]
+    pub remaining: Duration,
     /// How often this version has been claimed.
     pub attempts: u32,
     /// The raw JSON. A done task keeps none.
     pub payload: Option<String>,
+    /// Its [headers](super::Task::header). A done task keeps none.
+    pub headers: BTreeMap<String, String>,
     /// Why it is dead, or why an attempt last failed if that is known.
     pub last_error: Option<String>,
     /// When the lease ends, if it is leased.
+    #[serde(rename = "leased_until_ms", serialize_with = "millis::optional_time")]
     pub leased_until: Option<SystemTime>,
+    /// When it became done or dead. For a task that ended under release 0.1.0, it is the time at
+    /// which its store was upgraded.
+    #[serde(rename = "ended_ms", serialize_with = "millis::optional_time")]
+    pub ended: Option<SystemTime>,
     /// A higher version that is held until the lease ends. Its state is always `Waiting`.
     pub successor: Option<Box<Status>>,
 }
 
+impl PartialEq for Status {
+    fn eq(&self, other: &Self) -> bool {
+        // Taken apart, so that a new field cannot be left out by mistake.
+        let Self {
+            id,
+            state,
+            version,
+            priority,
+            due,
+            remaining: _,
+            attempts,
+            payload,
+            headers,
+            last_error,
+            leased_until,
+            ended,
+            successor,
+        } = self;
+        (id, state, version) == (&other.id, &other.state, &other.version)
+            && (priority, due, attempts) == (&other.priority, &other.due, &other.attempts)
+            && (payload, headers, last_error) == (&other.payload, &other.headers, &other.last_error)
+            && (leased_until, ended) == (&other.leased_until, &other.ended)
+            && *successor == other.successor
+    }
+}
+
 /// How many ids are in each state. An id with a successor counts once, as leased.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Counts {
     /// Not yet due.
@@ -86,6 +155,10 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub(crate) fn total(&self) -> u64 {
+        self.waiting + self.due + self.leased + self.done + self.dead
+    }
+
     /// In the order of the fields, as the stores on servers give them.
     #[cfg(any(feature = "redis", feature = "postgres"))]
     pub(crate) fn from_array([waiting, due, leased, done, dead]: [u64; 5]) -> Self {
@@ -99,8 +172,29 @@ impl Counts {
     }
 }
 
+/// How a queue is doing, from [`TaskQueue::stats`](super::TaskQueue::stats). Its times are
+/// serialized as those of [`Status`] are.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// How many ids are in each state.
+    pub counts: Counts,
+    /// Whether a count above 10,000 is an estimate. That happens only on PostgreSQL.
+    pub estimated: bool,
+    /// Whether it is [paused](super::TaskQueue::pause).
+    pub paused: bool,
+    /// Whether a [copy](super::Store::copy_to) into it is unfinished, which also stops claims.
+    pub copying: bool,
+    /// How long ago the oldest due task fell due, whatever its priority. Zero if none is due.
+    #[serde(rename = "lag_ms", serialize_with = "millis::duration")]
+    pub lag: Duration,
+    /// When the next waiting task falls due. Tasks that are due already do not count.
+    #[serde(rename = "next_due_ms", serialize_with = "millis::optional_time")]
+    pub next_due: Option<SystemTime>,
+}
+
 /// One page of [`TaskQueue::list`](super::TaskQueue::list).
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Page {
     /// As many as were asked for, unless this is the last page, which may be empty.

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 #[cfg(feature = "postgres")]
 use super::backend::postgres::Postgres;
 #[cfg(feature = "redis")]
 use super::backend::redis;
-use super::backend::{Backend, local};
+use super::backend::{Backend, Opening, QueueStore, local};
 use super::background::Background;
 use super::handle::{Handle, Shared};
 use super::{Options, TaskQueue, events};
@@ -33,7 +34,7 @@ const REDIS_SCHEMES: [&str; 11] = [
 /// A place where queues of tasks are kept. Clones share it.
 #[derive(Clone)]
 pub struct Store {
-    backend: Arc<dyn Backend>,
+    pub(super) backend: Arc<dyn Backend>,
     shared: Arc<Shared>,
 }
 
@@ -49,7 +50,7 @@ impl Store {
         }
     }
 
-    /// Opens a store, and creates it if it is new.
+    /// Opens a store, and creates it if it is new. Data that an older release stored is upgraded.
     ///
     /// | URL | Feature | Clock |
     /// | --- | --- | --- |
@@ -77,6 +78,24 @@ impl Store {
     /// - [`Error::is_incompatible`]: the file is not ours, is damaged or is in a newer format, or the
     ///   server is older than Redis 7.0 or PostgreSQL 13.
     pub async fn open(url: &str) -> Result<Self, Error> {
+        Self::open_as(url, Opening::CreateOrUpgrade).await
+    }
+
+    /// As [`open`](Self::open), for tools: it creates no file or schema, and upgrades nothing, since
+    /// an upgrade would lock out the instances that still run an older release.
+    ///
+    /// Redis has nothing to create, so a server that duewheel never used opens, with no queues.
+    ///
+    /// # Errors
+    ///
+    /// Those of `open`. Also [`Error::is_invalid_input`] if there is no store at `url`, and
+    /// [`Error::is_incompatible`] if it is in an older format. On Redis each queue has its own
+    /// format, so that error comes from [`queue`](Self::queue).
+    pub async fn open_existing(url: &str) -> Result<Self, Error> {
+        Self::open_as(url, Opening::Existing).await
+    }
+
+    async fn open_as(url: &str, opening: Opening) -> Result<Self, Error> {
         let invalid = |message: String| Err(Kind::InvalidInput.error(message));
         #[cfg(not(all(feature = "sqlite", feature = "redis", feature = "postgres")))]
         let needs = |feature: &str| {
@@ -92,6 +111,9 @@ impl Store {
             return invalid(format!("the store's URL has no scheme: {expected}"));
         };
         match (scheme.to_ascii_lowercase().as_str(), rest) {
+            ("memory", _) if opening == Opening::Existing => {
+                invalid("a `memory:` store exists only in the process that opened it".to_owned())
+            }
             ("memory", "" | "//") => Ok(Self::new(
                 local::Memory::new(),
                 Background::on_callers_runtime(),
@@ -99,7 +121,7 @@ impl Store {
             ("memory", _) => invalid("nothing may follow `memory:`".to_owned()),
             #[cfg(feature = "sqlite")]
             ("sqlite", _) => {
-                let sqlite = local::Sqlite::open(rest).await?;
+                let sqlite = local::Sqlite::open(rest, opening).await?;
                 let background = Background::on_own_thread(|runtime| runtime.enable_time()).await?;
                 Ok(Self::new(sqlite, background))
             }
@@ -110,7 +132,7 @@ impl Store {
                 let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
                 let background = Arc::new(background);
                 Ok(Self::new(
-                    redis::Redis::open(url, background.clone()).await?,
+                    redis::Redis::open(url, opening, background.clone()).await?,
                     background,
                 ))
             }
@@ -120,7 +142,7 @@ impl Store {
             ("postgres" | "postgresql", _) => {
                 let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
                 Ok(Self::new(
-                    Postgres::open(url, &background).await?,
+                    Postgres::open(url, opening, &background).await?,
                     background,
                 ))
             }
@@ -138,23 +160,64 @@ impl Store {
     /// [`Error::is_invalid_input`] for a name or an option that is out of range. On Redis,
     /// [`Error::is_incompatible`] if the queue's keys are not ours or are in a newer format.
     pub async fn queue<T>(&self, name: &str, options: Options) -> Result<TaskQueue<T>, Error> {
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-            let message = format!("a queue's name must be 1 to {MAX_NAME_BYTES} bytes");
-            return Err(Kind::InvalidInput.error(message));
-        }
-        Ok(TaskQueue::new(Handle {
+        check_name(name)?;
+        options.policy()?;
+        let store = self.backend.clone().queue(name, events::observer(name));
+        Ok(TaskQueue::new(self.handle(name, &options, store.await?)?))
+    }
+
+    /// A handle for an operator's tool: see [`Backend::inspect`].
+    pub(super) async fn inspect(&self, name: &str) -> Result<Handle, Error> {
+        check_name(name)?;
+        let store = self.backend.clone().inspect(name, events::observer(name));
+        self.handle(name, &Options::default(), store.await?)
+    }
+
+    /// As [`inspect`](Self::inspect), with the public calls.
+    #[cfg(feature = "admin")]
+    pub(crate) async fn inspect_queue<T>(&self, name: &str) -> Result<TaskQueue<T>, Error> {
+        self.inspect(name).await.map(TaskQueue::new)
+    }
+
+    fn handle(
+        &self,
+        name: &str,
+        options: &Options,
+        store: Arc<dyn QueueStore>,
+    ) -> Result<Handle, Error> {
+        Ok(Handle {
             policy: options.policy()?,
             max_payload: options.max_payload,
             retry_undecodable: options.retry_undecodable,
             shared: self.shared.clone(),
             health: Arc::default(),
             name: name.to_owned(),
-            store: self
-                .backend
-                .clone()
-                .queue(name, events::observer(name))
-                .await?,
-        }))
+            store,
+        })
+    }
+
+    /// The sorted names of the queues that have been added to or paused, until they are
+    /// [deleted](Self::delete_queue). Opening a queue does not list it, and emptying it does not
+    /// take it off.
+    pub async fn queues(&self) -> Result<Vec<String>, Error> {
+        let mut names = self.backend.queues().await?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Removes a queue's tasks in every state, ends its pause, and takes it off the
+    /// [list](Self::queues). Returns `false` if it was not there.
+    ///
+    /// It works in small steps, between which other calls go on. If it fails or is dropped, call it
+    /// again. A task that is added meanwhile stays, and keeps the queue listed. Handles to the queue
+    /// go on working.
+    pub async fn delete_queue(&self, name: &str) -> Result<bool, Error> {
+        self.inspect(name).await?.delete().await
+    }
+
+    /// The time on the store's clock, which is the one that decides when a task is due.
+    pub async fn now(&self) -> Result<SystemTime, Error> {
+        Ok(UNIX_EPOCH + self.backend.now().await?)
     }
 
     /// Writes a consistent copy of a `sqlite:` store to a new file, with the store's permissions.
@@ -182,6 +245,14 @@ impl Store {
         self.shared.background.close().await;
         self.backend.close().await
     }
+}
+
+fn check_name(name: &str) -> Result<(), Error> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    let message = format!("a queue's name must be 1 to {MAX_NAME_BYTES} bytes");
+    Err(Kind::InvalidInput.error(message))
 }
 
 impl fmt::Debug for Store {

@@ -1,5 +1,6 @@
 //! What is added to a queue, and what can come of it.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 /// A payload, the id that it runs under, and when.
@@ -18,6 +19,7 @@ use std::time::{Duration, SystemTime};
 pub struct Task<T> {
     pub(super) id: String,
     pub(super) payload: T,
+    pub(super) headers: BTreeMap<String, String>,
     pub(super) time: Time,
     pub(super) priority: u8,
     pub(super) version: u64,
@@ -38,6 +40,7 @@ impl<T> Task<T> {
         Self {
             id: id.into(),
             payload,
+            headers: BTreeMap::new(),
             time: Time::After(Duration::ZERO),
             priority: 0,
             version: 0,
@@ -67,6 +70,16 @@ impl<T> Task<T> {
     /// A higher version replaces a waiting one, and runs although the id has run before.
     pub fn version(mut self, version: u64) -> Self {
         self.version = version;
+        self
+    }
+
+    /// Sets a header: text that travels beside the payload, such as a `traceparent`. The handler
+    /// reads it with [`Lease::header`](super::Lease::header).
+    ///
+    /// A name is any text but the empty one, and its case counts. Setting it again replaces the
+    /// value. `add` refuses more than 32 headers, or more than 8 KiB of names and values.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name.into(), value.into());
         self
     }
 

@@ -9,6 +9,7 @@ pub mod local;
 pub mod postgres;
 #[cfg(feature = "redis")]
 pub mod redis;
+mod whole_queue;
 
 use std::fmt;
 use std::path::Path;
@@ -18,14 +19,15 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_core::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::model::{Edit, Edited, Ending, NewTask, Policy, Suspects, Transition};
-use super::{Added, Counts, Page, State, Status};
+use super::model::{Edit, Edited, Ending, Headers, NewTask, Policy, Record, Suspects, Transition};
+use super::{Added, Counts, Page, State, Stats, Status};
 use crate::Cancel;
 use crate::error::{Error, Kind};
+pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo};
 
 /// One call carries at most this many tasks, so that it never holds up a store for long.
 pub const MAX_CALL_TASKS: usize = 256;
-/// An add of several tasks carries at most this many bytes of payload.
+/// An add of several tasks carries at most this many bytes of payloads and headers.
 pub const MAX_CALL_BYTES: usize = 1 << 20;
 
 /// How long closing waits for unread claims to be given back, and then again for a server to answer
@@ -34,9 +36,38 @@ pub const CLOSE_LIMIT: Duration = Duration::from_secs(1);
 
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
+/// What opening a durable store may do to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opening {
+    CreateOrUpgrade,
+    /// A store that is missing is invalid input, and data in an older format is incompatible.
+    Existing,
+}
+
 /// A whole store.
 pub trait Backend: fmt::Debug + Send + Sync {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>>;
+
+    /// As `queue`, for an operator's tool, which may hold a thousand of these and claims from none.
+    /// It needs no connection of its own, and never upgrades the queue's format.
+    fn inspect(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
+        self.queue(name, observer)
+    }
+
+    /// In any order, the queues that were added to or paused, and not forgotten since.
+    fn queues(&self) -> Answer<'_, Vec<String>> {
+        unimplemented!("SEAM")
+    }
+
+    /// The store's time, since 1970.
+    fn now(&self) -> Answer<'_, Duration> {
+        unimplemented!("SEAM")
+    }
+
+    /// Names the store in a copy's marker, alike in every process. It is shown, so it has no password.
+    fn identity(&self) -> String {
+        format!("{self:?}")
+    }
 
     fn close(&self) -> Answer<'_, ()>;
 
@@ -53,7 +84,7 @@ pub trait QueueStore: Send + Sync {
     /// Gives one outcome for each task.
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>>;
 
-    /// Leases due tasks, in the order of delivery.
+    /// Leases due tasks, in the order of delivery. It leases none during a pause or a copy.
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed>;
 
     /// `None` for a store on which a claim that fails has certainly leased nothing.
@@ -83,6 +114,34 @@ pub trait QueueStore: Send + Sync {
 
     /// The page may be short although more follow.
     fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page>;
+
+    /// Unlike `counts`, it must be quick however many tasks there are.
+    fn stats(&self) -> Answer<'_, Stats> {
+        unimplemented!("SEAM")
+    }
+
+    fn info(&self) -> Answer<'_, QueueInfo> {
+        unimplemented!("SEAM")
+    }
+
+    fn change(&self, _change: QueueChange) -> Answer<'_, ()> {
+        unimplemented!("SEAM")
+    }
+
+    /// One step. The first has no cursor.
+    fn bulk(&self, _bulk: Bulk, _cursor: Option<String>) -> Answer<'_, BulkStep> {
+        unimplemented!("SEAM")
+    }
+
+    /// One page of every record, in any order. It writes nothing, and a record may come twice.
+    fn export(&self, _cursor: Option<String>) -> Answer<'_, Exported> {
+        unimplemented!("SEAM")
+    }
+
+    /// Stores records whole, with their arrivals. None is leased, and the queue has a copy's marker.
+    fn import(&self, _records: Vec<(String, Record)>) -> Answer<'_, ()> {
+        unimplemented!("SEAM")
+    }
 
     /// Changes when a task may be due sooner than [`Claimed::Nothing`] said, and closes with the
     /// store.
@@ -138,6 +197,7 @@ impl<T> Claimed<T> {
 pub struct ClaimedTask {
     pub lease: LeaseId,
     pub payload: Arc<str>,
+    pub headers: Headers,
     pub version: u64,
     pub priority: u8,
     pub attempt: u32,

@@ -6,13 +6,15 @@
 //! A [`Record`] is all that is kept for one id, and [`Entry`] has the rules that change it. The
 //! one rule that involves several ids, the order of delivery, is `Job::rank`.
 
+mod headers;
 mod record;
 mod request;
 mod rules;
 pub mod time;
 
-#[cfg(feature = "sqlite")]
+pub use headers::Headers;
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 pub use record::{ActiveLease, Job};
-pub use record::{Phase, Rank, Record};
+pub use record::{Ended, Phase, Rank, Record};
 pub use request::{Edit, Edited, Ending, NewTask, Policy, Suspects};
 pub use rules::{Entry, Transition, is_suspect};

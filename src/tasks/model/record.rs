@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::Headers;
 use super::time::system_time;
 use crate::tasks::{State, Status};
 
@@ -11,6 +13,8 @@ use crate::tasks::{State, Status};
 pub struct Job {
     /// Dropped once it is done.
     pub payload: Option<Arc<str>>,
+    /// Dropped with the payload.
+    pub headers: Headers,
     pub version: u64,
     pub due_ms: u64,
     /// Counts up with each add, and breaks ties in the order of delivery.
@@ -28,7 +32,7 @@ pub struct Job {
 pub struct Record {
     pub job: Job,
     pub phase: Phase,
-    /// The done version that `job` followed, which comes back if `job` is cancelled.
+    /// The done version that `job` followed, which comes back if `job` is cancelled or forgotten.
     pub earlier: Option<Box<Record>>,
 }
 
@@ -37,11 +41,15 @@ pub enum Phase {
     /// Waiting or due. Only the clock tells the two apart, so falling due changes no record.
     Waiting,
     Leased(Box<ActiveLease>),
-    Done {
-        /// When the id becomes free again.
-        forget_ms: u64,
-    },
-    Dead,
+    Done(Ended),
+    Dead(Ended),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ended {
+    pub at_ms: u64,
+    /// When the record is forgotten.
+    pub forget_ms: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,6 +58,7 @@ pub struct ActiveLease {
     pub until_ms: u64,
     pub max_attempts: u32,
     pub remember_ms: u64,
+    pub keep_dead_ms: u64,
     /// A higher version, which takes over when the lease ends.
     pub successor: Option<Job>,
 }
@@ -66,17 +75,29 @@ impl Job {
         self.fell_due || self.due_ms <= now_ms
     }
 
-    fn status(&self, id: &str, state: State) -> Status {
+    /// Of the payload and the headers.
+    pub fn bytes(&self) -> usize {
+        self.payload.as_deref().map_or(0, str::len) + self.headers.bytes()
+    }
+
+    fn status(&self, id: &str, state: State, now_ms: u64) -> Status {
+        let remaining_ms = match state {
+            State::Waiting => self.due_ms.saturating_sub(now_ms),
+            _ => 0,
+        };
         Status {
             id: id.to_owned(),
             state,
             version: self.version,
             priority: self.priority,
             due: system_time(self.due_ms),
+            remaining: Duration::from_millis(remaining_ms),
             attempts: self.attempts,
             payload: self.payload.as_deref().map(str::to_owned),
+            headers: self.headers.to_map(),
             last_error: self.error.as_deref().cloned(),
             leased_until: None,
+            ended: None,
             successor: None,
         }
     }
@@ -96,12 +117,26 @@ impl Record {
         match &mut self.phase {
             Phase::Waiting => Some(&mut self.job),
             Phase::Leased(lease) => lease.successor.as_mut(),
-            Phase::Done { .. } | Phase::Dead => None,
+            Phase::Done(_) | Phase::Dead(_) => None,
+        }
+    }
+
+    pub fn successor(&self) -> Option<&Job> {
+        match &self.phase {
+            Phase::Leased(lease) => lease.successor.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn ended(&self) -> Option<Ended> {
+        match self.phase {
+            Phase::Done(ended) | Phase::Dead(ended) => Some(ended),
+            Phase::Waiting | Phase::Leased(_) => None,
         }
     }
 
     pub fn is_forgotten(&self, now_ms: u64) -> bool {
-        matches!(self.phase, Phase::Done { forget_ms } if forget_ms <= now_ms)
+        self.ended().is_some_and(|ended| ended.forget_ms <= now_ms)
     }
 
     pub fn state(&self, now_ms: u64) -> State {
@@ -109,18 +144,19 @@ impl Record {
             Phase::Waiting if self.job.due_ms <= now_ms => State::Due,
             Phase::Waiting => State::Waiting,
             Phase::Leased(_) => State::Leased,
-            Phase::Done { .. } => State::Done,
-            Phase::Dead => State::Dead,
+            Phase::Done(_) => State::Done,
+            Phase::Dead(_) => State::Dead,
         }
     }
 
     pub fn status(&self, id: &str, now_ms: u64) -> Status {
-        let mut status = self.job.status(id, self.state(now_ms));
+        let mut status = self.job.status(id, self.state(now_ms), now_ms);
+        status.ended = self.ended().map(|ended| system_time(ended.at_ms));
         if let Phase::Leased(lease) = &self.phase {
             status.leased_until = Some(system_time(lease.until_ms));
-            let successor = lease.successor.as_ref();
-            status.successor = successor.map(|job| Box::new(job.status(id, State::Waiting)));
         }
+        let waiting = |job: &Job| Box::new(job.status(id, State::Waiting, now_ms));
+        status.successor = self.successor().map(waiting);
         status
     }
 }

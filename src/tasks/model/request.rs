@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Headers;
 use super::time::When;
 use crate::tasks::OnDuplicate;
 
@@ -9,6 +10,7 @@ use crate::tasks::OnDuplicate;
 pub struct NewTask {
     pub id: String,
     pub payload: Arc<str>,
+    pub headers: Headers,
     pub when: When,
     pub priority: u8,
     pub version: u64,
@@ -22,6 +24,8 @@ pub struct Policy {
     pub max_attempts: u32,
     /// How long a done id is remembered.
     pub remember_ms: u64,
+    /// How long a dead task is kept.
+    pub keep_dead_ms: u64,
 }
 
 /// A change to a task that the task's state may rule out.

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::record::{ActiveLease, Job, Phase, Record};
+use super::Headers;
+use super::record::{ActiveLease, Ended, Job, Phase, Record};
 use super::request::{Edit, Edited, Ending, NewTask, Policy};
 use super::time::{MAX_DELAY, When, floor_millis};
 use crate::Cancel;
@@ -51,8 +52,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Applies what time alone does: a lease expires, and a done id is forgotten. So no rule ever
-    /// sees a record that is out of date, and a store needs no background work to be correct.
+    /// Applies what time alone does: a lease expires, and a done or dead task is forgotten. So no
+    /// rule ever sees a record that is out of date, and a store needs no background work to be correct.
     pub fn new(record: Option<Record>, now: Duration) -> Self {
         let mut entry = Self {
             record,
@@ -61,7 +62,9 @@ impl Entry {
         };
         entry.expire_lease();
         let now_ms = entry.now_ms();
-        entry.record.take_if(|record| record.is_forgotten(now_ms));
+        while let Some(forgotten) = entry.record.take_if(|record| record.is_forgotten(now_ms)) {
+            entry.record = forgotten.earlier.map(|done| *done);
+        }
         entry
     }
 
@@ -101,6 +104,7 @@ impl Entry {
         let now_ms = self.now_ms();
         let new = Job {
             payload: Some(task.payload.clone()),
+            headers: task.headers.clone(),
             version: task.version,
             due_ms: task.when.due_ms(self.now),
             arrival,
@@ -121,11 +125,13 @@ impl Entry {
             Phase::Leased(ref mut lease) if is_higher => lease.successor = Some(new),
             Phase::Leased(_) => return Added::AlreadyRunning,
             _ if !is_higher => return Added::AlreadyDone,
-            Phase::Done { forget_ms } => supersede(record, new, forget_ms),
-            _ => {
-                supersede(record, new, now_ms.saturating_add(policy.remember_ms));
+            Phase::Done(ended) => supersede(record, new, ended),
+            Phase::Dead(Ended { at_ms, .. }) => {
+                let forget_ms = now_ms.saturating_add(policy.remember_ms);
+                supersede(record, new, Ended { at_ms, forget_ms });
                 self.transitions.push(Transition::Superseded);
             }
+            Phase::Waiting => unreachable!("a waiting job is pending"),
         }
         Added::New
     }
@@ -140,6 +146,7 @@ impl Entry {
             until_ms: lease_end(self.now, policy),
             max_attempts: policy.max_attempts,
             remember_ms: policy.remember_ms,
+            keep_dead_ms: policy.keep_dead_ms,
             successor: None,
         }));
         Some(&record.job)
@@ -174,7 +181,7 @@ impl Entry {
         let Some(record) = &mut self.record else {
             return Edited::WrongState;
         };
-        let is_dead = record.phase == Phase::Dead;
+        let is_dead = matches!(record.phase, Phase::Dead(_));
         match (edit, record.pending()) {
             (Edit::Reschedule(when), Some(job)) => {
                 job.fell_due = job.has_fallen_due(now_ms);
@@ -191,6 +198,22 @@ impl Entry {
             _ => return Edited::WrongState,
         }
         Edited::Changed
+    }
+
+    /// The record as another store is to receive it. No lease can move, so one is given back.
+    pub fn export(mut self) -> Option<Record> {
+        if let Phase::Leased(_) = self.record.as_ref()?.phase {
+            self.end_lease_at(Ending::Release, self.now);
+        }
+        self.record
+    }
+
+    /// Takes an exported record in place of this one, unless this one's version is higher.
+    pub fn import(&mut self, record: Record) {
+        let is_higher = |own: &Record| own.job.version > record.job.version;
+        if !self.record.as_ref().is_some_and(is_higher) {
+            self.record = Some(record);
+        }
     }
 
     /// Whether the lease with this token is in force.
@@ -226,14 +249,17 @@ impl Entry {
         let Phase::Leased(lease) = std::mem::replace(&mut record.phase, Phase::Waiting) else {
             unreachable!("the caller found a lease");
         };
-        let forget_ms = floor_millis(time).saturating_add(lease.remember_ms);
+        let kept_for = |length_ms| Ended {
+            at_ms: floor_millis(time),
+            forget_ms: floor_millis(time).saturating_add(length_ms),
+        };
         if let Some(successor) = lease.successor {
-            supersede(record, successor, forget_ms);
+            supersede(record, successor, kept_for(lease.remember_ms));
             return self.transitions.push(Transition::Superseded);
         }
         let job = &mut record.job;
         match ending {
-            Ending::Ack => return finish(record, forget_ms),
+            Ending::Ack => return finish(record, kept_for(lease.remember_ms)),
             Ending::Retry { when, error } => {
                 job.error = error.map(Arc::new).or(job.error.take());
                 if job.attempts < lease.max_attempts {
@@ -246,7 +272,7 @@ impl Entry {
             Ending::Release => return give_back(job, job.due_ms),
             Ending::Bury { reason } => job.error = Some(Arc::new(reason)),
         }
-        record.phase = Phase::Dead;
+        record.phase = Phase::Dead(kept_for(lease.keep_dead_ms));
         self.transitions.push(Transition::Dead);
     }
 }
@@ -292,16 +318,17 @@ fn revive(record: &mut Record, now_ms: u64) {
     record.job.due_ms = now_ms;
 }
 
-fn finish(record: &mut Record, forget_ms: u64) {
+fn finish(record: &mut Record, ended: Ended) {
     record.job.payload = None;
+    record.job.headers = Headers::default();
     record.job.error = None;
-    record.phase = Phase::Done { forget_ms };
+    record.phase = Phase::Done(ended);
     record.earlier = None;
 }
 
 /// However the old version ended, it counts as done from now on, so that it never runs again.
-fn supersede(record: &mut Record, new: Job, forget_ms: u64) {
-    finish(record, forget_ms);
+fn supersede(record: &mut Record, new: Job, ended: Ended) {
+    finish(record, ended);
     let done = std::mem::replace(record, Record::new(new, Phase::Waiting));
     record.earlier = Some(Box::new(done));
 }

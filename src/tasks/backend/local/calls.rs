@@ -6,12 +6,16 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::yield_now;
 
-use super::queue::{CatchingUp, Context, Queue};
+use super::context::Context;
+use super::queue::{CatchingUp, Queue};
 use crate::Cancel;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Claim, Claimed, LeaseId, Observer, QueueStore};
-use crate::tasks::model::{Edit, Edited, Ending, Entry, NewTask, Policy};
-use crate::tasks::{Added, Counts, Page, State, Status};
+use crate::tasks::backend::{
+    Answer, Bulk, BulkStep, Claim, Claimed, Exported, LeaseId, Observer, QueueChange, QueueInfo,
+    QueueStore,
+};
+use crate::tasks::model::{Edit, Edited, Ending, Entry, NewTask, Policy, Record};
+use crate::tasks::{Added, Counts, Page, State, Stats, Status};
 
 /// A sleep does not notice the system clock being stepped, so consumers look this often.
 pub(super) const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -74,18 +78,20 @@ impl<E: Executor> LocalQueue<E> {
         }))
     }
 
+    fn run<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Queue, &mut Context<'_>) -> R + Send + 'static,
+    ) -> Answer<'_, R> {
+        Box::pin(self.executor.run(&self.id, Urgency::Normal, work))
+    }
+
     /// Applies one rule to one id.
     fn apply<R: Send + 'static>(
         &self,
         id: String,
         rule: impl FnOnce(&mut Entry, &str) -> R + Send + 'static,
     ) -> Answer<'_, R> {
-        Box::pin(
-            self.executor
-                .run(&self.id, Urgency::Normal, move |queue, context| {
-                    queue.apply_to_id(&id, context, |entry| rule(entry, &id))
-                }),
-        )
+        self.run(move |queue, context| queue.apply_to_id(&id, context, |entry| rule(entry, &id)))
     }
 
     /// Applies one rule to a lease's task, and hands it the lease's token.
@@ -118,12 +124,7 @@ impl<E: Executor> LocalQueue<E> {
 
 impl<E: Executor> QueueStore for LocalQueue<E> {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
-        Box::pin(
-            self.executor
-                .run(&self.id, Urgency::Normal, move |queue, context| {
-                    queue.add(&tasks, policy, context)
-                }),
-        )
+        self.run(move |queue, context| queue.add(&tasks, policy, context))
     }
 
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
@@ -171,11 +172,45 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
 
     fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
         Box::pin(async move {
-            let first = cursor.as_deref().map_or(Ok(0), str::parse);
-            let first = first.map_err(|error| Kind::InvalidInput.because("bad cursor", error))?;
+            let first = read_position(cursor)?;
             self.when_caught_up(move |queue, context| queue.list(state, first, limit, context))
                 .await
         })
+    }
+
+    fn stats(&self) -> Answer<'_, Stats> {
+        Box::pin(self.when_caught_up(|queue, context| queue.stats(context)))
+    }
+
+    fn info(&self) -> Answer<'_, QueueInfo> {
+        self.run(|queue, context| queue.info(context))
+    }
+
+    fn change(&self, change: QueueChange) -> Answer<'_, ()> {
+        self.run(|queue, context| queue.change(change, context))
+    }
+
+    fn bulk(&self, bulk: Bulk, cursor: Option<String>) -> Answer<'_, BulkStep> {
+        Box::pin(async move {
+            let cursor = cursor.as_deref().map(serde_json::from_str).transpose();
+            let cursor = cursor.map_err(bad_cursor)?;
+            let step = self.when_caught_up(move |queue, context| queue.bulk(bulk, cursor, context));
+            let (count, next) = step.await?;
+            let next = next.as_ref().map(serde_json::to_string).transpose();
+            let next = next.map_err(bad_cursor)?;
+            Ok(BulkStep { count, next })
+        })
+    }
+
+    fn export(&self, cursor: Option<String>) -> Answer<'_, Exported> {
+        Box::pin(async move {
+            let first = read_position(cursor)?;
+            (self.run(move |queue, context| queue.export(first, context.now))).await
+        })
+    }
+
+    fn import(&self, records: Vec<(String, Record)>) -> Answer<'_, ()> {
+        self.run(|queue, context| queue.import(records, context))
     }
 
     fn wake_ups(&self) -> watch::Receiver<()> {
@@ -185,4 +220,12 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
     fn now(&self) -> Duration {
         self.executor.now()
     }
+}
+
+fn read_position(cursor: Option<String>) -> Result<usize, Error> {
+    (cursor.as_deref().map_or(Ok(0), str::parse)).map_err(bad_cursor)
+}
+
+fn bad_cursor(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Kind::InvalidInput.because("bad cursor", error)
 }

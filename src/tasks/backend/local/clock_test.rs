@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::queue::{CatchingUp, Context, Queue};
+use super::context::Context;
+use super::queue::{CatchingUp, Queue};
 use super::state::StoreState;
 use crate::tasks::OnDuplicate;
 use crate::tasks::backend::{Claim, Claimed};
@@ -17,6 +18,7 @@ const POLICY: Policy = Policy {
     lease_ms: 30_000,
     max_attempts: 10,
     remember_ms: 0,
+    keep_dead_ms: u64::MAX,
 };
 
 const CLAIM: Claim = Claim {
@@ -37,6 +39,7 @@ fn run<R>(
 
 fn add(state: &mut StoreState, now: Duration, id: &str, delay: Duration) {
     let task = NewTask {
+        headers: Default::default(),
         id: id.to_owned(),
         payload: "null".into(),
         when: When::After(delay),

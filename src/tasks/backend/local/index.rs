@@ -1,7 +1,7 @@
 //! One queue's records, findable by id, by time and by rank. It knows none of the rules.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::hash::RandomState;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use slab::Slab;
 use crate::id_hash::IdHash;
 use crate::tasks::Counts;
 use crate::tasks::model::time::NEVER;
-use crate::tasks::model::{Phase, Rank, Record};
+use crate::tasks::model::{Ended, Phase, Rank, Record};
 use crate::wheel::{Key, NotYet, Wheel, WorkBudget};
 
 /// Bounds the time that one step of a wheel spends on moving timers between its levels.
@@ -35,8 +35,10 @@ pub(super) struct Item {
 struct Node {
     item: Item,
     hash: IdHash,
-    /// In `retention` if it is done, otherwise in `timers`. A waiting job without one is in `due`.
+    /// In the wheel of the record's phase. A waiting job without one is in `due`.
     timer: Option<Key>,
+    /// The index's revision when the record last changed, other than by a renewal.
+    revision: u64,
 }
 
 /// An item's position, which is the same for as long as its id has a record.
@@ -50,12 +52,17 @@ pub(super) struct Index {
     peak_len: usize,
     ids: HashTable<(IdHash, Position)>,
     hasher: RandomState,
-    /// Due times and lease expiries.
+    /// Counts up with each change, so that a bulk call can tell what changed after it began.
+    revision: u64,
+    /// Due times.
     timers: Wheel<Position>,
-    /// Apart from `timers`, so that a backlog of ids to forget never delays a claim.
+    /// The ends of leases. Apart from `timers`, so that its first is the next task to fall due.
+    expiries: Wheel<Position>,
+    /// Done and dead tasks. Apart, so that a backlog of ids to forget never delays a claim.
     retention: Wheel<Position>,
-    /// An ordered map serves as the heap, since any item may have to be taken out.
-    due: BTreeMap<Rank, Position>,
+    /// An ordered set serves as the heap, since any item may have to be taken out. An imported
+    /// task can share its rank with one that was added here.
+    due: BTreeSet<(Rank, Position)>,
     /// No due time in `due` is later than this, so an earlier clock has been set back.
     latest_due_ms: u64,
     /// Here `waiting` includes the due tasks.
@@ -79,8 +86,13 @@ impl Index {
     }
 
     pub fn insert(&mut self, item: Item, hash: IdHash, now_ms: u64) {
-        let timer = None;
-        let position = self.nodes.insert(Box::new(Node { item, hash, timer })) as Position;
+        self.revision += 1;
+        let position = self.nodes.insert(Box::new(Node {
+            item,
+            hash,
+            timer: None,
+            revision: self.revision,
+        })) as Position;
         self.peak_len = self.peak_len.max(self.nodes.len());
         let rehash = |(hash, _): &(IdHash, Position)| hash.widen();
         self.ids
@@ -99,7 +111,12 @@ impl Index {
             self.shrink_if_sparse();
             return item.record;
         };
-        let old = std::mem::replace(&mut self.nodes[position as usize].item.record, record);
+        let node = &mut self.nodes[position as usize];
+        if !is_renewal(&node.item.record, &record) {
+            self.revision += 1;
+            node.revision = self.revision;
+        }
+        let old = std::mem::replace(&mut node.item.record, record);
         self.link(position, now_ms);
         old
     }
@@ -113,6 +130,7 @@ impl Index {
         self.nodes.shrink_to_fit();
         self.ids.shrink_to_fit(|(hash, _)| hash.widen());
         self.timers.compact();
+        self.expiries.compact();
         self.retention.compact();
     }
 
@@ -127,9 +145,10 @@ impl Index {
             return true;
         }
         let mut early = Vec::new();
-        for priority in (0..=u8::MAX).map(Reverse) {
-            let ranks = (priority, now_ms + 1, 0)..=(priority, u64::MAX, u64::MAX);
-            let positions = self.due.range(ranks).map(|(_, &position)| position);
+        for priority in 0..=u8::MAX {
+            let positions = self
+                .due_from(priority, now_ms + 1)
+                .map(|(_, position)| position);
             early.extend(positions.take(limit - early.len()));
         }
         let is_finished = early.len() < limit;
@@ -140,6 +159,13 @@ impl Index {
             self.reindex(position, now_ms);
         }
         is_finished
+    }
+
+    /// The due time and position of each due item of one priority, from `first_ms` on.
+    fn due_from(&self, priority: u8, first_ms: u64) -> impl Iterator<Item = (u64, Position)> {
+        let first = ((Reverse(priority), first_ms, 0), 0);
+        let last = ((Reverse(priority), u64::MAX, u64::MAX), Position::MAX);
+        (self.due.range(first..=last)).map(|&((_, due_ms, _), position)| (due_ms, position))
     }
 
     /// Moves an unchanged record between `timers` and `due`, by what the time is now.
@@ -155,14 +181,15 @@ impl Index {
         *count_of(&mut self.counts, phase) += 1;
         node.timer = match phase {
             Phase::Waiting if job.due_ms <= now_ms => {
-                self.due.insert(job.rank(), position);
+                self.due.insert((job.rank(), position));
                 self.latest_due_ms = self.latest_due_ms.max(job.due_ms);
                 None
             }
             Phase::Waiting => Some(self.timers.insert(job.due_ms, position)),
-            Phase::Leased(lease) => Some(self.timers.insert(lease.until_ms, position)),
-            Phase::Done { forget_ms: NEVER } | Phase::Dead => None,
-            Phase::Done { forget_ms } => Some(self.retention.insert(*forget_ms, position)),
+            Phase::Leased(lease) => Some(self.expiries.insert(lease.until_ms, position)),
+            Phase::Done(Ended { forget_ms, .. }) | Phase::Dead(Ended { forget_ms, .. }) => {
+                (*forget_ms != NEVER).then(|| self.retention.insert(*forget_ms, position))
+            }
         };
     }
 
@@ -171,26 +198,58 @@ impl Index {
         let Record { job, phase, .. } = &node.item.record;
         *count_of(&mut self.counts, phase) -= 1;
         match (phase, &node.timer) {
-            (Phase::Done { .. }, Some(key)) => self.retention.remove(key),
-            (_, Some(key)) => self.timers.remove(key),
-            (Phase::Waiting, None) => self.due.remove(&job.rank()),
-            (_, None) => None,
-        };
+            (Phase::Waiting, None) => _ = self.due.remove(&(job.rank(), position)),
+            (Phase::Waiting, Some(key)) => _ = self.timers.remove(key),
+            (Phase::Leased(_), Some(key)) => _ = self.expiries.remove(key),
+            (Phase::Done(_) | Phase::Dead(_), Some(key)) => _ = self.retention.remove(key),
+            (_, None) => {}
+        }
     }
 
     /// An item that has fallen due or whose lease has expired. The caller must reindex or
     /// replace it.
     pub fn next_timer(&mut self, now_ms: u64) -> Result<Position, NotYet> {
-        Ok(self.timers.step(now_ms, STEP_BUDGET)?.value)
+        let expiry = match self.expiries.step(now_ms, STEP_BUDGET) {
+            Ok(expired) => return Ok(expired.value),
+            Err(not_yet) => not_yet,
+        };
+        match (self.timers.step(now_ms, STEP_BUDGET), expiry) {
+            (Ok(due), _) => Ok(due.value),
+            (Err(NotYet::Until(due_ms)), NotYet::Until(expiry_ms)) => {
+                Err(NotYet::Until(due_ms.min(expiry_ms)))
+            }
+            (Err(NotYet::Busy), _) | (_, NotYet::Busy) => Err(NotYet::Busy),
+            (Err(NotYet::Empty), not_yet) | (Err(not_yet), NotYet::Empty) => Err(not_yet),
+        }
     }
 
-    /// A done item whose time is up. The caller must take it out.
+    /// A done or dead item whose time is up. The caller must replace it.
     pub fn next_to_forget(&mut self, now_ms: u64) -> Result<Position, NotYet> {
         Ok(self.retention.step(now_ms, STEP_BUDGET)?.value)
     }
 
     pub fn first_due(&self) -> Option<Position> {
-        self.due.first_key_value().map(|(_, &position)| position)
+        self.due.first().map(|&(_, position)| position)
+    }
+
+    /// The earliest due time among the due items.
+    pub fn oldest_due_ms(&self) -> Option<u64> {
+        let first = |priority| Some(self.due_from(priority, 0).next()?.0);
+        (0..=u8::MAX).filter_map(first).min()
+    }
+
+    /// The earliest due time among the waiting items.
+    pub fn next_due_ms(&self) -> Result<u64, NotYet> {
+        let first = self.timers.first(STEP_BUDGET)?;
+        self.timers.deadline(&first).ok_or(NotYet::Empty)
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn has_changed_since(&self, position: Position, revision: u64) -> bool {
+        self.nodes[position as usize].revision > revision
     }
 
     pub fn counts(&self) -> Counts {
@@ -209,11 +268,16 @@ impl Index {
     }
 }
 
+fn is_renewal(before: &Record, after: &Record) -> bool {
+    matches!((&before.phase, &after.phase), (Phase::Leased(old), Phase::Leased(new))
+        if old.token == new.token && old.successor == new.successor)
+}
+
 fn count_of<'a>(counts: &'a mut Counts, phase: &Phase) -> &'a mut u64 {
     match phase {
         Phase::Waiting => &mut counts.waiting,
         Phase::Leased(_) => &mut counts.leased,
-        Phase::Done { .. } => &mut counts.done,
-        Phase::Dead => &mut counts.dead,
+        Phase::Done(_) => &mut counts.done,
+        Phase::Dead(_) => &mut counts.dead,
     }
 }

@@ -1,6 +1,7 @@
 //! `memory:`: the queues behind a mutex.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,8 +9,9 @@ use tokio::sync::watch;
 use tokio::task::coop;
 
 use super::calls::{CLOCK_CHECK_INTERVAL, Executor, LocalQueue, QueueId, Urgency};
+use super::context::Context;
 use super::memory_clock::{MemoryClock, is_paused};
-use super::queue::{Context, Queue};
+use super::queue::Queue;
 use super::state::StoreState;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{Answer, Backend, Observer, QueueStore};
@@ -24,6 +26,8 @@ pub struct Memory {
     /// `None` once closed.
     state: Mutex<Option<StoreState>>,
     clock: MemoryClock,
+    /// Tells it from other `memory:` stores.
+    random_id: u64,
 }
 
 impl Memory {
@@ -31,11 +35,19 @@ impl Memory {
         Self {
             state: Mutex::new(Some(StoreState::default())),
             clock: MemoryClock::new(),
+            random_id: RandomState::new().hash_one(()),
         }
     }
 
+    fn with_state<R>(&self, work: impl FnOnce(&mut StoreState) -> R) -> Result<R, Error> {
+        let Ok(mut state) = self.state.lock() else {
+            return Err(Kind::Unavailable.error("an earlier call panicked in the store"));
+        };
+        state.as_mut().map(work).ok_or_else(Error::closed)
+    }
+
     fn is_sweeping(&self) -> bool {
-        let is_due = |state: &StoreState| state.is_sweep_due(self.now());
+        let is_due = |state: &StoreState| state.is_sweep_due(self.clock.now());
         (self.state.lock()).is_ok_and(|state| state.as_ref().is_some_and(is_due))
     }
 }
@@ -43,6 +55,18 @@ impl Memory {
 impl Backend for Memory {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
         Box::pin(LocalQueue::open(self, name, observer))
+    }
+
+    fn queues(&self) -> Answer<'_, Vec<String>> {
+        Box::pin(async { self.with_state(|state| state.names()) })
+    }
+
+    fn now(&self) -> Answer<'_, Duration> {
+        Box::pin(async { self.with_state(|_| self.clock.now()) })
+    }
+
+    fn identity(&self) -> String {
+        format!("memory:{:x}", self.random_id)
     }
 
     fn close(&self) -> Answer<'_, ()> {
@@ -76,16 +100,12 @@ impl Executor for Memory {
     ) -> Result<R, Error> {
         // No call here ever waits, so a loop of them would otherwise hold the thread.
         coop::consume_budget().await;
-        let (result, events) = {
-            let Ok(mut state) = self.state.lock() else {
-                return Err(Kind::Unavailable.error("an earlier call panicked in the store"));
-            };
-            let state = state.as_mut().ok_or_else(Error::closed)?;
-            let now = self.now();
+        let (result, events) = self.with_state(|state| {
+            let now = self.clock.now();
             let outcome = state.run(&queue.name, now, &mut drop, work);
             state.sweep(now, &mut |_, _| {});
             outcome
-        };
+        })?;
         (queue.observer)(&events);
         Ok(result)
     }

@@ -8,6 +8,7 @@
 mod calls;
 #[cfg(test)]
 mod clock_test;
+mod context;
 mod index;
 mod memory;
 mod memory_clock;

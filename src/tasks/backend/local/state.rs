@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::queue::{Change, Context, Queue};
+use super::context::{Change, Context, Listing};
+use super::queue::Queue;
 use crate::tasks::backend::Event;
 
 /// The sweep visits a queue at most this often.
@@ -17,6 +18,8 @@ const SWEEP_STEP: usize = 256;
 #[derive(Default)]
 pub(super) struct StoreState {
     queues: HashMap<Arc<str>, Queue, std::hash::RandomState>,
+    /// All that is kept of a listed queue that has no record and no handle. It is not in `queues`.
+    unused: HashMap<Arc<str>, Listing, std::hash::RandomState>,
     /// Every queue's name, with the time of the sweep's last visit. The next to visit is first.
     visits: VecDeque<(Arc<str>, Duration)>,
     /// The last number given out, for arrivals and rows alike.
@@ -34,10 +37,18 @@ impl StoreState {
         if !self.queues.contains_key(name) {
             let name = Arc::<str>::from(name);
             self.visits.push_back((name.clone(), Duration::ZERO));
-            self.queues.insert(name, Queue::default());
+            let queue = Queue::with_listing(self.unused.remove(&name));
+            self.queues.insert(name, queue);
         }
         let queue = self.queues.get_mut(name).expect("it was just inserted");
         (queue, &mut self.last_number)
+    }
+
+    /// The names of the listed queues.
+    pub fn names(&self) -> Vec<String> {
+        let listed = (self.queues.iter()).filter(|(_, queue)| queue.listing().is_some());
+        let names = listed.map(|(name, _)| name).chain(self.unused.keys());
+        names.map(|name| name.to_string()).collect()
     }
 
     /// Gives the result of `work` and its events. `on_change` is told of each record it changes.
@@ -65,7 +76,7 @@ impl StoreState {
         self.visits.front().is_some_and(is_due)
     }
 
-    /// One step of freeing expired done ids, and queues that have no record and no handle. A queue
+    /// One step of freeing expired ids, and queues that have no record and no handle. A queue
     /// frees its own ids only when it is called, which an abandoned one never is.
     pub fn sweep(&mut self, now: Duration, on_change: &mut dyn FnMut(&Arc<str>, Change)) {
         let mut budget = SWEEP_STEP;
@@ -91,7 +102,11 @@ impl StoreState {
     }
 
     fn remove(&mut self, name: &str) {
-        self.queues.remove(name);
+        if let Some((name, queue)) = self.queues.remove_entry(name)
+            && let Some(listing) = queue.listing()
+        {
+            self.unused.insert(name, listing.clone());
+        }
         if self.queues.len() < self.queues.capacity() / 8 {
             self.queues.shrink_to_fit();
             self.visits.shrink_to_fit();

@@ -78,6 +78,9 @@ fn read_description(id: &str, description: Description) -> Result<Status, Error>
     let (state, version, priority, due_ms, attempts, payload, error) = description;
     let error = error.map(|error| read_text(hex::decode(error).map_err(|_| wrong_shape())?));
     Ok(Status {
+        headers: Default::default(), // SEAM
+        remaining: Default::default(),
+        ended: None,
         id: id.to_owned(),
         state: State::from_name(&state).ok_or_else(wrong_shape)?,
         version,

@@ -160,6 +160,7 @@ fn read_tasks(row: &Row, tokens: &[i64]) -> Result<Vec<ClaimedTask>, Error> {
         (column(row, "dues_ms")?, column(row, "suspects")?);
     let task = |(index, id): (usize, Vec<u8>)| {
         Some(ClaimedTask {
+            headers: Default::default(), // SEAM
             lease: LeaseId {
                 task: read_text(id).ok()?.into(),
                 token: tokens.get(index)?.cast_unsigned(),

@@ -53,7 +53,11 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub async fn open(url: &str, background: &Background) -> Result<Self, Error> {
+    pub async fn open(
+        url: &str,
+        _opening: super::Opening,
+        background: &Background,
+    ) -> Result<Self, Error> {
         let (settings, listen_settings) = Settings::parse(url).await?;
         schema::install_if_missing(&settings).await?;
         let closing = Closing::default();

@@ -53,7 +53,11 @@ pub struct Redis {
 }
 
 impl Redis {
-    pub async fn open(url: &str, background: Arc<Background>) -> Result<Self, Error> {
+    pub async fn open(
+        url: &str,
+        _opening: super::Opening,
+        background: Arc<Background>,
+    ) -> Result<Self, Error> {
         let mut discovery = Discovery::new(Settings::parse(url).await?);
         discovery::warn_of_risks(&mut discovery.connect().await?).await;
         Ok(Self {

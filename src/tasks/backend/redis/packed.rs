@@ -65,6 +65,7 @@ pub(super) fn claimed(lease: LeaseId, mut record: &[u8], is_suspect: bool) -> Op
     ] = fields;
     let body = record.get(extras_length? as usize..)?;
     Some(ClaimedTask {
+        headers: Default::default(), // SEAM
         lease,
         payload: str::from_utf8(body).ok()?.into(),
         version: version?,

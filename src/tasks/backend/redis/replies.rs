@@ -119,6 +119,9 @@ fn read_description(value: Value) -> Parsed<Status> {
     let (id, state, priority, due_ms, version, attempts, payload, last_error, until_ms) =
         parse::<(_, String, _, _, Vec<u8>, _, _, _, Option<u64>)>(value)?;
     Ok(Status {
+        headers: Default::default(), // SEAM
+        remaining: Default::default(),
+        ended: None,
         id,
         state: State::from_name(&state).ok_or("unknown state")?,
         version: packed::number(&version),

@@ -1,7 +1,8 @@
 //! Copies a store in steps, between its commits.
 //!
 //! Ids are copied in the order of their numbers, and each commit is repeated on the copy for the
-//! ids that no later step will reach. So the finished copy is the store as of the last step.
+//! ids that no later step will reach. The last step also copies the list of queues. So the finished
+//! copy is the store as of that step.
 //! SQLite's own online backup would start again after every failed commit, and so might never end
 //! on a full disk, where it is the way out.
 
@@ -16,7 +17,8 @@ use rusqlite::Connection;
 
 use super::failure::{failure, io_failure};
 use super::file::{ALLOW_SHRINKING, Database, create_sql};
-use super::group::Changes;
+use super::group::{Changes, of_tasks};
+use super::listings;
 use super::paths::{check_directory, create_temporary, with_suffix};
 use super::rows::Statements;
 use crate::client::mailbox::Responder;
@@ -133,12 +135,15 @@ impl Backup {
     fn copy_some(&mut self, source: &Connection) -> rusqlite::Result<()> {
         let mut statements = Statements::new(&self.connection)?;
         self.uncopied.start = statements.copy(source, self.uncopied.clone(), STEP_BYTES)?;
+        if self.uncopied.is_empty() {
+            listings::copy(source, &self.connection)?;
+        }
         Ok(())
     }
 
     fn repeat(&self, committed: &Changes) -> rusqlite::Result<()> {
         let mut statements = Statements::new(&self.connection)?;
-        (committed.iter())
+        of_tasks(committed)
             .filter(|(_, change)| !self.uncopied.contains(&change.number))
             .try_for_each(|(queue, change)| statements.write(queue, change))
     }

@@ -10,13 +10,23 @@ use super::super::state::StoreState;
 use super::failure::{failure, opening_failure};
 use super::lock::{LOCK_WAIT, Lock};
 use super::paths::{check_directory, with_suffix};
-use super::rows::{self, SCHEMA};
+use super::{listings, rows, upgrade};
 use crate::error::{Error, Kind};
+use crate::tasks::backend::{Opening, system_now};
+use crate::tasks::model::time::floor_millis;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"DUEW");
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 /// Lets a file be shrunk in steps. It takes effect only on an empty file, or at a `VACUUM`.
 pub(super) const ALLOW_SHRINKING: &str = "PRAGMA auto_vacuum = INCREMENTAL;";
+
+/// What a file holds, if it is one that can be opened.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Found {
+    Empty,
+    Format1,
+    Current,
+}
 
 /// An open file.
 pub(super) struct Database {
@@ -26,31 +36,39 @@ pub(super) struct Database {
 }
 
 impl Database {
-    pub fn open(path: &Path) -> Result<(Self, StoreState), Error> {
+    pub fn open(path: &Path, opening: Opening) -> Result<(Self, StoreState), Error> {
         check_directory(path)?;
+        if opening == Opening::Existing && matches!(path.try_exists(), Ok(false)) {
+            return Err(no_store(path));
+        }
         let fail = |error| opening_failure(path, error);
         // The lock needs a descriptor, and closing that would drop the locks of any connection that
         // this process has to the file. So SQLite looks first whether the file is ours and free.
-        drop(connect(path)?);
+        drop(connect(path, opening)?);
         let mut lock = Lock::take(path)?;
-        let (connection, is_new) = connect(path)?;
+        let (connection, found) = connect(path, opening)?;
+        let (prepare, change) = match found {
+            Found::Empty => (ALLOW_SHRINKING, create_sql()),
+            Found::Format1 => ("", upgrade_sql()),
+            Found::Current => ("", String::new()),
+        };
         // Before any write, so that a damaged file is left as it was.
-        let state = match is_new {
-            true => StoreState::default(),
-            false => rows::load(&connection).map_err(fail)?,
-        };
-        keep_log_on_close(&connection, false).map_err(fail)?;
-        let (prepare, create) = match is_new {
-            true => (ALLOW_SHRINKING, create_sql()),
-            false => ("", String::new()),
-        };
+        let loaded = (found == Found::Current).then(|| load(&connection));
+        let loaded = loaded.transpose().map_err(fail)?;
         // The transaction takes SQLite's lock, which this locking mode then never gives up.
         let take = format!(
             "{prepare} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
              PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;
-             BEGIN EXCLUSIVE; {create} COMMIT;"
+             BEGIN EXCLUSIVE; {change}"
         );
         connection.execute_batch(&take).map_err(fail)?;
+        // Before the commit, so that a damaged file is not upgraded.
+        let state = loaded.map_or_else(|| load(&connection), Ok).map_err(fail)?;
+        connection.execute_batch("COMMIT").map_err(fail)?;
+        keep_log_on_close(&connection, false).map_err(fail)?;
+        if found == Found::Format1 {
+            tracing::warn!(path = %path.display(), format = FORMAT, "file upgraded");
+        }
         lock.watch_log()?;
         Ok((Self { connection, lock }, state))
     }
@@ -68,11 +86,27 @@ impl Database {
 
 /// Makes an empty database one of ours.
 pub(super) fn create_sql() -> String {
-    format!("{SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};")
+    let tables = [rows::SCHEMA, listings::SCHEMA].concat();
+    format!("{tables} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};")
 }
 
-/// Connects without changing the file. Also says whether it is empty.
-fn connect(path: &Path) -> Result<(Connection, bool), Error> {
+fn upgrade_sql() -> String {
+    let upgrade = upgrade::from_format_1(floor_millis(system_now()));
+    format!("{upgrade} PRAGMA user_version = {FORMAT};")
+}
+
+fn load(connection: &Connection) -> rusqlite::Result<StoreState> {
+    let mut state = rows::load(connection)?;
+    listings::load(connection, &mut state)?;
+    Ok(state)
+}
+
+fn no_store(path: &Path) -> Error {
+    Kind::InvalidInput.error(format!("there is no store at {}", path.display()))
+}
+
+/// Connects without changing the file. Also says what it holds.
+fn connect(path: &Path, opening: Opening) -> Result<(Connection, Found), Error> {
     let fail = |error| opening_failure(path, error);
     // If the file is another program's, a normal read would roll back its unfinished transaction.
     if has_side_file(path, "-journal") {
@@ -84,8 +118,15 @@ fn connect(path: &Path) -> Result<(Connection, bool), Error> {
     keep_log_on_close(&connection, has_log).map_err(fail)?;
     connection.busy_timeout(LOCK_WAIT).map_err(fail)?;
     (connection.pragma_update(None, "locking_mode", "EXCLUSIVE")).map_err(fail)?;
-    let is_new = identify(&connection, path)?;
-    Ok((connection, is_new))
+    match (identify(&connection, path)?, opening) {
+        (Found::Empty, Opening::Existing) => Err(no_store(path)),
+        (Found::Format1, Opening::Existing) => Err(Kind::Incompatible.error(format!(
+            "{} is in format 1, and looking at a store never upgrades it: \
+             start your service on this release once, since `Store::open` upgrades the file",
+            path.display()
+        ))),
+        (found, _) => Ok((connection, found)),
+    }
 }
 
 fn keep_log_on_close(connection: &Connection, keep: bool) -> rusqlite::Result<bool> {
@@ -104,8 +145,7 @@ fn open_immutable(path: &Path) -> rusqlite::Result<Connection> {
     Connection::open(format!("file:{name}?immutable=1"))
 }
 
-/// True if the database is empty, and false if it is ours.
-fn identify(connection: &Connection, path: &Path) -> Result<bool, Error> {
+fn identify(connection: &Connection, path: &Path) -> Result<Found, Error> {
     let sql =
         "SELECT application_id, user_version, page_count, (SELECT count(*) FROM sqlite_schema)
                FROM pragma_application_id, pragma_user_version, pragma_page_count";
@@ -114,7 +154,8 @@ fn identify(connection: &Connection, path: &Path) -> Result<bool, Error> {
         .map_err(|error| opening_failure(path, error))?;
     let refuse = |why: &str| Err(Kind::Incompatible.error(format!("{} {why}", path.display())));
     match marks {
-        (APPLICATION_ID, FORMAT, ..) => Ok(false),
+        (APPLICATION_ID, FORMAT, ..) => Ok(Found::Current),
+        (APPLICATION_ID, 1, ..) => Ok(Found::Format1),
         (APPLICATION_ID, format, ..) if format > FORMAT => refuse(&format!(
             "is in format {format}, newer than format {FORMAT}, which this duewheel reads"
         )),
@@ -122,7 +163,7 @@ fn identify(connection: &Connection, path: &Path) -> Result<bool, Error> {
         (_, _, 0, _) if path.metadata().is_ok_and(|file| file.len() > 0) => {
             refuse("is not a database")
         }
-        (0, 0, _, 0) => Ok(true),
+        (0, 0, _, 0) => Ok(Found::Empty),
         _ => refuse("is another application's SQLite database; give duewheel a file of its own"),
     }
 }

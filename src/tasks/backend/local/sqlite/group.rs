@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use super::super::queue::Change;
+use super::super::context::{Change, TaskChange};
 use super::super::state::StoreState;
 use super::file::Database;
+use super::listings;
 use super::message::QueueCall;
 use super::rows::Statements;
 use crate::error::Error;
@@ -18,6 +19,13 @@ const GROUP_LIMIT: usize = 1024;
 
 /// Each with the name of its queue.
 pub(super) type Changes = [(Arc<str>, Change)];
+
+pub(super) fn of_tasks(changes: &Changes) -> impl Iterator<Item = (&str, &TaskChange)> {
+    changes.iter().filter_map(|(queue, change)| match change {
+        Change::Task(change) => Some((&**queue, change)),
+        Change::Listing { .. } => None,
+    })
+}
 
 pub(super) struct Group<'a> {
     database: &'a Database,
@@ -74,7 +82,12 @@ impl<'a> Group<'a> {
                 Some(statements) => statements,
                 none => none.insert(Statements::new(connection)?),
             };
-            statements.write(queue, change)?;
+            match change {
+                Change::Task(change) => statements.write(queue, change)?,
+                Change::Listing { after, .. } => {
+                    listings::write(connection, queue, after.as_ref())?
+                }
+            }
         }
         Ok(())
     }
@@ -112,7 +125,7 @@ impl<'a> Group<'a> {
             rolled_back.expect("SQLite can always roll back");
         }
         for (queue, change) in self.changes.drain(..).rev() {
-            (state.queue(&queue)).restore(change.id, change.number, change.before);
+            state.queue(&queue).undo(change);
         }
     }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::super::calls::{QueueId, Urgency};
-use super::super::queue::{Context, Queue};
+use super::super::context::Context;
+use super::super::queue::Queue;
 use crate::client::mailbox::{Call, Responder};
 use crate::error::Error;
 
@@ -15,6 +16,7 @@ pub(super) enum Message {
     Queue(Box<dyn QueueCall>),
     /// Apart from the calls on a queue, so that it does not fail with their commit.
     Subscribe(Arc<str>, Responder<watch::Receiver<()>>),
+    Names(Responder<Vec<String>>),
     Backup(PathBuf, Responder<()>),
 }
 
@@ -87,6 +89,7 @@ impl Call for Message {
         match self {
             Self::Queue(call) => call.is_abandoned(),
             Self::Subscribe(_, responder) => responder.is_abandoned(),
+            Self::Names(responder) => responder.is_abandoned(),
             Self::Backup(_, responder) => responder.is_abandoned(),
         }
     }

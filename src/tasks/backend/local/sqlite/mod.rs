@@ -4,11 +4,13 @@ mod backup;
 mod failure;
 mod file;
 mod group;
+mod listings;
 mod lock;
 mod message;
 mod paths;
 mod rows;
 mod shrink;
+mod upgrade;
 mod writer;
 
 use std::fmt;
@@ -19,11 +21,12 @@ use std::time::Duration;
 use tokio::sync::{oneshot, watch};
 
 use super::calls::{CLOCK_CHECK_INTERVAL, Executor, LocalQueue, QueueId, Urgency};
-use super::queue::{Context, Queue};
+use super::context::Context;
+use super::queue::Queue;
 use crate::client::closing::Closing;
 use crate::client::mailbox::{self, Mailbox};
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Backend, Observer, QueueStore, system_now};
+use crate::tasks::backend::{Answer, Backend, Observer, Opening, QueueStore, system_now};
 use message::Message;
 
 pub struct Sqlite {
@@ -36,7 +39,7 @@ pub struct Sqlite {
 
 impl Sqlite {
     /// `location` is what follows `sqlite:`.
-    pub async fn open(location: &str) -> Result<Self, Error> {
+    pub async fn open(location: &str, opening: Opening) -> Result<Self, Error> {
         let path = paths::from_url(location)?;
         let closing = Closing::default();
         // Calls have no time limit: a slow disk answers in the end, unlike a lost connection.
@@ -45,7 +48,7 @@ impl Sqlite {
         let (report_closed, closed) = oneshot::channel();
         let file = path.clone();
         // The thread drops its inbox last, so `close` waits until the file is free.
-        let serve = move || match writer::open(&file) {
+        let serve = move || match writer::open(&file, opening) {
             Ok(opened) => {
                 let _ = report_opened.send(Ok(()));
                 let _ = report_closed.send(opened.serve(&mut inbox));
@@ -69,6 +72,19 @@ impl Sqlite {
 impl Backend for Sqlite {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
         Box::pin(LocalQueue::open(self, name, observer))
+    }
+
+    fn queues(&self) -> Answer<'_, Vec<String>> {
+        Box::pin(self.mailbox.call(Message::Names))
+    }
+
+    fn now(&self) -> Answer<'_, Duration> {
+        Box::pin(async {
+            match self.closing.is_set() {
+                true => Err(Error::closed()),
+                false => Ok(system_now()),
+            }
+        })
     }
 
     fn close(&self) -> Answer<'_, ()> {

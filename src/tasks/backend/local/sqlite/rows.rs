@@ -1,4 +1,4 @@
-//! Format 1: records as rows of one table. `docs/reference/formats.md` describes the columns.
+//! The table `tasks`: records as rows. `docs/reference/formats.md` describes the columns.
 //!
 //! The table has no index, because the store keeps its indexes in memory. Its key counts up, so
 //! adds are appends, which is the one thing that SQLite does quickly.
@@ -6,12 +6,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rusqlite::types::Value;
+use rusqlite::types::{Type, Value};
 use rusqlite::{Connection, Error, Result, Row, Statement, params, params_from_iter};
 
-use super::super::queue::Change;
+use super::super::context::TaskChange;
 use super::super::state::StoreState;
-use crate::tasks::model::{ActiveLease, Job, Phase, Record};
+use crate::tasks::model::time::NEVER;
+use crate::tasks::model::{ActiveLease, Ended, Headers, Job, Phase, Record};
 
 pub(super) const SCHEMA: &str = "CREATE TABLE tasks (
     row INTEGER PRIMARY KEY,
@@ -28,7 +29,10 @@ pub(super) const SCHEMA: &str = "CREATE TABLE tasks (
     error TEXT,
     until_ms INTEGER,
     max_attempts INTEGER,
-    remember_ms INTEGER
+    remember_ms INTEGER,
+    keep_dead_ms INTEGER,
+    ended_ms INTEGER,
+    headers TEXT
 );";
 
 /// An id's rows are `number * ROWS_PER_ID` plus 0 for its own job, 1 for an earlier done version
@@ -45,14 +49,15 @@ pub(super) struct Statements<'a> {
 
 impl<'a> Statements<'a> {
     pub fn new(connection: &'a Connection) -> Result<Self> {
-        let put = "REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let put =
+            "REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         Ok(Self {
             put: connection.prepare(put)?,
             delete: connection.prepare("DELETE FROM tasks WHERE row = ?")?,
         })
     }
 
-    pub fn write(&mut self, queue: &str, change: &Change) -> Result<()> {
+    pub fn write(&mut self, queue: &str, change: &TaskChange) -> Result<()> {
         let pairs = parts(&change.before).into_iter().zip(parts(&change.after));
         for (row, (before, after)) in ((change.number * ROWS_PER_ID) as i64..).zip(pairs) {
             match after {
@@ -97,12 +102,13 @@ impl<'a> Statements<'a> {
 
     /// SQLite's integers are signed, so a `u64` is stored as the `i64` with the same bits.
     fn put(&mut self, row: i64, queue: &str, id: &str, job: &Job, phase: &Phase) -> Result<()> {
-        let (state, until_ms, lease) = match phase {
+        let (state, lease, ended) = match phase {
             Phase::Waiting => ("waiting", None, None),
-            Phase::Leased(lease) => ("leased", Some(lease.until_ms), Some(lease)),
-            Phase::Done { forget_ms } => ("done", Some(*forget_ms), None),
-            Phase::Dead => ("dead", None, None),
+            Phase::Leased(lease) => ("leased", Some(lease), None),
+            Phase::Done(ended) => ("done", None, Some(ended)),
+            Phase::Dead(ended) => ("dead", None, Some(ended)),
         };
+        let until_ms = (lease.map(|lease| lease.until_ms)).or(ended.map(|ended| ended.forget_ms));
         self.put.execute(params![
             row,
             queue,
@@ -119,6 +125,9 @@ impl<'a> Statements<'a> {
             until_ms.map(u64::cast_signed),
             lease.map(|lease| lease.max_attempts),
             lease.map(|lease| lease.remember_ms.cast_signed()),
+            lease.map(|lease| lease.keep_dead_ms.cast_signed()),
+            ended.map(|ended| ended.at_ms.cast_signed()),
+            job.headers.to_json(),
         ])?;
         Ok(())
     }
@@ -128,14 +137,10 @@ fn parts(record: &Option<Record>) -> [Option<(&Job, &Phase)>; 3] {
     let Some(record) = record else {
         return [None; 3];
     };
-    let successor = match &record.phase {
-        Phase::Leased(lease) => lease.successor.as_ref(),
-        _ => None,
-    };
     [
         Some((&record.job, &record.phase)),
         record.earlier.as_ref().map(|done| (&done.job, &done.phase)),
-        successor.map(|job| (job, &Phase::Waiting)),
+        record.successor().map(|job| (job, &Phase::Waiting)),
     ]
 }
 
@@ -196,6 +201,7 @@ fn read(row: &Row<'_>) -> Result<Record> {
         attempts: row.get(8)?,
         fell_due: row.get(9)?,
         payload: row.get(10)?,
+        headers: read_headers(row)?,
         error: row.get::<_, Option<String>>(11)?.map(Arc::new),
     };
     let phase = match row.get_ref(3)?.as_str()? {
@@ -205,19 +211,32 @@ fn read(row: &Row<'_>) -> Result<Record> {
             until_ms: unsigned(row, 12)?,
             max_attempts: row.get(13)?,
             remember_ms: unsigned(row, 14)?,
+            keep_dead_ms: unsigned(row, 15)?,
             successor: None,
         })),
-        "done" => Phase::Done {
+        "done" => Phase::Done(Ended {
+            at_ms: unsigned(row, 16)?,
             forget_ms: unsigned(row, 12)?,
-        },
-        "dead" => Phase::Dead,
+        }),
+        "dead" => Phase::Dead(Ended {
+            at_ms: unsigned(row, 16)?,
+            // Format 1 left it null.
+            forget_ms: (row.get::<_, Option<i64>>(12)?).map_or(NEVER, i64::cast_unsigned),
+        }),
         other => {
             let cause = format!("unknown state {other:?}").into();
-            let kind = rusqlite::types::Type::Text;
-            return Err(Error::FromSqlConversionFailure(3, kind, cause));
+            return Err(Error::FromSqlConversionFailure(3, Type::Text, cause));
         }
     };
     Ok(Record::new(job, phase))
+}
+
+fn read_headers(row: &Row<'_>) -> Result<Headers> {
+    let Some(json) = row.get_ref(17)?.as_bytes_or_null()? else {
+        return Ok(Headers::default());
+    };
+    Headers::from_json(json)
+        .map_err(|error| Error::FromSqlConversionFailure(17, Type::Text, error.into()))
 }
 
 fn unsigned(row: &Row<'_>, column: usize) -> Result<u64> {

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Result};
 
 use super::file::ALLOW_SHRINKING;
-use super::group::Changes;
+use super::group::{Changes, of_tasks};
 use crate::tasks::model::Record;
 
 /// Less free space than this is kept for reuse.
@@ -42,10 +42,9 @@ impl Shrinker {
 
     pub fn note(&mut self, committed: &Changes) {
         let bytes = |record: &Option<Record>| {
-            let payload = |record: &Record| record.job.payload.as_deref().map_or(0, str::len);
-            (record.as_ref()).map_or(0, |record| ROW_BYTES + payload(record))
+            (record.as_ref()).map_or(0, |record| ROW_BYTES + record.job.bytes())
         };
-        for (_, change) in committed {
+        for (_, change) in of_tasks(committed) {
             self.deleted_bytes += bytes(&change.before).saturating_sub(bytes(&change.after));
         }
     }

@@ -13,11 +13,11 @@ use super::super::state::StoreState;
 use super::backup::Backups;
 use super::file::Database;
 use super::group::Group;
-use super::message::{Message, QueueCall};
+use super::message::Message;
 use super::shrink::Shrinker;
 use crate::client::mailbox::Inbox;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::system_now;
+use crate::tasks::backend::{Opening, system_now};
 
 /// Upkeep runs freely once no call has come for this long.
 const QUIET: Duration = Duration::from_millis(20);
@@ -32,8 +32,8 @@ pub(super) struct Opened {
     runtime: Runtime,
 }
 
-pub(super) fn open(path: &Path) -> Result<Opened, Error> {
-    let (database, state) = Database::open(path)?;
+pub(super) fn open(path: &Path, opening: Opening) -> Result<Opened, Error> {
+    let (database, state) = Database::open(path, opening)?;
     let runtime = runtime::Builder::new_current_thread().enable_time().build();
     Ok(Opened {
         shrinker: Shrinker::at_opening(&database.connection),
@@ -101,34 +101,27 @@ impl Writer<'_> {
 
     /// Serves `first` and the messages behind it. Those that arrive while it writes join it too.
     fn serve_group(&mut self, first: Message, inbox: &mut Inbox<Message>) {
-        if let Some(first) = self.sort(first) {
-            let mut written = self.group.run(first, &mut self.state);
-            while written.is_ok()
-                && !self.group.is_full()
-                && let Some(message) = inbox.try_next()
-            {
-                match self.sort(message) {
-                    Some(call) => written = self.group.run(call, &mut self.state),
-                    // Such messages do not fill the group, so a stream of them could hold it open.
-                    None => break,
-                }
+        let mut next = Some(first);
+        if let Some(Message::Queue(_)) = next {
+            let mut written = Ok(());
+            while let Some(Message::Queue(call)) = next {
+                written = self.group.run(call, &mut self.state);
+                let has_room = written.is_ok() && !self.group.is_full();
+                next = has_room.then(|| inbox.try_next()).flatten();
             }
             self.end_group(written);
         }
-        self.last_call = Instant::now();
-        self.needs_sweep = self.state.is_sweep_due(system_now());
-    }
-
-    /// Gives a call that belongs in a transaction, and deals with any other message.
-    fn sort(&mut self, message: Message) -> Option<Box<dyn QueueCall>> {
-        match message {
-            Message::Queue(call) => return Some(call),
-            Message::Subscribe(name, responder) => {
+        // Any other message ends the group first, so that it sees only what is committed.
+        match next {
+            Some(Message::Subscribe(name, responder)) => {
                 responder.answer(Ok(self.state.queue(&name).wake_ups()));
             }
-            Message::Backup(to, responder) => self.backups.push(to, responder),
+            Some(Message::Names(responder)) => responder.answer(Ok(self.state.names())),
+            Some(Message::Backup(to, responder)) => self.backups.push(to, responder),
+            Some(Message::Queue(_)) | None => {}
         }
-        None
+        self.last_call = Instant::now();
+        self.needs_sweep = self.state.is_sweep_due(system_now());
     }
 
     /// True if it was committed.
@@ -198,7 +191,7 @@ mod tests {
             INSERT INTO filler VALUES (zeroblob(8e6)); DELETE FROM filler WHERE rowid = 2";
         for is_dropped in [false, true] {
             let directory = tempfile::tempdir().unwrap();
-            let opened = open(&directory.path().join("shop.db")).unwrap();
+            let opened = open(&directory.path().join("shop.db"), Opening::CreateOrUpgrade).unwrap();
             let connection = &opened.database.connection;
             connection.execute_batch(MOSTLY_FREE).unwrap();
             let writer = Writer {

@@ -3,23 +3,26 @@
 //!
 //! Nothing runs in the background. A call first lets time act on the records that it needs.
 
+mod bulk;
+mod inspection;
+mod listing;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 
+use super::context::{Change, Context, Listing, TaskChange};
 use super::index::{Index, Item, Position};
-use crate::tasks::backend::{Claim, Claimed, ClaimedTask, Event, LeaseId};
-use crate::tasks::model::time::{NEVER, floor_millis};
-use crate::tasks::model::{
-    Entry, NewTask, Phase, Policy, Record, Suspects, Transition, is_suspect,
-};
-use crate::tasks::{Added, Counts, Page, State};
+use crate::tasks::Added;
+use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId};
+use crate::tasks::model::time::NEVER;
+use crate::tasks::model::{Entry, NewTask, Phase, Policy, Record, Suspects, is_suspect};
 use crate::wheel::NotYet;
 
 /// Records that one step may bring up to date: about 0.2 ms of work.
 const CATCH_UP_STEP: usize = 512;
-/// Positions that one step may look at for a page.
+/// Positions that one step may look at, for a page or a bulk call.
 const SCAN_STEP: usize = 16_384;
 /// Done ids forgotten for each task added. More than one, so that forgetting keeps up.
 const FORGET_PER_ADD: usize = 2;
@@ -30,46 +33,11 @@ const FORGET_WHEN_IDLE: usize = 64;
 #[derive(Debug)]
 pub(super) struct CatchingUp;
 
-/// What one call is given by its store, and what it hands back.
-pub(super) struct Context<'a> {
-    /// Since 1970.
-    pub now: Duration,
-    pub last_number: &'a mut u64,
-    pub on_change: &'a mut dyn FnMut(Change),
-    pub events: Vec<Event>,
-}
-
-impl Context<'_> {
-    fn now_ms(&self) -> u64 {
-        floor_millis(self.now)
-    }
-
-    fn next_number(&mut self) -> u64 {
-        *self.last_number += 1;
-        *self.last_number
-    }
-
-    fn report(&mut self, id: &Arc<str>, transitions: Vec<Transition>) {
-        let event = |transition| Event {
-            id: id.clone(),
-            transition,
-        };
-        self.events.extend(transitions.into_iter().map(event));
-    }
-}
-
-/// Enough to write a change of one record to a file, or to undo it.
-#[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
-pub(super) struct Change {
-    pub id: Arc<str>,
-    pub number: u64,
-    pub before: Option<Record>,
-    pub after: Option<Record>,
-}
-
 #[derive(Default)]
 pub(super) struct Queue {
     index: Index,
+    /// `None` until the first add or pause.
+    listing: Option<Listing>,
     wake_up: watch::Sender<()>,
     /// The latest time until which a consumer may be asleep. Anything earlier must wake it.
     asleep_until_ms: u64,
@@ -85,12 +53,26 @@ impl Queue {
         self.index.is_empty() && self.wake_up.is_closed()
     }
 
+    pub fn with_listing(listing: Option<Listing>) -> Self {
+        Self {
+            listing,
+            ..Self::default()
+        }
+    }
+
+    pub fn listing(&self) -> Option<&Listing> {
+        self.listing.as_ref()
+    }
+
     pub fn add(
         &mut self,
         tasks: &[NewTask],
         policy: Policy,
         context: &mut Context<'_>,
     ) -> Vec<Added> {
+        if self.listing.is_none() {
+            self.set_listing(Some(Listing::default()), context);
+        }
         self.forget(FORGET_PER_ADD * tasks.len(), context);
         let add = |task: &NewTask| {
             let arrival = context.next_number();
@@ -106,6 +88,12 @@ impl Queue {
     ) -> Result<Claimed, CatchingUp> {
         // The first task is known only once every due one is ranked.
         let next_ms = self.catch_up(context)?;
+        if self.stops_claims() {
+            // The change that ends this wakes the consumers.
+            return Ok(Claimed::Nothing {
+                wait: Duration::MAX,
+            });
+        }
         let now_ms = context.now_ms();
         let mut tasks = Vec::new();
         while tasks.len() < claim.limit
@@ -148,6 +136,7 @@ impl Queue {
             Some(ClaimedTask {
                 lease: LeaseId { task, token },
                 payload: job.payload.clone().unwrap_or_default(),
+                headers: job.headers.clone(),
                 version: job.version,
                 priority: job.priority,
                 attempt: job.attempts,
@@ -155,34 +144,6 @@ impl Queue {
                 is_suspect,
             })
         })
-    }
-
-    pub fn counts(&mut self, context: &mut Context<'_>) -> Result<Counts, CatchingUp> {
-        self.catch_up_and_forget(context)?;
-        Ok(self.index.counts())
-    }
-
-    /// A cursor is the position at which the next page starts.
-    pub fn list(
-        &mut self,
-        state: State,
-        first: usize,
-        limit: usize,
-        context: &mut Context<'_>,
-    ) -> Result<Page, CatchingUp> {
-        self.catch_up_and_forget(context)?;
-        let now_ms = context.now_ms();
-        let mut page = Page::default();
-        for (position, item) in self.index.scan(first) {
-            if page.tasks.len() == limit || position - first == SCAN_STEP {
-                page.next = Some(position.to_string());
-                break;
-            }
-            let item = item.filter(|item| item.record.state(now_ms) == state);
-            page.tasks
-                .extend(item.map(|item| item.record.status(&item.id, now_ms)));
-        }
-        Ok(page)
     }
 
     /// Ranks what has fallen due and ends expired leases. Gives the time at which there may be more.
@@ -210,11 +171,12 @@ impl Queue {
         (self.forget(CATCH_UP_STEP, context).then_some(())).ok_or(CatchingUp)
     }
 
-    /// Frees up to `limit` done records whose time is up. True if none is left.
+    /// Frees up to `limit` done or dead records whose time is up. True if none is left.
     pub fn forget(&mut self, limit: usize, context: &mut Context<'_>) -> bool {
         for _ in 0..limit {
             match self.index.next_to_forget(context.now_ms()) {
-                Ok(position) => self.save(position, None, context),
+                // Making the entry is what forgets it.
+                Ok(position) => self.apply(position, context, |_| ()),
                 Err(not_yet) => return not_yet != NotYet::Busy,
             }
         }
@@ -236,12 +198,12 @@ impl Queue {
         let result = rule(&mut entry);
         if let Some(record) = entry.record {
             let (id, number) = (Arc::<str>::from(id), context.next_number());
-            (context.on_change)(Change {
+            (context.on_change)(Change::Task(TaskChange {
                 id: id.clone(),
                 number,
                 before: None,
                 after: Some(record.clone()),
-            });
+            }));
             self.wake_if_sooner(&record);
             let item = Item { id, number, record };
             self.index.insert(item, hash, context.now_ms());
@@ -274,12 +236,20 @@ impl Queue {
         let before = self
             .index
             .replace(position, after.clone(), context.now_ms());
-        (context.on_change)(Change {
+        (context.on_change)(Change::Task(TaskChange {
             id,
             number,
             before: Some(before),
             after,
-        });
+        }));
+    }
+
+    #[cfg(feature = "sqlite")]
+    pub fn undo(&mut self, change: Change) {
+        match change {
+            Change::Task(change) => self.restore(change.id, change.number, change.before),
+            Change::Listing { before, .. } => self.restore_listing(before),
+        }
     }
 
     /// Sets an id's record outside any call: on loading, or to undo a change.
@@ -302,7 +272,7 @@ impl Queue {
         let wake_ms = match &record.phase {
             Phase::Waiting => record.job.due_ms,
             Phase::Leased(lease) => lease.until_ms,
-            Phase::Done { .. } | Phase::Dead => NEVER,
+            Phase::Done(_) | Phase::Dead(_) => NEVER,
         };
         if wake_ms < self.asleep_until_ms {
             self.asleep_until_ms = 0;

@@ -1,0 +1,63 @@
+//! What a call on a local queue is given by its store, and the changes that it hands back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::tasks::backend::Event;
+use crate::tasks::model::time::floor_millis;
+use crate::tasks::model::{Record, Transition};
+
+pub(super) struct Context<'a> {
+    /// Since 1970.
+    pub now: Duration,
+    pub last_number: &'a mut u64,
+    pub on_change: &'a mut dyn FnMut(Change),
+    pub events: Vec<Event>,
+}
+
+impl Context<'_> {
+    pub fn now_ms(&self) -> u64 {
+        floor_millis(self.now)
+    }
+
+    pub fn next_number(&mut self) -> u64 {
+        *self.last_number += 1;
+        *self.last_number
+    }
+
+    pub fn report(&mut self, id: &Arc<str>, transitions: Vec<Transition>) {
+        let event = |transition| Event {
+            id: id.clone(),
+            transition,
+        };
+        self.events.extend(transitions.into_iter().map(event));
+    }
+}
+
+/// Enough to write a change to a file, or to undo it.
+#[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+#[expect(clippy::large_enum_variant, reason = "nearly every change is a task's")]
+pub(super) enum Change {
+    Task(TaskChange),
+    Listing {
+        before: Option<Listing>,
+        after: Option<Listing>,
+    },
+}
+
+#[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+pub(super) struct TaskChange {
+    pub id: Arc<str>,
+    pub number: u64,
+    pub before: Option<Record>,
+    pub after: Option<Record>,
+}
+
+/// What is kept of a queue that the store lists, beside its tasks.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Listing {
+    pub is_paused: bool,
+    pub copy_marker: Option<String>,
+    /// A copy may yet import tasks with arrivals up to this one, so no add may take them.
+    pub reserved_arrival: u64,
+}

@@ -1,0 +1,54 @@
+//! The table `queues`: one row for each queue that the store lists.
+
+use rusqlite::{Connection, Result, Row, params};
+
+use super::super::context::Listing;
+use super::super::state::StoreState;
+
+pub(super) const SCHEMA: &str = "CREATE TABLE queues (
+    name TEXT PRIMARY KEY,
+    paused INTEGER NOT NULL DEFAULT 0,
+    copy_marker TEXT,
+    reserved_arrival INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;";
+
+pub(super) fn write(connection: &Connection, name: &str, listing: Option<&Listing>) -> Result<()> {
+    match listing {
+        Some(listing) => connection.execute(
+            "REPLACE INTO queues VALUES (?, ?, ?, ?)",
+            params![
+                name,
+                listing.is_paused,
+                listing.copy_marker,
+                listing.reserved_arrival.cast_signed()
+            ],
+        ),
+        None => connection.execute("DELETE FROM queues WHERE name = ?", [name]),
+    }?;
+    Ok(())
+}
+
+pub(super) fn load(connection: &Connection, state: &mut StoreState) -> Result<()> {
+    for (name, listing) in read_all(connection)? {
+        state.last_number = state.last_number.max(listing.reserved_arrival);
+        state.queue(&name).restore_listing(Some(listing));
+    }
+    Ok(())
+}
+
+pub(super) fn copy(from: &Connection, to: &Connection) -> Result<()> {
+    (read_all(from)?.iter()).try_for_each(|(name, listing)| write(to, name, Some(listing)))
+}
+
+fn read_all(connection: &Connection) -> Result<Vec<(String, Listing)>> {
+    let read = |row: &Row<'_>| {
+        let listing = Listing {
+            is_paused: row.get(1)?,
+            copy_marker: row.get(2)?,
+            reserved_arrival: row.get::<_, i64>(3)?.cast_unsigned(),
+        };
+        Ok((row.get(0)?, listing))
+    };
+    let mut select = connection.prepare("SELECT * FROM queues")?;
+    select.query_map([], read)?.collect()
+}

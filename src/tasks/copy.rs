@@ -1,0 +1,185 @@
+//! Copies every queue of one store into another, written once for all the stores.
+//!
+//! A copy first leaves a *marker* on each queue of the target, which stops claims there. It then
+//! imports the tasks, and only then drops the markers. A later copy from the same source knows an
+//! interrupted one by them.
+
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use super::backend::{Bulk, QueueChange};
+use super::handle::Handle;
+use super::model::Entry;
+use crate::error::{Error, Kind};
+
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    source: String,
+    /// The imported tasks arrived no later. Any other was added to the target during the copy.
+    last_arrival: u64,
+    /// Every queue has been imported, and some may have lost their markers and be in use.
+    is_imported: bool,
+}
+
+/// One queue, in both stores.
+struct Pair {
+    from: Handle,
+    to: Handle,
+    /// What an interrupted copy left.
+    marker: Option<Marker>,
+}
+
+impl Store {
+    /// Copies every queue into `target`, and returns how many ids those queues then hold. The stores
+    /// can be of any kinds, and this one is left as it was.
+    ///
+    /// It is no snapshot, so **stop everything that uses this store first**. Every task keeps its
+    /// state, times, attempts, error, headers and place in the order. A paused queue stays paused.
+    /// A leased task arrives due with its attempt given back, or done if it has a successor.
+    ///
+    /// Nothing can be claimed from those queues of `target` until the copy ends. If it fails, is
+    /// dropped or is killed, call it again: it starts afresh, and keeps any task that was added to
+    /// `target` meanwhile. To give it up instead, [delete](Self::delete_queue) the queues there.
+    ///
+    /// ```
+    /// # use duewheel::tasks::{Error, Store};
+    /// # async fn grow() -> Result<(), Error> {
+    /// let old = Store::open_existing("sqlite:shop.db").await?;
+    /// let new = Store::open("redis://cache").await?;
+    /// old.copy_to(&new).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`], with nothing copied, if `target` already has tasks in one of
+    /// these queues, or if either store has an unfinished copy from elsewhere.
+    pub async fn copy_to(&self, target: &Store) -> Result<u64, Error> {
+        let source = self.backend.identity();
+        if source == target.backend.identity() {
+            return refuse(format!("{source} cannot be copied to itself"));
+        }
+        let mut pairs = Vec::new();
+        for name in self.queues().await? {
+            let (from, to) = (self.inspect(&name).await?, target.inspect(&name).await?);
+            pairs.push(Pair::read(from, to, &source).await?);
+        }
+        let is_imported = |pair: &Pair| pair.marker.as_ref().is_some_and(|mark| mark.is_imported);
+        let count = match pairs.iter().any(is_imported) {
+            true => count_all(&pairs).await?,
+            false => import_all(&pairs, &source).await?,
+        };
+        // In order, so that the marker which says that all is imported goes last.
+        for pair in &pairs {
+            pair.to.store.change(QueueChange::EndCopy).await?;
+        }
+        Ok(count)
+    }
+}
+
+async fn import_all(pairs: &[Pair], source: &str) -> Result<u64, Error> {
+    for pair in pairs.iter().filter(|pair| pair.marker.is_none()) {
+        pair.check_target_is_empty().await?;
+    }
+    for pair in pairs {
+        pair.prepare(source).await?;
+    }
+    for pair in pairs {
+        pair.import().await?;
+    }
+    let count = count_all(pairs).await?;
+    if let Some(last) = pairs.last() {
+        last.mark(source, true).await?;
+    }
+    Ok(count)
+}
+
+/// Counted afterwards, since an export may give a record twice.
+async fn count_all(pairs: &[Pair]) -> Result<u64, Error> {
+    let mut count = 0;
+    for pair in pairs {
+        count += pair.to.store.counts().await?.total();
+    }
+    Ok(count)
+}
+
+impl Pair {
+    async fn read(from: Handle, to: Handle, source: &str) -> Result<Self, Error> {
+        let name = &from.name;
+        if from.store.info().await?.copy_marker.is_some() {
+            return refuse(format!(
+                "the source's queue {name:?} is itself an unfinished copy: finish that first"
+            ));
+        }
+        let marker = (to.store.info().await?.copy_marker.as_deref())
+            .map(serde_json::from_str::<Marker>)
+            .transpose()
+            .map_err(|error| Kind::Incompatible.because("a copy's marker is damaged", error))?;
+        if let Some(other) = marker.as_ref().filter(|marker| marker.source != source) {
+            return refuse(format!(
+                "the target's queue {name:?} is an unfinished copy of {}: finish that, or delete the queue",
+                other.source
+            ));
+        }
+        Ok(Self { from, to, marker })
+    }
+
+    async fn check_target_is_empty(&self) -> Result<(), Error> {
+        match self.to.store.stats().await?.counts.total() {
+            0 => Ok(()),
+            _ => refuse(format!(
+                "the target already has tasks in the queue {:?}",
+                self.to.name
+            )),
+        }
+    }
+
+    async fn prepare(&self, source: &str) -> Result<(), Error> {
+        // The source may have been used since the interrupted copy, so none of that is kept.
+        if let Some(Marker { last_arrival, .. }) = self.marker {
+            self.to.bulk(Bulk::Clear { last_arrival }).await?;
+        }
+        self.mark(source, false).await
+    }
+
+    async fn mark(&self, source: &str, is_imported: bool) -> Result<(), Error> {
+        let last_arrival = self.from.store.info().await?.last_arrival;
+        let marker = Marker {
+            source: source.to_owned(),
+            last_arrival,
+            is_imported,
+        };
+        let change = QueueChange::MarkCopy {
+            marker: serde_json::to_string(&marker).expect("a marker always encodes"),
+            last_arrival,
+        };
+        self.to.store.change(change).await
+    }
+
+    async fn import(&self) -> Result<(), Error> {
+        let (from, to) = (&self.from.store, &self.to.store);
+        let mut page = Some(from.export(None).await?);
+        while let Some(exported) = page {
+            let movable =
+                |(id, record)| Some((id, Entry::new(Some(record), exported.now).export()?));
+            let records = exported.records.into_iter().filter_map(movable).collect();
+            let read_next = async {
+                match exported.next {
+                    Some(cursor) => from.export(Some(cursor)).await.map(Some),
+                    None => Ok(None),
+                }
+            };
+            (page, ()) = tokio::try_join!(read_next, to.import(records))?;
+        }
+        if from.info().await?.is_paused {
+            to.change(QueueChange::Pause).await?;
+        }
+        tracing::debug!(queue = self.to.name, "queue copied");
+        Ok(())
+    }
+}
+
+fn refuse<T>(message: String) -> Result<T, Error> {
+    Err(Kind::InvalidInput.error(message))
+}
