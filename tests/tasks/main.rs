@@ -33,18 +33,22 @@ mod adding;
 mod attempts;
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 mod blocking;
+mod bulk;
 mod cancelling;
 mod consumers;
+mod copying;
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 mod crashes;
 mod deferring;
 mod events;
+mod headers;
 mod input;
 mod inspection;
 mod leases;
 mod lost;
 mod model;
 mod neighbours;
+mod operating;
 mod order;
 mod reopening;
 mod sleeper;

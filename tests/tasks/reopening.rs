@@ -3,7 +3,7 @@
 #![cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 
 use duewheel::Cancel;
-use duewheel::tasks::{Added, OnDuplicate, State, Status};
+use duewheel::tasks::{Added, OnDuplicate, State};
 use futures::StreamExt;
 
 use crate::stores::Fixture;
@@ -17,14 +17,6 @@ on_durable_stores!(
     leases_expire_on_the_terms_of_their_claims,
     a_waiting_task_is_delivered_with_no_further_add,
 );
-
-async fn everything(queue: &Queue) -> Vec<Status> {
-    let mut all = Vec::new();
-    for state in STATES {
-        all.extend(queue.list(state, None, 100).await.unwrap().tasks);
-    }
-    all
-}
 
 async fn every_state_survives(mut fixture: Fixture) {
     let queue = fixture.jobs().await;

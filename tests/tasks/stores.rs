@@ -1,8 +1,8 @@
 //! All that differs between stores. A new store needs a `Kind` and a test in `on_every_store!`.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use duewheel::tasks::{Options, Store, Task, TaskQueue};
+use duewheel::tasks::Store;
 
 /// Makes a test for each store from each `async fn case(fixture: Fixture)`, named `case::store`.
 macro_rules! on_every_store {
@@ -59,6 +59,25 @@ pub enum Kind {
     RedisCluster,
     #[cfg(feature = "postgres")]
     Postgres,
+}
+
+impl Kind {
+    const ALL: &[Self] = &[
+        Self::Memory,
+        #[cfg(feature = "sqlite")]
+        Self::Sqlite,
+        #[cfg(feature = "redis")]
+        Self::Redis,
+        #[cfg(feature = "redis")]
+        Self::RedisCluster,
+        #[cfg(feature = "postgres")]
+        Self::Postgres,
+    ];
+
+    /// Every source and target of a copy.
+    pub fn pairs() -> impl Iterator<Item = (Self, Self)> {
+        (Self::ALL.iter()).flat_map(|&from| Self::ALL.iter().map(move |&to| (from, to)))
+    }
 }
 
 /// A cluster takes seconds to form, so cases share one. Each enters by the next node, and so is
@@ -142,11 +161,9 @@ impl Fixture {
         tokio::time::sleep(time + rounding).await;
     }
 
-    /// The store's time in whole milliseconds, read from a task that is due at once.
+    /// The store's time in whole milliseconds.
     pub async fn now(&self) -> SystemTime {
-        let clock = self.store.queue("clock", Options::default());
-        let clock: TaskQueue<()> = clock.await.unwrap();
-        clock.add(Task::new("now", ())).await.unwrap();
-        clock.remove("now").await.unwrap().unwrap().due
+        let since_1970 = self.store.now().await.unwrap().duration_since(UNIX_EPOCH);
+        UNIX_EPOCH + Duration::from_millis(since_1970.unwrap().as_millis() as u64)
     }
 }

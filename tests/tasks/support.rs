@@ -118,6 +118,16 @@ pub async fn state(queue: &Queue, id: &str) -> Option<State> {
     queue.status(id).await.unwrap().map(|status| status.state)
 }
 
+/// Every task, sorted by id.
+pub async fn everything(queue: &Queue) -> Vec<Status> {
+    let mut all = Vec::new();
+    for state in STATES {
+        all.extend(queue.list(state, None, usize::MAX).await.unwrap().tasks);
+    }
+    all.sort_by(|a, b| a.id.cmp(&b.id));
+    all
+}
+
 /// In the order of `STATES`.
 pub async fn counts(queue: &Queue) -> [u64; 5] {
     let counts = queue.counts().await.unwrap();

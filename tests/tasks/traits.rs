@@ -52,6 +52,15 @@ async fn every_call_can_run_in_a_spawned_task(fixture: Fixture) {
         claim(&queue).await.retry_after(millis(0)).await?;
         drain(&queue).await;
         let done = queue.list(duewheel::tasks::State::Done, None, 9).await?;
+        queue.pause().await?;
+        queue.resume().await?;
+        queue.stats().await?;
+        queue.revive_all().await?;
+        queue.purge(duewheel::tasks::State::Dead).await?;
+        store.now().await?;
+        store.queues().await?;
+        store.copy_to(&Store::open("memory:").await?).await?;
+        store.delete_queue("jobs").await?;
         store.close().await?;
         Ok::<_, Error>(done.tasks.len())
     };

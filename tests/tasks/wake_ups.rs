@@ -16,6 +16,7 @@ on_every_store!(
     an_earlier_add_from_another_handle_wakes_a_consumer,
     every_way_of_becoming_due_wakes_a_consumer,
     a_consumer_wakes_when_anothers_lease_expires,
+    resuming_and_reviving_all_wake_a_consumer,
     a_dropped_consumer_does_not_take_a_wake_up_with_it,
     a_restarted_consumer_needs_no_new_add,
     competing_consumers_get_each_task_once,
@@ -88,6 +89,19 @@ async fn a_consumer_wakes_when_anothers_lease_expires(fixture: Fixture) {
     let queue = fixture.jobs().await;
     drop(lease(&fixture.jobs_with(brief()).await, task("a")).await);
     assert_eq!(woken(consume(&fixture, &queue)).await.attempt(), 2);
+}
+
+async fn resuming_and_reviving_all_wake_a_consumer(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    add(&queue, task("a")).await;
+    queue.pause().await.unwrap();
+    let sleeper = asleep(&fixture, &queue).await;
+    fixture.jobs().await.resume().await.unwrap();
+    woken(sleeper).await.bury("broken").await.unwrap();
+
+    let sleeper = asleep(&fixture, &queue).await;
+    assert_eq!(queue.revive_all().await.unwrap(), 1);
+    assert_eq!(woken(sleeper).await.id(), "a");
 }
 
 async fn a_dropped_consumer_does_not_take_a_wake_up_with_it(fixture: Fixture) {

@@ -17,14 +17,14 @@ mod view;
 use std::collections::BTreeSet;
 use std::mem;
 
-use crate::stores::Fixture;
+use crate::stores::{Fixture, Kind};
 use clock::Clock;
 use run::Run;
 
 on_every_store!(every_operation_matches_the_reference);
 
 /// The reference's branches, which the seeds must reach between them.
-const BRANCHES: [&str; 20] = [
+const BRANCHES: [&str; 23] = [
     "acknowledged",
     "buried",
     "cancelled",
@@ -33,13 +33,16 @@ const BRANCHES: [&str; 20] = [
     "decided by arrival",
     "ended twice",
     "ended with a successor",
+    "held by a pause",
     "postponed",
+    "purged",
     "renewed",
     "repeated",
     "replaced between attempts",
     "retried",
     "retried to death",
     "revived",
+    "revived in bulk",
     "snoozed",
     "stale",
     "stale while another holds the id",
@@ -47,13 +50,14 @@ const BRANCHES: [&str; 20] = [
     "too late though waiting",
 ];
 /// Those that are reached only by moving the clock.
-const TIMED_BRANCHES: [&str; 6] = [
+const TIMED_BRANCHES: [&str; 7] = [
     "expired",
     "expired on the millisecond",
     "expired to death",
     "expired with a successor",
     "forgotten",
     "forgotten on the millisecond",
+    "forgotten when dead",
 ];
 
 /// Runs at least `seeds` seeds, each on a queue of its own, and returns their transcript.
@@ -86,4 +90,22 @@ async fn every_operation_matches_the_reference(mut fixture: Fixture) {
         false => (Clock::Real, 2, 1_500),
     };
     run_seeds(&mut fixture, &clock, seeds, steps).await;
+}
+
+/// Each run starts on one store, and goes on against the same reference on another.
+#[tokio::test]
+async fn a_copy_between_any_two_stores_matches_the_reference() {
+    let mut reached = BTreeSet::new();
+    for (seed, (from, to)) in (0..).zip(Kind::pairs()) {
+        let mut fixture = Fixture::open(from).await;
+        let mut run = Run::start(&mut fixture, &Clock::Real, seed).await;
+        for step in 0..200 {
+            if step == 120 {
+                run.move_to(Fixture::open(to).await).await;
+            }
+            run.take_step().await;
+        }
+        reached.append(&mut run.reference.reached);
+    }
+    assert!(reached.contains("given back by a copy") || Kind::pairs().count() == 1);
 }

@@ -18,6 +18,7 @@ pub struct Settings {
     pub max_attempts: u32,
     /// `u64::MAX` is for ever.
     pub remember: u64,
+    pub keep_dead: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -27,6 +28,8 @@ pub struct Job {
     pub due: u64,
     pub attempts: u32,
     pub payload: Option<u32>,
+    /// The value of its one header.
+    pub header: Option<String>,
 }
 
 /// What `status` should show.
@@ -68,7 +71,8 @@ struct Running {
 struct Entry {
     running: Option<Running>,
     queued: Option<Queued>,
-    dead: Option<Queued>,
+    /// With the time to forget it.
+    dead: Option<(Queued, u64)>,
     /// With the time to forget it. It shows only while nothing else holds the id.
     done: Option<(Job, u64)>,
 }
@@ -78,7 +82,7 @@ pub type Reached = BTreeSet<&'static str>;
 
 impl Entry {
     fn finish(&mut self, mut job: Job, now: u64, settings: Settings) {
-        job.payload = None;
+        (job.payload, job.header) = (None, None);
         self.done = Some((job, now.saturating_add(settings.remember)));
     }
 
@@ -91,6 +95,7 @@ impl Entry {
             self.finish(task.job, now, settings);
             return call.map_or("expired with a successor", |_| "ended with a successor");
         }
+        let forget_dead = now.saturating_add(settings.keep_dead);
         if call.is_none() {
             task.bury_reason = None;
         }
@@ -101,7 +106,7 @@ impl Entry {
             }
             Some(LeaseCall::Bury(reason)) => {
                 task.bury_reason = Some(reason.clone());
-                self.dead = Some(task);
+                self.dead = Some((task, forget_dead));
                 "buried"
             }
             Some(LeaseCall::Snooze(delay)) => {
@@ -110,7 +115,7 @@ impl Entry {
                 "snoozed"
             }
             _ if task.job.attempts >= settings.max_attempts => {
-                self.dead = Some(task);
+                self.dead = Some((task, forget_dead));
                 call.map_or("expired to death", |_| "retried to death")
             }
             Some(LeaseCall::RetryAfter(delay)) => {
@@ -131,7 +136,7 @@ impl Entry {
             (Some(running), ..) => (State::Leased, &running.task.job),
             (_, Some(job), _) if job.due <= now => (State::Due, job),
             (_, Some(job), _) => (State::Waiting, job),
-            (.., Some(task)) => (State::Dead, &task.job),
+            (.., Some((task, _))) => (State::Dead, &task.job),
             _ => (State::Done, &self.done.as_ref()?.0),
         };
         let cause = |task: &Queued| task.bury_reason.clone().unwrap_or(EXHAUSTED.to_owned());
@@ -139,7 +144,7 @@ impl Entry {
             state,
             job: job.clone(),
             leased_until: self.running.as_ref().map(|running| running.until),
-            cause_of_death: self.dead.as_ref().map(cause),
+            cause_of_death: self.dead.as_ref().map(|(task, _)| cause(task)),
             successor: self.running.as_ref().and(queued).cloned(),
         })
     }
@@ -149,6 +154,7 @@ impl Entry {
 pub struct Reference {
     pub now: u64,
     pub reached: Reached,
+    pub is_paused: bool,
     entries: BTreeMap<String, Entry>,
     arrivals: u64,
     /// By token: the call that ended the lease, if one did.
@@ -170,6 +176,9 @@ impl Reference {
             if let Some(task) = &mut entry.queued {
                 task.fell_due |= task.job.due <= now;
             }
+            if entry.dead.take_if(|(_, until)| *until <= now).is_some() {
+                self.reached.insert("forgotten when dead");
+            }
             if let Some((_, until)) = entry.done.take_if(|(_, until)| *until <= now) {
                 self.reached.insert("forgotten");
                 if until == now {
@@ -179,11 +188,12 @@ impl Reference {
         }
     }
 
-    /// When the next lease expires or done id is forgotten.
+    /// When the next lease expires or an id is forgotten.
     pub fn next_deadline(&self) -> Option<u64> {
         let deadlines = self.entries.values().flat_map(|entry| {
             let expiry = entry.running.as_ref().map(|running| running.until);
-            [expiry, entry.done.as_ref().map(|(_, until)| *until)]
+            let dead = entry.dead.as_ref().map(|(_, until)| *until);
+            [expiry, dead, entry.done.as_ref().map(|(_, until)| *until)]
         });
         deadlines.flatten().filter(|&time| time < u64::MAX).min()
     }
@@ -226,7 +236,7 @@ impl Reference {
             Some(_) => return Added::AlreadyDone,
             None => {}
         }
-        if let Some(dead) = entry.dead.take() {
+        if let Some((dead, _)) = entry.dead.take() {
             entry.finish(dead.job, self.now, settings);
             self.reached.insert("superseded when dead");
         }
@@ -281,7 +291,7 @@ impl Reference {
 
     pub fn revive(&mut self, id: &str) -> bool {
         let entry = self.entries.entry(id.to_owned()).or_default();
-        let Some(mut task) = entry.dead.take() else {
+        let Some((mut task, _)) = entry.dead.take() else {
             return false;
         };
         (task.job.due, task.job.attempts) = (self.now, 0);
@@ -303,6 +313,10 @@ impl Reference {
         }
         due.sort();
         let (rank, _, id) = due.first()?.clone();
+        if self.is_paused {
+            self.reached.insert("held by a pause");
+            return None;
+        }
         if due.get(1).is_some_and(|second| second.0 == rank) {
             self.reached.insert("decided by arrival");
         }
@@ -343,6 +357,22 @@ impl Reference {
         };
         self.reached.insert(branch);
         !branch.starts_with("stale")
+    }
+
+    /// What a copy to another store does. No lease moves with it.
+    pub fn give_back_leases(&mut self) {
+        for entry in self.entries.values_mut() {
+            let Some(mut running) = entry.running.take() else {
+                continue;
+            };
+            if entry.queued.is_some() {
+                entry.finish(running.task.job, self.now, running.settings);
+            } else {
+                running.task.job.attempts -= 1;
+                entry.queued = Some(running.task);
+                self.reached.insert("given back by a copy");
+            }
+        }
     }
 
     pub fn status(&self, id: &str) -> Option<View> {

@@ -8,6 +8,9 @@ use super::reference::{EXHAUSTED, Job, View};
 /// How the reason of every `bury` starts, which tells it from the store's own words.
 pub const BURIED: &str = "buried at step";
 
+/// The name of the one header that a task may have.
+pub const HEADER: &str = "trace";
+
 fn job_of(status: &Status) -> Job {
     Job {
         version: status.version,
@@ -15,10 +18,13 @@ fn job_of(status: &Status) -> Job {
         due: millis(status.due),
         attempts: status.attempts,
         payload: status.payload.as_ref().map(|json| json.parse().unwrap()),
+        header: status.headers.get(HEADER).cloned(),
     }
 }
 
 pub fn view_of(status: Status) -> View {
+    let has_ended = matches!(status.state, State::Done | State::Dead);
+    assert_eq!(status.ended.is_some(), has_ended, "{status:?}");
     let cause = status.last_error.as_deref();
     let cause = cause.filter(|_| status.state == State::Dead);
     let cause = cause.map(|text| match text.starts_with(BURIED) {

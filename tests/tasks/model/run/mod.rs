@@ -1,5 +1,7 @@
 //! One seed's random operations on a queue, each answer checked against the reference.
 
+mod whole_queue;
+
 use std::collections::HashSet;
 use std::fmt::Debug;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -9,7 +11,7 @@ use fastrand::Rng;
 
 use super::clock::{Clock, HOUR, millis, ms};
 use super::reference::{Job, LeaseCall, Reference, Settings, View};
-use super::view::{BURIED, view_of};
+use super::view::{BURIED, HEADER, view_of};
 use crate::stores::Fixture;
 
 const IDS: [&str; 6] = ["a", "b", "c", "d", "e:1", "é f"];
@@ -17,11 +19,19 @@ const IDS: [&str; 6] = ["a", "b", "c", "d", "e:1", "é f"];
 /// Two handles that differ in every option.
 fn settings_for(clock: &Clock) -> [Settings; 2] {
     let unit = if clock.is_exact() { 1 } else { HOUR };
-    [(20, 2, 30 * unit), (70, 3, u64::MAX)].map(|(lease, max_attempts, remember)| Settings {
-        lease: lease * unit,
-        max_attempts,
-        remember,
-    })
+    let brief = Settings {
+        lease: 20 * unit,
+        max_attempts: 2,
+        remember: 30 * unit,
+        keep_dead: 45 * unit,
+    };
+    let lasting = Settings {
+        lease: 70 * unit,
+        max_attempts: 3,
+        remember: u64::MAX,
+        keep_dead: u64::MAX,
+    };
+    [brief, lasting]
 }
 
 async fn open_handles(fixture: &Fixture, clock: &Clock, name: &str) -> Vec<TaskQueue<u32>> {
@@ -30,7 +40,8 @@ async fn open_handles(fixture: &Fixture, clock: &Clock, name: &str) -> Vec<TaskQ
         let options = Options::default()
             .lease(ms(settings.lease))
             .max_attempts(settings.max_attempts)
-            .remember_done(ms(settings.remember));
+            .remember_done(ms(settings.remember))
+            .keep_dead(ms(settings.keep_dead));
         handles.push(fixture.store.queue(name, options).await.unwrap());
     }
     handles
@@ -132,11 +143,15 @@ impl<'a> Run<'a> {
             due: self.any_time(),
             attempts: 0,
             payload: Some(self.rng.u32(..)),
+            header: (self.rng.bool()).then(|| format!("é \"{}\"", self.rng.u8(..))),
         };
         use OnDuplicate::{KeepBest, KeepFirst, Replace};
         let rule = self.rng.choice([KeepFirst, Replace, KeepBest]).unwrap();
         let task = Task::new(id, job.payload.unwrap()).at(UNIX_EPOCH + ms(job.due));
-        let task = task.priority(job.priority).version(job.version);
+        let mut task = task.priority(job.priority).version(job.version);
+        if let Some(value) = &job.header {
+            task = task.header(HEADER, value);
+        }
         (task.on_duplicate(rule), job, rule)
     }
 
@@ -212,6 +227,7 @@ impl<'a> Run<'a> {
             due: millis(lease.due()),
             attempts: lease.attempt(),
             payload: Some(*lease.payload()),
+            header: lease.header(HEADER).map(str::to_owned),
         };
         self.note(format!("-> {id} {job:?}"));
         assert_eq!(Some((id, job)), self.reference.claim(settings));
@@ -362,8 +378,10 @@ impl<'a> Run<'a> {
             20..23 => self.add_all().await,
             23..40 => self.claim().await,
             40..65 => self.call_lease().await,
-            65..88 => self.edit(id).await,
-            88..91 => self.compare_counts_and_lists().await,
+            65..85 => self.edit(id).await,
+            85..88 => self.change_whole_queue().await,
+            88..90 => self.compare_counts_and_lists().await,
+            90 => self.compare_stats().await,
             91 => self.reopen().await,
             _ if self.clock.is_exact() => {
                 let longest = self.rng.choice([3, 15, 15, 40, 100, 2 * HOUR]).unwrap();
