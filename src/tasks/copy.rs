@@ -15,7 +15,7 @@ use crate::error::{Error, Kind};
 #[derive(Serialize, Deserialize)]
 struct Marker {
     source: String,
-    /// The imported tasks arrived no later. Any other was added to the target during the copy.
+    /// A resumed copy drops the tasks that arrived no later, which are those that it had imported.
     last_arrival: u64,
     /// Every queue has been imported, and some may have lost their markers and be in use.
     is_imported: bool,
@@ -90,7 +90,7 @@ async fn import_all(pairs: &[Pair], source: &str) -> Result<u64, Error> {
     }
     let count = count_all(pairs).await?;
     if let Some(last) = pairs.last() {
-        last.mark(source, true).await?;
+        last.mark(source, None, true).await?;
     }
     Ok(count)
 }
@@ -137,17 +137,21 @@ impl Pair {
 
     async fn prepare(&self, source: &str) -> Result<(), Error> {
         // The source may have been used since the interrupted copy, so none of that is kept.
-        if let Some(Marker { last_arrival, .. }) = self.marker {
-            self.to.bulk(Bulk::Clear { last_arrival }).await?;
-        }
-        self.mark(source, false).await
+        let Some(Marker { last_arrival, .. }) = self.marker else {
+            return self.mark(source, None, false).await;
+        };
+        self.to.bulk(Bulk::Clear { last_arrival }).await?;
+        // What is left was added to the target. A higher bound would let the next try drop it.
+        let has_own_tasks = self.to.store.stats().await?.counts.total() > 0;
+        self.mark(source, has_own_tasks.then_some(last_arrival), false)
+            .await
     }
 
-    async fn mark(&self, source: &str, is_imported: bool) -> Result<(), Error> {
+    async fn mark(&self, source: &str, bound: Option<u64>, is_imported: bool) -> Result<(), Error> {
         let last_arrival = self.from.store.info().await?.last_arrival;
         let marker = Marker {
             source: source.to_owned(),
-            last_arrival,
+            last_arrival: bound.unwrap_or(last_arrival),
             is_imported,
         };
         let change = QueueChange::MarkCopy {

@@ -9,13 +9,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::backend::postgres::Postgres;
 #[cfg(feature = "redis")]
 use super::backend::redis;
-use super::backend::{Backend, Opening, QueueStore, local};
+use super::backend::{Backend, MAX_NAME_BYTES, Opening, QueueStore, local};
 use super::background::Background;
 use super::handle::{Handle, Shared};
 use super::{Options, TaskQueue, events};
 use crate::error::{Error, Kind};
-
-const MAX_NAME_BYTES: usize = 128;
 
 const REDIS_SCHEMES: [&str; 11] = [
     "redis",
@@ -168,15 +166,24 @@ impl Store {
 
     /// A handle for an operator's tool: see [`Backend::inspect`].
     pub(super) async fn inspect(&self, name: &str) -> Result<Handle, Error> {
+        self.inspect_as(name, Opening::CreateOrUpgrade).await
+    }
+
+    async fn inspect_as(&self, name: &str, opening: Opening) -> Result<Handle, Error> {
         check_name(name)?;
-        let store = self.backend.clone().inspect(name, events::observer(name));
+        let store = self
+            .backend
+            .clone()
+            .inspect(name, events::observer(name), opening);
         self.handle(name, &Options::default(), store.await?)
     }
 
-    /// As [`inspect`](Self::inspect), with the public calls.
+    /// As [`inspect`](Self::inspect), with the public calls. It never upgrades.
     #[cfg(feature = "admin")]
     pub(crate) async fn inspect_queue<T>(&self, name: &str) -> Result<TaskQueue<T>, Error> {
-        self.inspect(name).await.map(TaskQueue::new)
+        self.inspect_as(name, Opening::Existing)
+            .await
+            .map(TaskQueue::new)
     }
 
     fn handle(

@@ -25,6 +25,8 @@ use crate::Cancel;
 use crate::error::{Error, Kind};
 pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo};
 
+/// Of a queue's name.
+pub const MAX_NAME_BYTES: usize = 128;
 /// One call carries at most this many tasks, so that it never holds up a store for long.
 pub const MAX_CALL_TASKS: usize = 256;
 /// An add of several tasks carries at most this many bytes of payloads and headers.
@@ -49,20 +51,22 @@ pub trait Backend: fmt::Debug + Send + Sync {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>>;
 
     /// As `queue`, for an operator's tool, which may hold a thousand of these and claims from none.
-    /// It needs no connection of its own, and never upgrades the queue's format.
-    fn inspect(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
+    /// It needs no connection of its own. Where each queue has its own format, it upgrades that only
+    /// if both this `Opening` and the store's allow it.
+    fn inspect(
+        self: Arc<Self>,
+        name: &str,
+        observer: Observer,
+        _: Opening,
+    ) -> Answer<'_, Arc<dyn QueueStore>> {
         self.queue(name, observer)
     }
 
     /// In any order, the queues that were added to or paused, and not forgotten since.
-    fn queues(&self) -> Answer<'_, Vec<String>> {
-        unimplemented!("SEAM")
-    }
+    fn queues(&self) -> Answer<'_, Vec<String>>;
 
     /// The store's time, since 1970.
-    fn now(&self) -> Answer<'_, Duration> {
-        unimplemented!("SEAM")
-    }
+    fn now(&self) -> Answer<'_, Duration>;
 
     /// Names the store in a copy's marker, alike in every process. It is shown, so it has no password.
     fn identity(&self) -> String {
@@ -116,32 +120,20 @@ pub trait QueueStore: Send + Sync {
     fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page>;
 
     /// Unlike `counts`, it must be quick however many tasks there are.
-    fn stats(&self) -> Answer<'_, Stats> {
-        unimplemented!("SEAM")
-    }
+    fn stats(&self) -> Answer<'_, Stats>;
 
-    fn info(&self) -> Answer<'_, QueueInfo> {
-        unimplemented!("SEAM")
-    }
+    fn info(&self) -> Answer<'_, QueueInfo>;
 
-    fn change(&self, _change: QueueChange) -> Answer<'_, ()> {
-        unimplemented!("SEAM")
-    }
+    fn change(&self, change: QueueChange) -> Answer<'_, ()>;
 
     /// One step. The first has no cursor.
-    fn bulk(&self, _bulk: Bulk, _cursor: Option<String>) -> Answer<'_, BulkStep> {
-        unimplemented!("SEAM")
-    }
+    fn bulk(&self, bulk: Bulk, cursor: Option<String>) -> Answer<'_, BulkStep>;
 
     /// One page of every record, in any order. It writes nothing, and a record may come twice.
-    fn export(&self, _cursor: Option<String>) -> Answer<'_, Exported> {
-        unimplemented!("SEAM")
-    }
+    fn export(&self, cursor: Option<String>) -> Answer<'_, Exported>;
 
     /// Stores records whole, with their arrivals. None is leased, and the queue has a copy's marker.
-    fn import(&self, _records: Vec<(String, Record)>) -> Answer<'_, ()> {
-        unimplemented!("SEAM")
-    }
+    fn import(&self, records: Vec<(String, Record)>) -> Answer<'_, ()>;
 
     /// Changes when a task may be due sooner than [`Claimed::Nothing`] said, and closes with the
     /// store.

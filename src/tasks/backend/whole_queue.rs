@@ -33,6 +33,30 @@ pub enum QueueChange {
     Forget,
 }
 
+/// The stores on servers send a change by name.
+#[cfg(any(feature = "redis", feature = "postgres"))]
+impl QueueChange {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::MarkCopy { .. } => "mark copy",
+            Self::EndCopy => "end copy",
+            Self::Forget => "forget",
+        }
+    }
+
+    pub fn into_copy_mark(self) -> Option<(String, u64)> {
+        match self {
+            Self::MarkCopy {
+                marker,
+                last_arrival,
+            } => Some((marker, last_arrival)),
+            _ => None,
+        }
+    }
+}
+
 /// A change to many tasks, made in bounded steps.
 ///
 /// `Revive` and `Purge` reach a task only if it was in their state at the first step, and has not

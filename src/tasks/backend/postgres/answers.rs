@@ -5,10 +5,9 @@ use std::sync::Arc;
 use super::failure::wrong_shape;
 use crate::Cancel;
 use crate::error::Error;
+use crate::tasks::Added;
 use crate::tasks::backend::Event;
-use crate::tasks::model::time::system_time;
 use crate::tasks::model::{Edited, Transition};
-use crate::tasks::{Added, State, Status};
 
 /// The row is locked by another transaction, and nothing was done.
 pub(super) const BUSY: &str = "busy";
@@ -54,44 +53,6 @@ pub(super) fn read_events(id: &Arc<str>, transitions: &str) -> Result<Vec<Event>
         Ok(Event { id, transition })
     };
     transitions.split_whitespace().map(event).collect()
-}
-
-/// State, version, priority, due time, attempts, payload, and the error in hex.
-type Description = (String, u64, u8, u64, u32, Option<String>, Option<String>);
-
-/// Reads the JSON of `duewheel.status`.
-pub(super) fn read_status(id: &str, answer: &str) -> Result<Option<Status>, Error> {
-    let parts: Option<(Description, Option<u64>, Option<Description>)> =
-        serde_json::from_str(answer).map_err(|_| wrong_shape())?;
-    let Some((task, leased_until, successor)) = parts else {
-        return Ok(None);
-    };
-    let successor = successor.map(|successor| read_description(id, successor));
-    Ok(Some(Status {
-        leased_until: leased_until.map(system_time),
-        successor: successor.transpose()?.map(Box::new),
-        ..read_description(id, task)?
-    }))
-}
-
-fn read_description(id: &str, description: Description) -> Result<Status, Error> {
-    let (state, version, priority, due_ms, attempts, payload, error) = description;
-    let error = error.map(|error| read_text(hex::decode(error).map_err(|_| wrong_shape())?));
-    Ok(Status {
-        headers: Default::default(), // SEAM
-        remaining: Default::default(),
-        ended: None,
-        id: id.to_owned(),
-        state: State::from_name(&state).ok_or_else(wrong_shape)?,
-        version,
-        priority,
-        due: system_time(due_ms),
-        attempts,
-        payload,
-        last_error: error.transpose()?,
-        leased_until: None,
-        successor: None,
-    })
 }
 
 /// For an id or an error, which is stored as `bytea`.

@@ -6,10 +6,11 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 
 use super::answers::read_events;
-use super::calls::QueueInfo;
 use super::connection::{Connection, column};
 use super::driver::Sender;
 use super::failure::{Failure, wrong_shape};
+use super::queue::Queue;
+use super::records::retention_ms;
 use crate::client::batcher::Request;
 use crate::tasks::OnDuplicate;
 use crate::tasks::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS};
@@ -18,8 +19,6 @@ use crate::tasks::model::time::When;
 
 /// A batch holds about this many full calls, which take the server some 20 ms.
 const FULL_CALLS_PER_BATCH: f32 = 4.0;
-/// For ever, as a length that can be added to any time.
-const FOR_EVER_MS: u64 = 1 << 52;
 
 pub(super) struct Batches;
 
@@ -32,6 +31,8 @@ pub(super) struct Row {
     pub token: Option<u64>,
     pub error: Option<String>,
     pub payload: Option<Arc<str>>,
+    /// As JSON.
+    pub headers: Option<String>,
     pub priority: Option<u8>,
     pub version: Option<u64>,
     pub on_duplicate: Option<OnDuplicate>,
@@ -39,14 +40,17 @@ pub(super) struct Row {
 }
 
 pub(super) struct Rows {
-    pub queue: Arc<QueueInfo>,
+    pub queue: Arc<Queue>,
     pub rows: Vec<Arc<Row>>,
 }
 
 impl Request for Rows {
     fn load(&self) -> f32 {
-        let payloads = self.rows.iter().filter_map(|row| row.payload.as_ref());
-        let bytes: usize = payloads.map(|payload| payload.len()).sum();
+        let texts = self
+            .rows
+            .iter()
+            .flat_map(|row| [row.payload.as_deref(), row.headers.as_deref()]);
+        let bytes: usize = texts.flatten().map(str::len).sum();
         let tasks = self.rows.len() as f32 / MAX_CALL_TASKS as f32;
         tasks.max(bytes as f32 / MAX_CALL_BYTES as f32) / FULL_CALLS_PER_BATCH
     }
@@ -66,7 +70,7 @@ impl Sender for Batches {
         connection: &Connection,
         requests: &[&Rows],
     ) -> Result<Vec<Vec<String>>, Failure> {
-        let mut rows: Vec<(&QueueInfo, &Row)> = Vec::new();
+        let mut rows: Vec<(&Queue, &Row)> = Vec::new();
         for request in requests {
             rows.extend(request.rows.iter().map(|row| (&*request.queue, &**row)));
         }
@@ -74,8 +78,7 @@ impl Sender for Batches {
             .iter()
             .map(|(queue, _)| queue.name.as_bytes())
             .collect();
-        let sql =
-            "select * from duewheel.run_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
+        let sql = "select * from duewheel.run_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
         let arguments = [
             (&field(&rows, |row| row.action) as _, Type::TEXT_ARRAY),
             (&queues as _, Type::BYTEA_ARRAY),
@@ -116,8 +119,14 @@ impl Sender for Batches {
                 Type::TEXT_ARRAY,
             ),
             (
-                &field(&rows, |row| row.policy.map(retention_ms)) as _,
+                &field(&rows, |row| {
+                    row.policy.map(|policy| retention_ms(policy.remember_ms))
+                }) as _,
                 Type::INT8_ARRAY,
+            ),
+            (
+                &field(&rows, |row| row.headers.as_deref()) as _,
+                Type::TEXT_ARRAY,
             ),
         ];
         let mut answers = vec![String::new(); rows.len()];
@@ -136,7 +145,7 @@ impl Sender for Batches {
 }
 
 /// One field of every row, to be sent as an array.
-fn field<'a, T>(rows: &[(&QueueInfo, &'a Row)], read: impl Fn(&'a Row) -> T) -> Vec<T> {
+fn field<'a, T>(rows: &[(&Queue, &'a Row)], read: impl Fn(&'a Row) -> T) -> Vec<T> {
     rows.iter().map(|(_, row)| read(row)).collect()
 }
 
@@ -155,8 +164,4 @@ pub(super) fn rule_name(rule: OnDuplicate) -> &'static str {
         OnDuplicate::Replace => "replace",
         OnDuplicate::KeepBest => "keep_best",
     }
-}
-
-pub(super) fn retention_ms(policy: Policy) -> i64 {
-    policy.remember_ms.min(FOR_EVER_MS).cast_signed()
 }

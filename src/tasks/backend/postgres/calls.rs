@@ -1,184 +1,39 @@
 //! The calls of a PostgreSQL queue: for each, its mailbox, its arguments and how its answer is read.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_postgres::types::Type;
 
-use super::Postgres;
-use super::answers::{self, BUSY};
-use super::batch::{Batches, Row, Rows};
-use super::claims::{Bookmark, ClaimRequest};
+use super::batch::Row;
+use super::claims::ClaimRequest;
 use super::connection::column;
-use super::driver::CallTo;
 use super::failure::wrong_shape;
-use super::statement::{self, OwnedArgument, argument};
+use super::queue::{PostgresQueue, row};
+use super::statement::{self, argument};
+use super::{answers, records};
 use crate::Cancel;
-use crate::client::backoff::Backoff;
 use crate::client::batcher::ServerCall;
-use crate::client::mailbox::Mailbox;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Claim, Claimed, LeaseId, LostClaims, Observer, QueueStore};
-use crate::tasks::model::time::When;
-use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy};
-use crate::tasks::{Added, Counts, Page, State, Status};
-
-/// Between tries on a locked row. Most locks are a rival claim's, and last a millisecond.
-const LOCKED: Backoff = Backoff {
-    first: Duration::from_millis(1),
-    longest: Duration::from_millis(200),
+use crate::tasks::backend::{
+    Answer, Bulk, BulkStep, Claim, Claimed, Exported, LeaseId, LostClaims, MAX_CALL_BYTES,
+    MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore,
 };
+use crate::tasks::model::time::{When, system_time};
+use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Record};
+use crate::tasks::{Added, Counts, Page, State, Stats, Status};
+
 /// A claim whose reply was lost may still be running, so it is given back twice, this far apart.
 const SECOND_RELEASE: Duration = Duration::from_millis(500);
-
-pub(super) struct PostgresQueue {
-    store: Arc<Postgres>,
-    info: Arc<QueueInfo>,
-}
-
-/// What the drivers need to know of a queue.
-pub(super) struct QueueInfo {
-    pub name: String,
-    /// The result of `duewheel.queue_key`.
-    pub key: i64,
-    pub observer: Observer,
-    pub bookmark: Mutex<Option<Bookmark>>,
-}
-
-impl QueueInfo {
-    /// Reports the leases that a claim or a catch-up ended. True if there were any.
-    pub fn report_expiries(&self, row: &tokio_postgres::Row) -> Result<bool, Error> {
-        let ids = column::<Option<Vec<Vec<u8>>>>(row, "expired_ids")?.unwrap_or_default();
-        let transitions = column::<Option<Vec<&str>>>(row, "transitions")?.unwrap_or_default();
-        for (id, transitions) in ids.into_iter().zip(&transitions) {
-            let id = answers::read_text(id)?.into();
-            (self.observer)(&answers::read_events(&id, transitions)?);
-        }
-        Ok(!transitions.is_empty())
-    }
-}
-
-fn row(action: &'static str, id: impl Into<Arc<str>>) -> Row {
-    Row {
-        action,
-        id: id.into(),
-        ..Row::default()
-    }
-}
-
-impl PostgresQueue {
-    pub async fn open(store: Arc<Postgres>, name: &str, observer: Observer) -> Result<Self, Error> {
-        let arguments = vec![argument(name.as_bytes().to_vec(), Type::BYTEA)];
-        let sql = "select duewheel.queue_key($1)";
-        let rows = statement::query(&store.statements, sql, arguments).await?;
-        let info = Arc::new(QueueInfo {
-            name: name.to_owned(),
-            key: column(rows.first().ok_or_else(wrong_shape)?, 0)?,
-            observer,
-            bookmark: Mutex::new(None),
-        });
-        Ok(Self { store, info })
-    }
-
-    /// Gives an answer for each row. Rows that are locked are tried again, within the time limit.
-    async fn run(
-        &self,
-        mailbox: &Mailbox<CallTo<Batches>>,
-        rows: Vec<Arc<Row>>,
-    ) -> Result<Vec<String>, Error> {
-        let send = |rows| {
-            let queue = self.info.clone();
-            let request = Rows { queue, rows };
-            mailbox.call(|responder| ServerCall { request, responder })
-        };
-        let (started, limit) = (Instant::now(), self.store.settings.timeout);
-        let mut answers = send(rows.clone()).await?;
-        for tries in 1.. {
-            let busy: Vec<_> = (0..answers.len())
-                .filter(|&index| answers[index] == BUSY)
-                .collect();
-            let Some(&first) = busy.first() else {
-                break;
-            };
-            if started.elapsed() >= limit {
-                let id = &rows[first].id;
-                let message =
-                    format!("another transaction has held the task {id:?} for over {limit:?}");
-                return Err(Kind::Unavailable.error(message));
-            }
-            sleep(LOCKED.after(tries)).await;
-            let again = send(busy.iter().map(|&index| rows[index].clone()).collect()).await?;
-            for (index, answer) in busy.into_iter().zip(again) {
-                answers[index] = answer;
-            }
-        }
-        Ok(answers)
-    }
-
-    fn run_row<T>(
-        &self,
-        row: Row,
-        read: impl FnOnce(&str) -> Result<T, Error> + Send + 'static,
-    ) -> Answer<'_, T> {
-        let mailbox = match row.token {
-            Some(_) => &self.store.leases,
-            None => &self.store.changes,
-        };
-        Box::pin(async move {
-            let answers = self.run(mailbox, vec![Arc::new(row)]).await?;
-            read(answers.first().ok_or_else(wrong_shape)?)
-        })
-    }
-
-    fn run_on_lease(
-        &self,
-        action: &'static str,
-        lease: LeaseId,
-        when: Option<When>,
-        error: Option<String>,
-    ) -> Answer<'_, bool> {
-        let row = Row {
-            token: Some(lease.token),
-            when,
-            error,
-            ..row(action, lease.task)
-        };
-        self.run_row(row, answers::read_accepted)
-    }
-
-    /// Runs a statement whose first argument is the queue's key.
-    async fn query(
-        &self,
-        sql: &'static str,
-        mut arguments: Vec<OwnedArgument>,
-    ) -> Result<Vec<tokio_postgres::Row>, Error> {
-        arguments.insert(0, argument(self.info.key, Type::INT8));
-        statement::query(&self.store.statements, sql, arguments).await
-    }
-
-    /// Ends the expired leases, a few in each statement.
-    async fn catch_up(&self) -> Result<(), Error> {
-        loop {
-            let rows = self
-                .query("select * from duewheel.catch_up($1)", vec![])
-                .await?;
-            if !self
-                .info
-                .report_expiries(rows.first().ok_or_else(wrong_shape)?)?
-            {
-                return Ok(());
-            }
-        }
-    }
-}
 
 impl QueueStore for PostgresQueue {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
         let add = |task: NewTask| Row {
             when: Some(task.when),
             payload: Some(task.payload),
+            headers: task.headers.to_json(),
             priority: Some(task.priority),
             version: Some(task.version),
             on_duplicate: Some(task.on_duplicate),
@@ -198,7 +53,7 @@ impl QueueStore for PostgresQueue {
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
         Box::pin(async move {
             loop {
-                let queue = self.info.clone();
+                let queue = self.queue.clone();
                 let request = ClaimRequest { queue, claim };
                 let call = |responder| ServerCall { request, responder };
                 if let Some(claimed) = self.store.claims.call(call).await? {
@@ -237,7 +92,7 @@ impl QueueStore for PostgresQueue {
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>> {
         self.run_row(row("remove", &*id), move |answer| {
-            answers::read_status(&id, answer)
+            records::read_status(&id, answer)
         })
     }
 
@@ -254,23 +109,25 @@ impl QueueStore for PostgresQueue {
 
     fn status(&self, id: String) -> Answer<'_, Option<Status>> {
         self.run_row(row("status", &*id), move |answer| {
-            answers::read_status(&id, answer)
+            records::read_status(&id, answer)
         })
     }
 
     fn counts(&self) -> Answer<'_, Counts> {
         Box::pin(async {
             self.catch_up().await?;
-            let rows = self.query("select duewheel.counts($1)", vec![]).await?;
-            let counts: Vec<i64> = column(rows.first().ok_or_else(wrong_shape)?, 0)?;
-            let counts = <[i64; 5]>::try_from(counts).map_err(|_| wrong_shape())?;
-            Ok(Counts::from_array(counts.map(i64::cast_unsigned)))
+            read_counts(
+                &self
+                    .query("select duewheel.counts($1)", vec![self.key()])
+                    .await?,
+            )
         })
     }
 
     fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
         Box::pin(async move {
             let arguments = vec![
+                self.key(),
                 argument(state.name(), Type::TEXT),
                 argument(
                     cursor.as_deref().map(read_cursor).transpose()?,
@@ -280,13 +137,11 @@ impl QueueStore for PostgresQueue {
             ];
             self.catch_up().await?;
             let mut page = Page::default();
-            for row in self
-                .query("select * from duewheel.list($1, $2, $3, $4)", arguments)
-                .await?
-            {
+            let sql = "select * from duewheel.list($1, $2, $3, $4)";
+            for row in statement::query(&self.store.statements, sql, arguments).await? {
                 let id = answers::read_text(column(&row, "task_id")?)?;
                 page.tasks
-                    .extend(answers::read_status(&id, column(&row, "status")?)?);
+                    .extend(records::read_status(&id, column(&row, "status")?)?);
                 if column(&row, "ends_page")? {
                     let parts = column::<Vec<i64>>(&row, "cursor")?;
                     page.next = Some(Vec::from_iter(parts.iter().map(i64::to_string)).join("."));
@@ -296,8 +151,118 @@ impl QueueStore for PostgresQueue {
         })
     }
 
+    fn stats(&self) -> Answer<'_, Stats> {
+        Box::pin(async {
+            self.catch_up().await?;
+            let row = self
+                .query("select * from duewheel.stats($1)", vec![self.key()])
+                .await?;
+            let next_due_ms: Option<i64> = column(&row, "next_due_ms")?;
+            Ok(Stats {
+                counts: read_counts(&row)?,
+                estimated: column(&row, "estimated")?,
+                paused: column(&row, "paused")?,
+                copying: column(&row, "copying")?,
+                lag: Duration::from_millis(column::<i64>(&row, "lag_ms")?.cast_unsigned()),
+                next_due: next_due_ms.map(i64::cast_unsigned).map(system_time),
+            })
+        })
+    }
+
+    fn info(&self) -> Answer<'_, QueueInfo> {
+        Box::pin(async {
+            let row = self
+                .query("select * from duewheel.queue_info($1)", vec![self.key()])
+                .await?;
+            Ok(QueueInfo {
+                is_listed: column(&row, "listed")?,
+                is_paused: column(&row, "paused")?,
+                copy_marker: column(&row, "marker")?,
+                last_arrival: column::<i64>(&row, "last_arrival")?.cast_unsigned(),
+            })
+        })
+    }
+
+    fn change(&self, change: QueueChange) -> Answer<'_, ()> {
+        let name = argument(change.name(), Type::TEXT);
+        let (marker, last_arrival) = change.into_copy_mark().unzip();
+        let last_arrival = argument(last_arrival.map(u64::cast_signed), Type::INT8);
+        let arguments = vec![
+            self.key(),
+            self.name(),
+            name,
+            argument(marker, Type::TEXT),
+            last_arrival,
+        ];
+        let sql = "select duewheel.change_queue($1, $2, $3, $4, $5)";
+        Box::pin(async move { self.query(sql, arguments).await.map(drop) })
+    }
+
+    fn bulk(&self, bulk: Bulk, cursor: Option<String>) -> Answer<'_, BulkStep> {
+        let in_state = |action, state: State| {
+            let [action, state] = [action, state.name()].map(|text| argument(text, Type::TEXT));
+            let sql = "select * from duewheel.bulk($1, $2, $3, $4, $5)";
+            (sql, vec![self.key(), self.name(), action, state])
+        };
+        let (sql, mut arguments) = match bulk {
+            Bulk::Revive => in_state("revive", State::Dead),
+            Bulk::Purge(state) => in_state("purge", state),
+            Bulk::Clear { last_arrival } => (
+                "select * from duewheel.clear($1, $2, $3)",
+                vec![
+                    self.name(),
+                    argument(last_arrival.cast_signed(), Type::INT8),
+                ],
+            ),
+        };
+        arguments.push(argument(cursor, Type::TEXT));
+        Box::pin(async move {
+            self.catch_up().await?;
+            let row = self.query(sql, arguments).await?;
+            Ok(BulkStep {
+                count: column::<i64>(&row, "changed")?.cast_unsigned(),
+                next: column(&row, "cursor")?,
+            })
+        })
+    }
+
+    /// A cursor is the last id of a page. The last page is empty.
+    fn export(&self, cursor: Option<String>) -> Answer<'_, Exported> {
+        let arguments = vec![
+            self.name(),
+            argument(cursor.unwrap_or_default().into_bytes(), Type::BYTEA),
+            argument(MAX_CALL_TASKS as i32, Type::INT4),
+            argument(MAX_CALL_BYTES as i32, Type::INT4),
+        ];
+        Box::pin(async move {
+            let sql = "select * from duewheel.export($1, $2, $3, $4)";
+            let (mut records, mut now) = (Vec::new(), Duration::ZERO);
+            for row in statement::query(&self.store.statements, sql, arguments).await? {
+                let (record, now_ms) =
+                    records::read_record(column(&row, "status")?)?.ok_or_else(wrong_shape)?;
+                records.push((answers::read_text(column(&row, "task_id")?)?, record));
+                now = Duration::from_millis(now_ms);
+            }
+            let next = records.last().map(|(id, _)| id.clone());
+            Ok(Exported { records, now, next })
+        })
+    }
+
+    fn import(&self, records: Vec<(String, Record)>) -> Answer<'_, ()> {
+        let rows = records
+            .iter()
+            .map(|(id, record)| records::to_json(id, record));
+        let rows = argument(serde_json::Value::from_iter(rows).to_string(), Type::TEXT);
+        let arguments = vec![self.key(), self.name(), rows];
+        Box::pin(async {
+            self.query("select duewheel.import($1, $2, $3)", arguments)
+                .await
+                .map(drop)
+        })
+    }
+
     fn wake_ups(&self) -> watch::Receiver<()> {
-        self.store.listener.subscribe(self.info.key)
+        self.store.listener.subscribe(self.queue.key)
     }
 
     fn is_postgres(&self) -> bool {
@@ -309,7 +274,10 @@ impl LostClaims for PostgresQueue {
     fn release(&self, token: u64) -> Answer<'_, ()> {
         let release = move || {
             let token = argument(token.cast_signed(), Type::INT8);
-            self.query("select duewheel.release_claim($1, $2)", vec![token])
+            self.query(
+                "select duewheel.release_claim($1, $2)",
+                vec![self.key(), token],
+            )
         };
         Box::pin(async move {
             release().await?;
@@ -317,6 +285,12 @@ impl LostClaims for PostgresQueue {
             release().await.map(drop)
         })
     }
+}
+
+fn read_counts(row: &tokio_postgres::Row) -> Result<Counts, Error> {
+    let counts: Vec<i64> = column(row, "counts")?;
+    let counts = <[i64; 5]>::try_from(counts).map_err(|_| wrong_shape())?;
+    Ok(Counts::from_array(counts.map(i64::cast_unsigned)))
 }
 
 /// A cursor is three numbers, joined by dots.

@@ -7,11 +7,11 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::answers::read_text;
-use super::batch::retention_ms;
-use super::calls::QueueInfo;
 use super::connection::{Connection, column};
 use super::driver::Sender;
 use super::failure::{Failure, wrong_shape};
+use super::queue::Queue;
+use super::records::{read_headers, retention_ms};
 use crate::client::batcher::Request;
 use crate::error::Error;
 use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId, MAX_CALL_TASKS};
@@ -19,15 +19,15 @@ use crate::tasks::model::Suspects;
 
 /// A bookmark is thrown away this often, so that rows which were edited by hand are found too.
 const BOOKMARK_LIFE: Duration = Duration::from_secs(5 * 60);
-/// Done rows are deleted this often, along with a claim.
+/// Lapsed done and dead rows are deleted this often, along with a claim.
 const FORGET_EVERY: Duration = Duration::from_millis(500);
-/// The search for done rows starts this far before the last one ended, for acks that were in flight.
+/// The search for them starts this far before the last one ended, for acks that were in flight.
 const FORGET_OVERLAP_MS: i64 = 1_000;
 
 pub(super) struct Claims;
 
 pub(super) struct ClaimRequest {
-    pub queue: Arc<QueueInfo>,
+    pub queue: Arc<Queue>,
     pub claim: Claim,
 }
 
@@ -111,13 +111,14 @@ impl Sender for Claims {
             (&tokens as _, Type::INT8_ARRAY),
             (&claim.policy.lease_ms.cast_signed() as _, Type::INT8),
             (&max_attempts as _, Type::INT4),
-            (&retention_ms(claim.policy) as _, Type::INT8),
+            (&retention_ms(claim.policy.remember_ms) as _, Type::INT8),
+            (&retention_ms(claim.policy.keep_dead_ms) as _, Type::INT8),
             (&(claim.suspects == Suspects::StopBefore) as _, Type::BOOL),
             (&bookmark.snapshot as _, Type::TEXT),
             (&bookmark.heads as _, Type::INT8_ARRAY),
             (&forgets.then_some(bookmark.forget_from_ms) as _, Type::INT8),
         ];
-        let sql = "select * from duewheel.claim($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+        let sql = "select * from duewheel.claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
         let row = connection.query_one(sql, &arguments).await?;
 
         bookmark.snapshot = column(&row, "snapshot")?;
@@ -158,14 +159,15 @@ fn read_tasks(row: &Row, tokens: &[i64]) -> Result<Vec<ClaimedTask>, Error> {
         (column(row, "priorities")?, column(row, "attempts_")?);
     let (dues_ms, suspects): (Vec<i64>, Vec<bool>) =
         (column(row, "dues_ms")?, column(row, "suspects")?);
+    let headers: Vec<Option<&str>> = column(row, "headers_")?;
     let task = |(index, id): (usize, Vec<u8>)| {
         Some(ClaimedTask {
-            headers: Default::default(), // SEAM
             lease: LeaseId {
                 task: read_text(id).ok()?.into(),
                 token: tokens.get(index)?.cast_unsigned(),
             },
             payload: (*payloads.get(index)?).into(),
+            headers: read_headers(*headers.get(index)?)?,
             version: versions.get(index)?.parse().ok()?,
             priority: (*priorities.get(index)?).try_into().ok()?,
             attempt: attempts.get(index)?.cast_unsigned(),

@@ -1,9 +1,9 @@
 //! `postgres://`: the model's rules as functions in the database, so that a task can commit together
 //! with the user's own rows.
 //!
-//! `calls` puts each call in one of four mailboxes, which all the store's queues share. Each has a
+//! `calls` and `queue` put each call in one of four mailboxes, which all the store's queues share. Each has a
 //! `driver` with one `connection`, and sends its calls as a `batch`, as `claims`, or as single
-//! `statement`s. `answers` reads the results, and the `listener` wakes consumers. `transaction` has
+//! `statement`s. `answers` and `records` read the results, and the `listener` wakes consumers. `transaction` has
 //! the calls that go through the user's connection instead. The functions are in `sql/`.
 
 mod answers;
@@ -14,6 +14,8 @@ mod connection;
 mod driver;
 mod failure;
 mod listener;
+mod queue;
+mod records;
 mod schema;
 mod settings;
 mod statement;
@@ -22,19 +24,21 @@ pub mod transaction;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Answer, Backend, CLOSE_LIMIT, Observer, QueueStore};
+use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueStore};
 use crate::client::closing::Closing;
 use crate::client::mailbox::Mailbox;
 use crate::error::Error;
 use crate::tasks::background::Background;
 use batch::Batches;
-use calls::PostgresQueue;
 use claims::Claims;
+use connection::column;
 use driver::{CallTo, start};
 use listener::Listener;
+use queue::PostgresQueue;
 pub use schema::SQL as SCHEMA;
 use settings::Settings;
 use statement::Statements;
@@ -53,13 +57,9 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub async fn open(
-        url: &str,
-        _opening: super::Opening,
-        background: &Background,
-    ) -> Result<Self, Error> {
+    pub async fn open(url: &str, opening: Opening, background: &Background) -> Result<Self, Error> {
         let (settings, listen_settings) = Settings::parse(url).await?;
-        schema::install_if_missing(&settings).await?;
+        schema::check_or_install(&settings, opening).await?;
         let closing = Closing::default();
         let statements = Arc::new(start(Statements, &settings, &closing, background));
         Ok(Self {
@@ -77,6 +77,37 @@ impl Postgres {
 impl Backend for Postgres {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
         Box::pin(async move { Ok(Arc::new(PostgresQueue::open(self, name, observer).await?) as _) })
+    }
+
+    fn queues(&self) -> Answer<'_, Vec<String>> {
+        Box::pin(async {
+            let rows =
+                statement::query(&self.statements, "select duewheel.queue_names()", vec![]).await?;
+            rows.iter()
+                .map(|row| answers::read_text(column(row, 0)?))
+                .collect()
+        })
+    }
+
+    fn now(&self) -> Answer<'_, Duration> {
+        Box::pin(async {
+            let row =
+                statement::query_one(&self.statements, "select duewheel.now_us()", vec![]).await?;
+            Ok(Duration::from_micros(
+                column::<i64>(&row, 0)?.cast_unsigned(),
+            ))
+        })
+    }
+
+    fn identity(&self) -> String {
+        let config = &self.settings.servers[0].config;
+        format!(
+            "{self:?}/{}",
+            config
+                .get_dbname()
+                .or(config.get_user())
+                .unwrap_or_default()
+        )
     }
 
     fn close(&self) -> Answer<'_, ()> {

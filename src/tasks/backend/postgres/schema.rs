@@ -6,6 +6,7 @@ use super::connection::{Connection, column};
 use super::failure::Failure;
 use super::settings::Settings;
 use crate::error::{Error, Kind};
+use crate::tasks::backend::Opening;
 
 const FORMAT: i32 = 1;
 
@@ -16,6 +17,8 @@ pub const SQL: &str = concat!(
     include_str!("sql/batch.sql"),
     include_str!("sql/claim.sql"),
     include_str!("sql/inspection.sql"),
+    include_str!("sql/queues.sql"),
+    include_str!("sql/bulk.sql"),
     include_str!("sql/public.sql"),
 );
 
@@ -23,9 +26,12 @@ pub const SQL: &str = concat!(
 const BEGIN_INSTALL: &str = "begin isolation level read committed;
     set local search_path = pg_catalog; select pg_advisory_xact_lock(x'647565776865656c'::bigint)";
 
-pub(super) async fn install_if_missing(settings: &Arc<Settings>) -> Result<(), Error> {
+pub(super) async fn check_or_install(
+    settings: &Arc<Settings>,
+    opening: Opening,
+) -> Result<(), Error> {
     let connection = Connection::open(settings, None).await?;
-    let installed = install_on(&connection)
+    let installed = install_on(&connection, opening)
         .await
         .map_err(|failure| failure.error);
     let checked = match installed {
@@ -41,9 +47,16 @@ pub(super) async fn install_if_missing(settings: &Arc<Settings>) -> Result<(), E
     checked
 }
 
-async fn install_on(connection: &Connection) -> Result<(), Failure> {
+async fn install_on(connection: &Connection, opening: Opening) -> Result<(), Failure> {
     if is_installed(connection).await? {
         return Ok(());
+    }
+    if opening == Opening::Existing {
+        let server = &connection.server;
+        let message = format!(
+            "there is no store here: this database of PostgreSQL at {server} has no schema duewheel"
+        );
+        return Err(Kind::InvalidInput.error(message).into());
     }
     connection.execute(BEGIN_INSTALL).await?;
     if !is_installed(connection).await? {

@@ -5,7 +5,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 use super::connection::Connection;
 use super::driver::{CallTo, Sender};
-use super::failure::Failure;
+use super::failure::{Failure, wrong_shape};
 use crate::client::batcher::{Request, ServerCall};
 use crate::client::mailbox::Mailbox;
 use crate::error::Error;
@@ -61,4 +61,15 @@ pub(super) async fn query(
     mailbox
         .call(|responder| ServerCall { request, responder })
         .await
+}
+
+pub(super) async fn query_one(
+    mailbox: &Mailbox<CallTo<Statements>>,
+    sql: &'static str,
+    arguments: Vec<OwnedArgument>,
+) -> Result<Row, Error> {
+    query(mailbox, sql, arguments)
+        .await?
+        .pop()
+        .ok_or_else(wrong_shape)
 }

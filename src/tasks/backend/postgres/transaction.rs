@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use super::answers;
-use super::batch::{at_and_after, retention_ms, rule_name};
+use super::batch::{at_and_after, rule_name};
 use super::failure::explain;
+use super::records::{read_status, retention_ms};
 use crate::Cancel;
 use crate::error::Error;
 use crate::postgres::Executor;
@@ -15,7 +16,8 @@ use crate::tasks::{Added, Status};
 
 const ADD: &str = "select duewheel.add_checked(pg_catalog.decode($1::text, 'hex'), \
     pg_catalog.decode($2::text, 'hex'), $3::text, nullif($4::text, '')::bigint, \
-    nullif($5::text, '')::bigint, $6::text::smallint, $7::text::numeric, $8::text, $9::text::bigint)";
+    nullif($5::text, '')::bigint, $6::text::smallint, $7::text::numeric, $8::text, $9::text::bigint, \
+    nullif($10::text, ''))";
 const CHANGE: &str = "select duewheel.change($3::text, pg_catalog.decode($1::text, 'hex'), \
     pg_catalog.decode($2::text, 'hex'), $4::text::bigint)";
 const ACK: &str = "select duewheel.ack(pg_catalog.decode($1::text, 'hex'), \
@@ -50,7 +52,8 @@ pub async fn add(
         &task.priority.to_string(),
         &task.version.to_string(),
         rule_name(task.on_duplicate),
-        &retention_ms(policy).to_string(),
+        &retention_ms(policy.remember_ms).to_string(),
+        &task.headers.to_json().unwrap_or_default(),
     ];
     answers::read_added(&query(executor, ADD, queue, &task.id, &rest).await?)
 }
@@ -78,7 +81,7 @@ pub async fn remove(
     queue: &str,
     id: &str,
 ) -> Result<Option<Status>, Error> {
-    answers::read_status(
+    read_status(
         id,
         &query(executor, CHANGE, queue, id, &["remove", "0"]).await?,
     )

@@ -1,148 +1,26 @@
 //! The calls of a Redis queue: for each, its script, its arguments and how its result is read.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use redis::{Cmd, ToRedisArgs, Value};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
-use super::alarm::{Alarm, POLL_EVERY};
-use super::packed::{self, retention, time};
-use super::replies::{self, Parsed, parse, wrong_shape};
-use super::script_run::{Call, MAX_RUN_TASKS, Request, Response, Route};
-use super::scripts::{self, Script};
+use super::alarm::POLL_EVERY;
+use super::packed::{retention, time};
+use super::queue::RedisQueue;
+use super::replies::{self, parse, wrong_shape};
+use super::requests::{NO_ARGUMENTS, add_rows, alone, for_heartbeat, import_rows, lease_row, row};
+use super::script_run::{MAX_RUN_TASKS, Request};
+use super::scripts;
 use crate::Cancel;
-use crate::client::mailbox::Mailbox;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Claim, Claimed, LeaseId, LostClaims, QueueStore};
+use crate::tasks::backend::{
+    Answer, Bulk, BulkStep, Claim, Claimed, Exported, LeaseId, LostClaims, QueueChange, QueueInfo,
+    QueueStore,
+};
 use crate::tasks::model::time::{MAX_DELAY, floor_millis};
-use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Suspects};
-use crate::tasks::{Added, Counts, Page, State, Status};
-
-/// Enough for most rows, so that their buffers need not grow.
-const ROW_BYTES: usize = 96;
-const NO_ARGUMENTS: Option<u8> = None;
-
-pub(super) struct RedisQueue {
-    pub name: String,
-    pub mailbox: Mailbox<Call>,
-    /// For the calls that must go through even if the user's runtime is blocked.
-    pub heartbeat_mailbox: Mailbox<Call>,
-    pub wake_ups: watch::Receiver<()>,
-    pub alarm: Alarm,
-    /// Tells the subscriber that the queue has a consumer.
-    pub subscribe: Arc<Notify>,
-}
-
-/// A request of one row, about one task.
-fn row(script: &'static Script, row: impl ToRedisArgs) -> Request {
-    let mut arguments = Cmd::with_capacity(6, ROW_BYTES);
-    arguments.arg(row);
-    Request {
-        script,
-        arguments,
-        rows: 1,
-        tasks: 1,
-        bytes: 0,
-        route: Route::Normal,
-    }
-}
-
-/// A request about one lease, whose row starts with its id and token.
-fn lease_row(script: &'static Script, lease: &LeaseId, rest: impl ToRedisArgs) -> Request {
-    Request {
-        route: Route::Urgent,
-        ..row(script, (&*lease.task, &lease.token.to_be_bytes()[..], rest))
-    }
-}
-
-fn add_rows(tasks: &[NewTask], policy: Policy) -> Request {
-    let bytes = tasks.iter().map(|task| task.payload.len()).sum();
-    let mut arguments = Cmd::with_capacity(3 * tasks.len(), bytes + ROW_BYTES * tasks.len());
-    for task in tasks {
-        arguments
-            .arg(&task.id)
-            .arg(&packed::terms(task, policy)[..])
-            .arg(packed::record_end(task));
-    }
-    Request {
-        script: &scripts::ADD,
-        arguments,
-        rows: tasks.len(),
-        tasks: tasks.len(),
-        bytes,
-        route: Route::Normal,
-    }
-}
-
-fn for_heartbeat(request: Request) -> Request {
-    Request {
-        route: Route::Heartbeat,
-        ..request
-    }
-}
-
-/// A request that has a run of its script to itself.
-fn alone(request: Request) -> Request {
-    Request {
-        tasks: MAX_RUN_TASKS,
-        ..request
-    }
-}
-
-impl RedisQueue {
-    /// Gives a result for each row. Each try has a time limit of its own, so a long catch-up with
-    /// the clock is not mistaken for an outage.
-    async fn run(&self, mut request: Request) -> Result<Vec<Value>, Error> {
-        let mailbox = match request.route {
-            Route::Normal | Route::Urgent => &self.mailbox,
-            Route::Heartbeat => &self.heartbeat_mailbox,
-        };
-        let mut earlier = Vec::new();
-        loop {
-            let call = |responder| Call { request, responder };
-            request = match mailbox.call(call).await? {
-                Response::Results(results) if earlier.is_empty() => return Ok(results),
-                Response::Results(results) => return Ok([earlier, results].concat()),
-                Response::Unfinished(results, rest) => {
-                    earlier.extend(results);
-                    rest
-                }
-                Response::NeedsUpgrade(again) => {
-                    self.upgrade(again.route).await?;
-                    again
-                }
-            };
-        }
-    }
-
-    /// Brings the queue to the current format, together with any other callers and instances.
-    fn upgrade(&self, route: Route) -> Answer<'_, ()> {
-        Box::pin(async move {
-            tracing::warn!(
-                queue = self.name,
-                "upgrading the queue's keys, which older releases cannot use"
-            );
-            let step = || Request {
-                route,
-                ..alone(row(&scripts::UPGRADE, NO_ARGUMENTS))
-            };
-            while self.run_row(step(), parse).await? {}
-            tracing::debug!(queue = self.name, "upgraded");
-            Ok(())
-        })
-    }
-
-    fn run_row<T>(
-        &self,
-        request: Request,
-        read: impl FnOnce(Value) -> Parsed<T> + Send + 'static,
-    ) -> Answer<'_, T> {
-        Box::pin(async move {
-            let result = self.run(request).await?.pop().ok_or_else(wrong_shape)?;
-            read(result).map_err(|_| wrong_shape())
-        })
-    }
-}
+use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Record, Suspects};
+use crate::tasks::{Added, Counts, Page, State, Stats, Status};
 
 impl QueueStore for RedisQueue {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
@@ -169,7 +47,8 @@ impl QueueStore for RedisQueue {
             &token.to_be_bytes()[..],
             policy.lease_ms,
             policy.max_attempts,
-            retention(policy),
+            retention(policy.remember_ms),
+            retention(policy.keep_dead_ms),
         );
         let request = Request {
             tasks: limit,
@@ -241,8 +120,7 @@ impl QueueStore for RedisQueue {
     }
 
     fn counts(&self) -> Answer<'_, Counts> {
-        let request = row(&scripts::COUNTS, NO_ARGUMENTS);
-        self.run_row(alone(request), replies::read_counts)
+        Box::pin(async { Ok(self.stats().await?.counts) })
     }
 
     fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
@@ -250,6 +128,49 @@ impl QueueStore for RedisQueue {
             let cursor = cursor.as_deref().map(split_cursor).transpose()?;
             let request = row(&scripts::LIST, (state.name(), limit, cursor));
             self.run_row(alone(request), replies::read_page).await
+        })
+    }
+
+    fn stats(&self) -> Answer<'_, Stats> {
+        self.run_row(
+            alone(row(&scripts::STATS, NO_ARGUMENTS)),
+            replies::read_stats,
+        )
+    }
+
+    fn info(&self) -> Answer<'_, QueueInfo> {
+        self.run_row(alone(row(&scripts::INFO, NO_ARGUMENTS)), replies::read_info)
+    }
+
+    fn change(&self, change: QueueChange) -> Answer<'_, ()> {
+        let (name, copy) = (change.name(), change.into_copy_mark());
+        Box::pin(async move {
+            self.run(alone(row(&scripts::CHANGE, (name, copy)))).await?;
+            // The script's announcement does not reach a user who may not subscribe.
+            self.alarm.ring_within(Duration::ZERO);
+            Ok(())
+        })
+    }
+
+    fn bulk(&self, bulk: Bulk, cursor: Option<String>) -> Answer<'_, BulkStep> {
+        let request = match bulk {
+            Bulk::Revive => row(&scripts::BULK, ("revive", State::Dead.name(), cursor)),
+            Bulk::Purge(state) => row(&scripts::BULK, ("purge", state.name(), cursor)),
+            Bulk::Clear { last_arrival } => row(&scripts::CLEAR, (last_arrival, cursor)),
+        };
+        self.run_row(alone(request), replies::read_bulk_step)
+    }
+
+    fn export(&self, cursor: Option<String>) -> Answer<'_, Exported> {
+        self.run_row(alone(row(&scripts::EXPORT, cursor)), replies::read_exported)
+    }
+
+    fn import(&self, records: Vec<(String, Record)>) -> Answer<'_, ()> {
+        Box::pin(async move {
+            for run in records.chunks(MAX_RUN_TASKS) {
+                self.run(import_rows(run)).await?;
+            }
+            Ok(())
         })
     }
 

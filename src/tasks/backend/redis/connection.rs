@@ -7,7 +7,8 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
 use redis::io::AsyncDNSResolver;
@@ -20,8 +21,13 @@ use redis::{
 use tokio::sync::watch;
 
 use super::address::Address;
+use super::scripts::Script;
 use super::settings::Settings;
 use crate::error::{Error, Kind};
+
+/// A connection that was idle for longer is not used again, since a gateway may have dropped it
+/// unnoticed. A consumer's polls come sooner, and keep it in use.
+pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(6);
 
 const OLDEST_VERSION: u32 = 7;
 const TLS_REFUSALS: [&str; 4] = [
@@ -35,6 +41,8 @@ const TLS_REFUSALS: [&str; 4] = [
 pub(super) struct Connection {
     pub address: Address,
     inner: MultiplexedConnection,
+    opened: Instant,
+    cached_scripts: Arc<Mutex<Vec<&'static Script>>>,
     /// True once the connection or its subscription has ended.
     pub has_ended: watch::Receiver<bool>,
 }
@@ -90,12 +98,25 @@ impl Connection {
         Ok(Self {
             inner: connection.await.map_err(fail)?,
             address: address.clone(),
+            opened: Instant::now(),
+            cached_scripts: Arc::default(),
             has_ended,
         })
     }
 
     pub fn is_broken(&self) -> bool {
         *self.has_ended.borrow()
+    }
+
+    pub fn is_recent(&self) -> bool {
+        self.opened.elapsed() <= IDLE_LIMIT
+    }
+
+    /// The scripts that the server is thought to have.
+    pub fn cached_scripts(&self) -> MutexGuard<'_, Vec<&'static Script>> {
+        self.cached_scripts
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {

@@ -136,19 +136,7 @@ impl Discovery {
 
     /// Makes every node a candidate, so that the queue survives the loss of the one in the URL.
     async fn learn_cluster(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        let ranges: Vec<Vec<Value>> = connection.ask(cmd("CLUSTER").arg("SLOTS")).await?;
-        let nodes = ranges.iter().flat_map(|range| range.iter().skip(2));
-        let nodes = nodes.filter_map(|node| {
-            let [host, port, ..] = node.as_sequence()? else {
-                return None;
-            };
-            let host = String::from_redis_value_ref(host).unwrap_or_default();
-            Some(
-                connection
-                    .address
-                    .announced(&host, u16::from_redis_value_ref(port).ok()?),
-            )
-        });
+        let nodes = cluster_nodes(connection).await?.into_iter().flatten();
         let known: Vec<_> = nodes.chain(self.settings.seeds.iter().cloned()).collect();
         // The order is kept, so that nodes that failed are not tried before the others.
         (self.candidates)
@@ -160,6 +148,20 @@ impl Discovery {
         }
         Ok(())
     }
+}
+
+/// The nodes that serve each range of a Cluster's slots, with the primary first.
+pub(super) async fn cluster_nodes(connection: &mut Connection) -> Result<Vec<Vec<Address>>, Error> {
+    let ranges: Vec<Vec<Value>> = connection.ask(cmd("CLUSTER").arg("SLOTS")).await?;
+    let address = |node: &Value| {
+        let [host, port, ..] = node.as_sequence()? else {
+            return None;
+        };
+        let host = String::from_redis_value_ref(host).unwrap_or_default();
+        Some((connection.address).announced(&host, u16::from_redis_value_ref(port).ok()?))
+    };
+    let nodes = |range: &Vec<Value>| range.iter().skip(2).filter_map(address).collect();
+    Ok(ranges.iter().map(nodes).collect())
 }
 
 async fn ask_sentinel(connection: &mut Connection, service: &str) -> Result<Address, Error> {

@@ -1,6 +1,6 @@
 //! The names of one queue's keys.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 /// What is escaped in a prefix or a queue's name. Braces must be, or they would change the hash tag.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -27,4 +27,17 @@ impl Keys {
             channel: key("wake"),
         }
     }
+}
+
+/// A pattern for `SCAN` that matches the keys of every queue. Escaping leaves no wildcard in the prefix.
+pub(super) fn pattern(prefix: &str) -> String {
+    format!("{}:{{*}}:*", utf8_percent_encode(prefix, ESCAPED))
+}
+
+/// The queue's name and the part, from a key that matches [`pattern`].
+pub(super) fn split(key: &str) -> Option<(String, &str)> {
+    let (tag, part) = key.split_once('{')?.1.split_once("}:")?;
+    let name = percent_decode_str(tag).decode_utf8().ok()?;
+    let is_ours = utf8_percent_encode(&name, ESCAPED).to_string() == tag;
+    is_ours.then(|| (name.into_owned(), part))
 }

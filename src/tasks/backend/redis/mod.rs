@@ -1,7 +1,7 @@
 //! `redis://`: the model's rules as Lua scripts on the server, so that any number of processes can
 //! share a queue.
 //!
-//! `calls` turns each call into rows of arguments for one of the `scripts`. The queue's `driver`
+//! `calls` turns each call into `requests` for one of the `scripts`. The `queue`'s `driver`
 //! takes the waiting calls, and its `session` sends them, joined in a `script_run`, over a `connection` that
 //! `discovery` found. `replies` reads the results. The `subscriber` sets the
 //! `alarm`, which wakes consumers.
@@ -13,8 +13,12 @@ mod connection;
 mod discovery;
 mod driver;
 mod keys;
+mod listing;
 mod packed;
+mod pool;
+mod queue;
 mod replies;
+mod requests;
 mod script_run;
 mod scripts;
 mod session;
@@ -24,20 +28,24 @@ mod subscriber;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Answer, Backend, CLOSE_LIMIT, Observer, QueueStore};
+use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueStore};
 use crate::client::closing::Closing;
 use crate::client::mailbox;
 use crate::error::Error;
 use crate::tasks::background::Background;
+use address::Address;
 use alarm::Alarm;
-use calls::RedisQueue;
+use connection::Connection;
 use discovery::Discovery;
 use driver::Driver;
 use keys::Keys;
+use pool::Pool;
+use queue::RedisQueue;
 use session::Session;
 use settings::Settings;
 use subscriber::Subscriber;
@@ -46,6 +54,10 @@ pub struct Redis {
     discovery: Discovery,
     /// Handles with one name share their connections.
     queues: Mutex<HashMap<String, Weak<RedisQueue>>>,
+    opening: Opening,
+    pool: Pool,
+    /// Sentinel's latest answer, for the handles of tools. It is asked only while there are any.
+    tools_primary: Mutex<watch::Sender<Option<Address>>>,
     closing: Closing,
     /// Runs each queue's second driver, which renews leases whatever the user's runtime is doing.
     /// The first stays on that runtime, since crossing threads would cost a fifth of its speed.
@@ -55,7 +67,7 @@ pub struct Redis {
 impl Redis {
     pub async fn open(
         url: &str,
-        _opening: super::Opening,
+        opening: Opening,
         background: Arc<Background>,
     ) -> Result<Self, Error> {
         let mut discovery = Discovery::new(Settings::parse(url).await?);
@@ -63,6 +75,9 @@ impl Redis {
         Ok(Self {
             discovery,
             queues: Mutex::default(),
+            opening,
+            pool: Pool::default(),
+            tools_primary: Mutex::default(),
             closing: Closing::default(),
             background,
         })
@@ -112,8 +127,9 @@ impl Redis {
         };
         let queue = RedisQueue {
             mailbox,
-            heartbeat_mailbox,
+            heartbeat_mailbox: Some(heartbeat_mailbox),
             name: name.to_owned(),
+            opening: self.opening,
             wake_ups: wake_up.subscribe(),
             alarm: alarm.clone(),
             subscribe: subscriber.wanted.clone(),
@@ -128,6 +144,64 @@ impl Redis {
         });
         queue
     }
+
+    /// A queue with only a driver, on a shared connection.
+    fn start_for_tool(&self, name: &str, observer: Observer, opening: Opening) -> RedisQueue {
+        let (discovery, primary) = (self.discovery.clone(), self.follow_sentinels_for_tools());
+        let keys = Arc::new(Keys::of(&discovery.settings.prefix, name));
+        let (mailbox, inbox) = mailbox::open(&self.closing, Some(discovery.settings.timeout));
+        let mut session = Session::new(name, inbox, keys, observer, discovery, primary);
+        session.pool = Some(self.pool.clone());
+        tokio::spawn(Driver::new(session).run());
+        RedisQueue {
+            name: name.to_owned(),
+            opening,
+            heartbeat_mailbox: None,
+            mailbox,
+            wake_ups: watch::channel(()).1,
+            alarm: Alarm::default(),
+            subscribe: Arc::default(),
+        }
+    }
+
+    fn follow_sentinels_for_tools(&self) -> watch::Receiver<Option<Address>> {
+        let mut sender = self
+            .tools_primary
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if !sender.is_closed() {
+            return sender.subscribe();
+        }
+        let (name_primary, primary) = watch::channel(None);
+        sender.clone_from(&name_primary);
+        let following = self
+            .discovery
+            .clone()
+            .follow_sentinels(name_primary.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                () = name_primary.closed() => {}
+                never = following => match never {},
+            }
+        });
+        primary
+    }
+
+    /// Asks something that concerns no one queue. It only reads, so a failure is not retried.
+    async fn ask_server<T, Fut>(&self, ask: impl FnOnce(Connection) -> Fut) -> Result<T, Error>
+    where
+        Fut: Future<Output = Result<T, Error>>,
+    {
+        if self.closing.is_set() {
+            return Err(Error::closed());
+        }
+        let connection = match self.pool.any() {
+            Some(shared) => shared,
+            None => self.discovery.clone().connect().await?,
+        };
+        self.pool.put(&connection);
+        ask(connection).await.inspect_err(|_| self.pool.clear())
+    }
 }
 
 impl Backend for Redis {
@@ -140,9 +214,52 @@ impl Backend for Redis {
         })
     }
 
+    fn inspect(
+        self: Arc<Self>,
+        name: &str,
+        observer: Observer,
+        opening: Opening,
+    ) -> Answer<'_, Arc<dyn QueueStore>> {
+        let opening = match self.opening {
+            Opening::CreateOrUpgrade => opening,
+            Opening::Existing => Opening::Existing,
+        };
+        Box::pin(async move { Ok(Arc::new(self.start_for_tool(name, observer, opening)) as _) })
+    }
+
+    fn queues(&self) -> Answer<'_, Vec<String>> {
+        let settings = &self.discovery.settings;
+        Box::pin(self.ask_server(|connection| listing::queues(connection, settings, &self.pool)))
+    }
+
+    fn now(&self) -> Answer<'_, Duration> {
+        Box::pin(self.ask_server(|mut connection| async move {
+            let (seconds, micros) = connection.ask(&redis::cmd("TIME")).await?;
+            Ok(Duration::from_secs(seconds) + Duration::from_micros(micros))
+        }))
+    }
+
+    fn identity(&self) -> String {
+        let Settings {
+            login,
+            sentinel,
+            prefix,
+            ..
+        } = &*self.discovery.settings;
+        let service = sentinel
+            .as_ref()
+            .map(|sentinel| format!("/{}", sentinel.service));
+        format!(
+            "{self:?}{}/{}?prefix={prefix}",
+            service.unwrap_or_default(),
+            login.db()
+        )
+    }
+
     fn close(&self) -> Answer<'_, ()> {
         Box::pin(async {
             let _ = timeout(CLOSE_LIMIT, self.closing.close()).await;
+            self.pool.clear();
             Ok(())
         })
     }

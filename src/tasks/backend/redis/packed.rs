@@ -1,16 +1,32 @@
 //! The parts of a record that the client packs and unpacks, which spares the server's one thread.
 //! `lua/layout.lua` describes the layout. Numbers are big-endian.
 
+use std::sync::Arc;
+
 use crate::tasks::OnDuplicate;
 use crate::tasks::backend::{ClaimedTask, LeaseId};
-use crate::tasks::model::time::When;
-use crate::tasks::model::{NewTask, Policy};
+use crate::tasks::model::time::{NEVER, When};
+use crate::tasks::model::{Ended, Headers, NewTask, Phase, Policy, Record};
 
 /// For ever, as a length that still fits in six bytes once the time is added: 4,000 years.
 const FOR_EVER_MS: u64 = 1 << 47;
 
-pub(super) fn retention(policy: Policy) -> u64 {
-    policy.remember_ms.min(FOR_EVER_MS)
+/// The first byte of a record.
+pub(super) const IS_WAITING: u8 = 1;
+pub(super) const IS_LEASED: u8 = 2;
+pub(super) const IS_DONE: u8 = 3;
+pub(super) const IS_DEAD: u8 = 4;
+
+/// Stands before and after the headers in a body. JSON never holds this byte.
+const HEADERS_MARK: &str = "\0";
+
+pub(super) fn retention(length_ms: u64) -> u64 {
+    length_ms.min(FOR_EVER_MS)
+}
+
+/// A retention or its end, as the model has it.
+pub(super) fn read_retention(ms: u64) -> u64 {
+    if ms >= FOR_EVER_MS { NEVER } else { ms }
 }
 
 /// 1 for a delay or 0 for a time, and its microseconds, rounded up so that nothing is early.
@@ -31,18 +47,67 @@ pub(super) fn terms(task: &NewTask, policy: Policy) -> [u8; 16] {
         OnDuplicate::KeepBest => 2,
     };
     let first = u64::from(is_delay) << 56 | micros;
-    let second = u64::from(task.priority) << 56 | rule << 48 | retention(policy);
+    let second = u64::from(task.priority) << 56 | rule << 48 | retention(policy.remember_ms);
     (u128::from(first) << 64 | u128::from(second)).to_be_bytes()
 }
 
-/// The end of a new record: its version, no extras, and its body.
-pub(super) fn record_end(task: &NewTask) -> Vec<u8> {
+/// The end of a waiting record: its version, no extras, and its body.
+pub(super) fn record_end(version: u64, headers: &Headers, payload: &str) -> Vec<u8> {
+    let headers = headers
+        .to_json()
+        .map(|json| [HEADERS_MARK, &json, HEADERS_MARK].concat());
+    let headers = headers.as_deref().unwrap_or_default().as_bytes();
     [
-        &task.version.to_be_bytes()[..],
+        &version.to_be_bytes()[..],
         &[0; 4],
-        task.payload.as_bytes(),
+        headers,
+        payload.as_bytes(),
     ]
     .concat()
+}
+
+pub(super) fn read_body(body: &[u8]) -> Option<(Headers, Arc<str>)> {
+    let body = str::from_utf8(body).ok()?;
+    let Some(rest) = body.strip_prefix(HEADERS_MARK) else {
+        return Some((Headers::default(), body.into()));
+    };
+    let (headers, payload) = rest.split_once(HEADERS_MARK)?;
+    Some((Headers::from_json(headers.as_bytes()).ok()?, payload.into()))
+}
+
+/// A record that is not leased, without its extras.
+pub(super) fn plain_record(Record { job, phase, .. }: &Record) -> Vec<u8> {
+    let mut packed = Vec::new();
+    let mut put = |fields: &[(usize, u64)]| {
+        for (bytes, number) in fields {
+            packed.extend(&number.to_be_bytes()[8 - bytes..]);
+        }
+    };
+    let ending = |state: u8, Ended { at_ms, forget_ms }| {
+        let forget_ms = forget_ms.min(at_ms + FOR_EVER_MS);
+        [(1, state.into()), (6, forget_ms), (7, at_ms * 1_000)]
+    };
+    let order = [
+        (1, job.priority.into()),
+        (6, job.due_ms),
+        (4, job.attempts.into()),
+    ];
+    match *phase {
+        Phase::Done(ended) => {
+            put(&ending(IS_DONE, ended));
+            put(&[(5, 0)]);
+            put(&order);
+            put(&[(8, job.version)]);
+            return packed;
+        }
+        Phase::Dead(ended) => put(&ending(IS_DEAD, ended)),
+        Phase::Waiting | Phase::Leased(_) => {}
+    }
+    put(&[(1, IS_WAITING.into()), (7, job.arrival)]);
+    put(&order);
+    let payload = job.payload.as_deref().unwrap_or_default();
+    packed.extend(record_end(job.version, &job.headers, payload));
+    packed
 }
 
 pub(super) fn number(bytes: &[u8]) -> u64 {
@@ -63,11 +128,11 @@ pub(super) fn claimed(lease: LeaseId, mut record: &[u8], is_suspect: bool) -> Op
         version,
         extras_length,
     ] = fields;
-    let body = record.get(extras_length? as usize..)?;
+    let (headers, payload) = read_body(record.get(extras_length? as usize..)?)?;
     Some(ClaimedTask {
-        headers: Default::default(), // SEAM
         lease,
-        payload: str::from_utf8(body).ok()?.into(),
+        payload,
+        headers,
         version: version?,
         priority: priority? as u8,
         attempt: (attempts? as u32).saturating_add(1),

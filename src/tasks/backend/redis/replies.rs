@@ -8,10 +8,10 @@ use redis::{FromRedisValue, ParsingError, Value};
 use super::packed;
 use crate::Cancel;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Claimed, Event, LeaseId};
-use crate::tasks::model::time::system_time;
-use crate::tasks::model::{Edited, Transition};
-use crate::tasks::{Added, Counts, Page, State, Status};
+use crate::tasks::backend::{BulkStep, Claimed, Event, Exported, LeaseId, QueueInfo};
+use crate::tasks::model::time::{floor_millis, system_time};
+use crate::tasks::model::{ActiveLease, Edited, Ended, Headers, Job, Phase, Record, Transition};
+use crate::tasks::{Added, Counts, Page, Stats, Status};
 
 pub(super) type Parsed<T> = Result<T, ParsingError>;
 
@@ -55,7 +55,7 @@ pub(super) fn read_cancel(value: Value) -> Parsed<Cancel<Arc<str>>> {
     Ok(match value {
         Value::Int(0) => Cancel::TooLate,
         Value::Int(_) => Cancel::NotFound,
-        payload => Cancel::Cancelled(parse::<String>(payload)?.into()),
+        body => Cancel::Cancelled(read_body(&parse::<Vec<u8>>(body)?)?.1),
     })
 }
 
@@ -91,46 +91,124 @@ pub(super) fn read_claimed(value: Value, token: u64) -> Parsed<Claimed> {
     Ok(Claimed::Tasks(tasks.ok_or("not a task")?))
 }
 
-pub(super) fn read_counts(value: Value) -> Parsed<Counts> {
-    parse(value).map(Counts::from_array)
+pub(super) fn read_stats(value: Value) -> Parsed<Stats> {
+    let (counts, paused, copying, lag_ms, next_due_ms): (Value, _, _, _, Option<u64>) =
+        parse(value)?;
+    Ok(Stats {
+        counts: Counts::from_array(parse(counts)?),
+        estimated: false,
+        paused,
+        copying,
+        lag: Duration::from_millis(lag_ms),
+        next_due: next_due_ms.map(system_time),
+    })
+}
+
+pub(super) fn read_info(value: Value) -> Parsed<QueueInfo> {
+    let (is_listed, is_paused, copy_marker, last_arrival) = parse(value)?;
+    Ok(QueueInfo {
+        is_listed,
+        is_paused,
+        copy_marker,
+        last_arrival,
+    })
+}
+
+pub(super) fn read_bulk_step(value: Value) -> Parsed<BulkStep> {
+    let (count, next) = parse(value)?;
+    Ok(BulkStep { count, next })
+}
+
+pub(super) fn read_exported(value: Value) -> Parsed<Exported> {
+    let [cursor, described] = parse(value)?;
+    let next = parse(cursor)?;
+    Ok(Exported {
+        next,
+        ..read_described(described)?
+    })
 }
 
 pub(super) fn read_page(value: Value) -> Parsed<Page> {
-    let [cursor, statuses] = parse(value)?;
-    let statuses = parse::<Vec<Value>>(statuses)?.into_iter().map(read_status);
+    let exported = read_exported(value)?;
     Ok(Page {
-        tasks: (statuses.filter_map(Result::transpose)).collect::<Parsed<_>>()?,
-        next: parse(cursor)?,
+        tasks: statuses(&exported).collect(),
+        next: exported.next,
     })
 }
 
-/// Reads the descriptions of a task and of its successor, each if it is there.
 pub(super) fn read_status(value: Value) -> Parsed<Option<Status>> {
-    let mut parts = parse::<Vec<Value>>(value)?
-        .into_iter()
-        .map(read_description);
-    let (task, successor) = (parts.next().transpose()?, parts.next().transpose()?);
-    let state = State::Waiting;
-    let successor = successor.map(|successor| Box::new(Status { state, ..successor }));
-    Ok(task.map(|task| Status { successor, ..task }))
+    Ok(statuses(&read_described(value)?).next())
 }
 
-fn read_description(value: Value) -> Parsed<Status> {
-    let (id, state, priority, due_ms, version, attempts, payload, last_error, until_ms) =
-        parse::<(_, String, _, _, Vec<u8>, _, _, _, Option<u64>)>(value)?;
-    Ok(Status {
-        headers: Default::default(), // SEAM
-        remaining: Default::default(),
-        ended: None,
-        id,
-        state: State::from_name(&state).ok_or("unknown state")?,
-        version: packed::number(&version),
-        priority,
-        due: system_time(due_ms),
-        attempts,
-        payload,
-        last_error,
-        leased_until: until_ms.map(system_time),
-        successor: None,
+fn statuses(described: &Exported) -> impl Iterator<Item = Status> {
+    let now_ms = floor_millis(described.now);
+    (described.records.iter()).map(move |(id, record)| record.status(id, now_ms))
+}
+
+/// Reads what `describe_all` in `lua/views.lua` gives.
+fn read_described(value: Value) -> Parsed<Exported> {
+    let [now_us, Value::Array(pairs)] = parse::<[Value; 2]>(value)? else {
+        return Err("not descriptions".into());
+    };
+    let read_pair = |pair| {
+        let [id, record] = parse(pair)?;
+        Ok((parse(id)?, read_record(record)?))
+    };
+    Ok(Exported {
+        records: pairs.into_iter().map(read_pair).collect::<Parsed<_>>()?,
+        now: Duration::from_micros(parse(now_us)?),
+        next: None,
     })
+}
+
+fn read_record(value: Value) -> Parsed<Record> {
+    let [state, job, phase, successor, earlier] = parse(value)?;
+    let optional = |value| parse::<Option<Value>>(value)?.map(read_record).transpose();
+    let ended = |at_ms, forget_ms| Ended {
+        at_ms,
+        forget_ms: packed::read_retention(forget_ms),
+    };
+    let phase = match (parse(state)?, &parse::<Vec<u64>>(phase)?[..]) {
+        (packed::IS_WAITING, []) => Phase::Waiting,
+        (packed::IS_LEASED, &[until_ms, max_attempts, remember_ms, keep_dead_ms]) => {
+            Phase::Leased(Box::new(ActiveLease {
+                // Only its holder is told a lease's token.
+                token: 0,
+                until_ms,
+                max_attempts: max_attempts as u32,
+                remember_ms: packed::read_retention(remember_ms),
+                keep_dead_ms: packed::read_retention(keep_dead_ms),
+                successor: optional(successor)?.map(|record| record.job),
+            }))
+        }
+        (packed::IS_DONE, &[at_ms, forget_ms]) => Phase::Done(ended(at_ms, forget_ms)),
+        (packed::IS_DEAD, &[at_ms, forget_ms]) => Phase::Dead(ended(at_ms, forget_ms)),
+        _ => return Err("unknown state".into()),
+    };
+    Ok(Record {
+        job: read_job(job)?,
+        phase,
+        earlier: optional(earlier)?.map(Box::new),
+    })
+}
+
+fn read_job(value: Value) -> Parsed<Job> {
+    let (arrival, priority, due_ms, version, attempts, fell_due, body, error) =
+        parse::<(_, _, _, Vec<u8>, _, _, Option<Vec<u8>>, Option<String>)>(value)?;
+    let (headers, payload) = body.as_deref().map(read_body).transpose()?.unzip();
+    Ok(Job {
+        payload,
+        headers: headers.unwrap_or_default(),
+        version: packed::number(&version),
+        due_ms,
+        arrival,
+        attempts,
+        priority,
+        fell_due,
+        error: error.map(Arc::new),
+    })
+}
+
+fn read_body(body: &[u8]) -> Parsed<(Headers, Arc<str>)> {
+    Ok(packed::read_body(body).ok_or("not a body")?)
 }

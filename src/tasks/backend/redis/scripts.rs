@@ -20,7 +20,7 @@ impl PartialEq for Script {
 }
 
 /// With a `#!lua` header, a replica or a full server refuses a script before it starts rather
-/// than halfway through. Only `add` is refused when full, so that the queue can be drained.
+/// than halfway through. Only adding is refused when full, so that the queue can be drained.
 macro_rules! header {
     (add) => {
         "#!lua\nlocal IS_UPGRADE, IS_READ_ONLY\n"
@@ -84,6 +84,10 @@ writing_scripts! {
     BURY, change: "leases", "bury";
     SNOOZE, change: "leases", "snooze";
     UPGRADE, upgrade: "upgrade";
+    CHANGE, change: "change";
+    BULK, change: "views", "pages", "bulk";
+    CLEAR, change: "clear";
+    IMPORT, add: "import";
 }
 
 // It does not wait for replicas, since a claim that they did not confirm is a reason to run it.
@@ -94,9 +98,17 @@ script!(
     source!(change, "leases", "pages", "release_claim")
 );
 
+script!(INFO, false, None, source!(read_only, "info"));
+script!(
+    EXPORT,
+    false,
+    None,
+    source!(read_only, "views", "pages", "export")
+);
+
 looking_scripts! {
     HOLDS, HOLDS_READ_ONLY: "leases", "holds";
     STATUS, STATUS_READ_ONLY: "views", "status";
-    COUNTS, COUNTS_READ_ONLY: "views", "counts";
+    STATS, STATS_READ_ONLY: "views", "stats";
     LIST, LIST_READ_ONLY: "views", "pages", "list";
 }

@@ -5,18 +5,19 @@
 //! broken connection its outcome is unknown, and its caller is told so.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_core::future::BoxFuture;
 use redis::{Cmd, Pipeline, ServerError, Value};
 use tokio::sync::watch;
 
 use super::address::Address;
-use super::connection::{Connection, failure};
+use super::connection::{Connection, IDLE_LIMIT, failure};
 use super::discovery::Discovery;
 use super::keys::Keys;
+use super::pool::Pool;
 use super::script_run::{self, Call, Request, Response, ScriptRun};
-use super::scripts::{self, Script};
+use super::scripts::{self};
 use crate::client::batcher::{Batcher, fail};
 use crate::client::mailbox::Inbox;
 use crate::error::{Error, Kind};
@@ -24,10 +25,6 @@ use crate::tasks::backend::Observer;
 
 /// A healthy Cluster may answer `MOVED`, and the right node may then answer `NOSCRIPT`.
 const RETRIES_WITHOUT_PAUSE: u32 = 2;
-
-/// A connection that was idle for longer is not used again, since a gateway may have dropped it
-/// unnoticed. A consumer's polls come sooner, and keep it in use.
-const IDLE_LIMIT: Duration = Duration::from_secs(6);
 
 pub(super) struct Session {
     pub batcher: Batcher<Request, Response>,
@@ -41,8 +38,8 @@ pub(super) struct Session {
     discovery: Discovery,
     connection: Option<Connection>,
     last_used: Instant,
-    /// The scripts that the server is thought to have.
-    cached: Vec<&'static Script>,
+    /// Where it takes its connection from, if it shares one.
+    pub pool: Option<Pool>,
     /// Whether the replicas that the URL asks for confirmed the last write.
     has_replicas: bool,
 }
@@ -50,7 +47,7 @@ pub(super) struct Session {
 /// A round that was sent, and what came back.
 pub(super) struct Round {
     runs: Vec<ScriptRun>,
-    address: Address,
+    connection: Connection,
     awaits_replicas: bool,
     replies: Result<Vec<Value>, Error>,
 }
@@ -74,7 +71,7 @@ impl Session {
             discovery,
             connection: None,
             last_used: Instant::now(),
-            cached: Vec::new(),
+            pool: None,
             has_replicas: false,
         }
     }
@@ -96,7 +93,9 @@ impl Session {
             (self.connection).take_if(|open| named.as_ref() != Some(&open.address));
         }
         let was_idle = self.last_used.elapsed() > IDLE_LIMIT;
-        self.connection.take_if(|open| was_idle || open.is_broken());
+        let is_shared = self.pool.is_some();
+        (self.connection)
+            .take_if(|open| was_idle || open.is_broken() || is_shared && !open.is_recent());
     }
 
     pub fn is_connected(&self) -> bool {
@@ -129,11 +128,11 @@ impl Session {
         }
         let awaits_replicas =
             self.discovery.settings.replicas > 0 && runs.iter().any(|run| run.script.is_write);
-        let pipeline = self.pipeline(&runs, awaits_replicas);
+        let pipeline = self.pipeline(&connection, &runs, awaits_replicas);
         Some(Box::pin(async move {
             Round {
                 replies: connection.send(&pipeline).await,
-                address: connection.address,
+                connection,
                 runs,
                 awaits_replicas,
             }
@@ -144,10 +143,11 @@ impl Session {
     pub fn finish(&mut self, round: Round) {
         let Round {
             runs,
-            address,
+            connection,
             awaits_replicas,
             replies,
         } = round;
+        let address = &connection.address;
         let mut replies = match replies {
             Ok(replies) => replies,
             Err(error) => {
@@ -157,18 +157,18 @@ impl Session {
             }
         };
         let confirmations = awaits_replicas.then(|| replies.pop()).flatten();
-        let unconfirmed = confirmations.and_then(|count| self.check_wait(&address, &count).err());
+        let unconfirmed = confirmations.and_then(|count| self.check_wait(address, &count).err());
         if awaits_replicas {
             self.has_replicas = unconfirmed.is_none();
         }
         for (run, reply) in runs.into_iter().zip(replies) {
             if let Value::ServerError(error) = reply {
-                self.refused(run, &address, error);
+                self.refused(run, &connection, error);
                 continue;
             }
             let unconfirmed = unconfirmed.as_ref().filter(|_| run.script.is_write);
             if unconfirmed.is_none() {
-                self.note_success(&address);
+                self.note_success(address);
             }
             run.finish(reply, unconfirmed, &self.queue, &self.observer);
         }
@@ -179,13 +179,21 @@ impl Session {
         if let Some(connection) = &self.connection {
             return Ok(connection.clone());
         }
-        self.cached.clear();
+        let wanted = self.sentinel_primary.borrow().clone();
+        let wanted = wanted.as_ref().unwrap_or(&self.discovery.candidates[0]);
+        if let Some(shared) = self.pool.as_ref().and_then(|pool| pool.get(wanted)) {
+            return Ok(self.connection.insert(shared).clone());
+        }
         let connection = self.discovery.connect().await?;
+        self.pool.iter().for_each(|pool| pool.put(&connection));
         Ok(self.connection.insert(connection).clone())
     }
 
     fn disconnect(&mut self) {
-        if self.connection.take().is_some() {
+        if let Some(connection) = self.connection.take() {
+            self.pool
+                .iter()
+                .for_each(|pool| pool.remove(&connection.address));
             self.discovery.try_next_first();
         }
     }
@@ -217,14 +225,20 @@ impl Session {
         Ok(())
     }
 
-    fn pipeline(&mut self, runs: &[ScriptRun], awaits_replicas: bool) -> Pipeline {
+    fn pipeline(
+        &self,
+        connection: &Connection,
+        runs: &[ScriptRun],
+        awaits_replicas: bool,
+    ) -> Pipeline {
+        let mut cached = connection.cached_scripts();
         let mut pipeline = Pipeline::with_capacity(runs.len() + 1);
         for run in runs {
             let (script, mut command) = (run.script, Cmd::new());
-            if self.cached.contains(&script) {
+            if cached.contains(&script) {
                 command.arg("EVALSHA").arg(&*script.hash);
             } else {
-                self.cached.push(script);
+                cached.push(script);
                 command.arg("EVAL").arg(script.source);
             }
             command.arg(self.keys.all.len()).arg(&self.keys.all);
@@ -256,9 +270,10 @@ impl Session {
     }
 
     /// Retries a script that the server would not start, if it may later. Otherwise fails it.
-    fn refused(&mut self, mut run: ScriptRun, address: &Address, error: ServerError) {
+    fn refused(&mut self, mut run: ScriptRun, connection: &Connection, error: ServerError) {
+        let address = &connection.address;
         match error.code() {
-            "NOSCRIPT" => self.cached.clear(),
+            "NOSCRIPT" => connection.cached_scripts().clear(),
             "UPGRADE" => {
                 for Call { request, responder } in run.calls {
                     responder.answer(Ok(Response::NeedsUpgrade(request)));

@@ -29,8 +29,8 @@ begin
     select queue, duewheel.queue_key(queue) as key from given group by queue
   ), inserted as (
     insert into duewheel.tasks
-      (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload)
-    select key, queue, id, 'waiting', 255 - priority, due, due, arrival, writer, 0, false, priority, version, payload
+      (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers)
+    select key, queue, id, 'waiting', 255 - priority, due, due, arrival, writer, 0, false, priority, version, payload, headers
     from given join queues using (queue) order by queue, id, ordinality
     on conflict (queue, id) do nothing
     returning arrival
@@ -42,8 +42,9 @@ exception when lock_not_available then
 end $$;
 
 -- Acknowledges the leases that are in force and have no successor.
-create function duewheel.ack_plain(calls duewheel.call[], now_ms bigint) returns duewheel.reply[] language plpgsql as $$
+create function duewheel.ack_plain(calls duewheel.call[], now_us bigint) returns duewheel.reply[] language plpgsql as $$
 declare
+  now_ms bigint := now_us / 1000;
   replies duewheel.reply[];
 begin
   with held as materialized (
@@ -56,7 +57,8 @@ begin
   ), remembered as (
     update duewheel.tasks t set
       state = 'done', lane = 257, at_ms = now_ms + t.remember_ms, written_by = null, ended_by = 'ack',
-      payload = null, error = null, earlier = null, earlier_forget_ms = null
+      ended_ms = now_ms, changed_us = now_us, payload = null, headers = null, error = null,
+      earlier = null, earlier_ended_ms = null, earlier_forget_ms = null
     from held where t.ctid = held.place and t.xmin = held.maker and held.remember_ms > 0 returning held.ordinality
   ), forgotten as (
     delete from duewheel.tasks t
@@ -95,7 +97,7 @@ end $$;
 -- A version is given as the signed integer with the same bits.
 create function duewheel.run_batch(
   actions text[], queues bytea[], ids bytea[], at_us bigint[], after_us bigint[], tokens bigint[], errors bytea[],
-  payloads text[], priorities smallint[], versions bigint[], on_duplicate text[], remember_ms bigint[]
+  payloads text[], priorities smallint[], versions bigint[], on_duplicate text[], remember_ms bigint[], headers text[]
 ) returns setof duewheel.reply language plpgsql set lock_timeout = '2ms' as $$
 declare
   now_us bigint := duewheel.now_us();
@@ -109,15 +111,15 @@ begin
     select row(
       action, queue, id, at, after, token, error, payload, priority,
       case when version < 0 then version + 18446744073709551616 else version end, rule, remember,
-      case when action = 'add' then nextval('duewheel.arrival') end
+      case when action = 'add' then nextval('duewheel.arrival') end, header_json
     )::duewheel.call
-    from unnest(actions, queues, ids, at_us, after_us, tokens, errors, payloads, priorities, versions, on_duplicate, remember_ms)
-      as given (action, queue, id, at, after, token, error, payload, priority, version, rule, remember));
+    from unnest(actions, queues, ids, at_us, after_us, tokens, errors, payloads, priorities, versions, on_duplicate, remember_ms, headers)
+      as given (action, queue, id, at, after, token, error, payload, priority, version, rule, remember, header_json));
   if 'add' = any (actions) then
     replies := replies || duewheel.add_new(calls, now_us);
   end if;
   if 'ack' = any (actions) then
-    replies := replies || duewheel.ack_plain(calls, now_us / 1000);
+    replies := replies || duewheel.ack_plain(calls, now_us);
   end if;
   if 'cancel' = any (actions) then
     replies := replies || duewheel.cancel_plain(calls, now_us / 1000);

@@ -5,18 +5,22 @@
 create function duewheel.save(queue_ bytea, id_ bytea, t duewheel.tasks, now_ms bigint)
 returns void language plpgsql as $$
 begin
-  if t.state is null or t.state = 'done' and t.at_ms <= now_ms then
+  if t.state in ('done', 'dead') and t.at_ms <= now_ms then
+    t := duewheel.fall_back(t, now_ms);
+  end if;
+  if t.state is null then
     delete from duewheel.tasks where queue = queue_ and id = id_;
     return;
   end if;
   update duewheel.tasks set
-    lane = case t.state when 'waiting' then 255 - t.priority when 'leased' then 256 when 'done' then 257 else 258 end,
+    lane = duewheel.lane(t.state, t.priority),
     at_ms = case t.state when 'waiting' then t.due_ms else t.at_ms end,
     written_by = case when t.state in ('waiting', 'leased') then pg_current_xact_id() end,
+    changed_us = case when t.state = 'leased' and successor is not distinct from t.successor then changed_us else duewheel.now_us() end,
     state = t.state, version = t.version, priority = t.priority, due_ms = t.due_ms, arrival = t.arrival,
-    attempts = t.attempts, fell_due = t.fell_due, payload = t.payload, error = t.error,
-    token = t.token, ended_by = t.ended_by,
-    successor = t.successor, earlier = t.earlier, earlier_forget_ms = t.earlier_forget_ms
+    attempts = t.attempts, fell_due = t.fell_due, payload = t.payload, headers = t.headers, error = t.error,
+    token = t.token, ended_by = t.ended_by, ended_ms = case when t.state in ('done', 'dead') then t.ended_ms end,
+    successor = t.successor, earlier = t.earlier, earlier_ended_ms = t.earlier_ended_ms, earlier_forget_ms = t.earlier_forget_ms
   where queue = queue_ and id = id_;
 end $$;
 
@@ -29,9 +33,9 @@ declare
   key bigint := duewheel.queue_key(c.queue);
 begin
   insert into duewheel.tasks
-    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload)
+    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers)
   values
-    (key, c.queue, c.id, 'waiting', 255 - c.priority, due, due, c.arrival, pg_current_xact_id(), 0, false, c.priority, c.version, c.payload)
+    (key, c.queue, c.id, 'waiting', 255 - c.priority, due, due, c.arrival, pg_current_xact_id(), 0, false, c.priority, c.version, c.payload, c.headers)
   on conflict (queue, id) do nothing;
   return found;
 end $$;

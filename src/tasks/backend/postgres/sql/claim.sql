@@ -71,19 +71,21 @@ begin
   end loop;
 end $$;
 
--- Deletes a few done rows whose time is up, from `from_ms` on. If more may be left, it gives the
--- time from which to go on.
-create function duewheel.forget(key bigint, from_ms bigint, now_ms bigint) returns bigint language plpgsql as $$
+-- Deletes a few rows whose time is up from the done or the dead lane, from `from_ms` on. If more may
+-- be left, it gives the time from which to go on.
+create function duewheel.forget(key bigint, lane_ int, from_ms bigint, now_ms bigint) returns bigint language plpgsql as $$
 declare
   most constant int := 1024;
   places tid[];
   last_ms bigint;
 begin
   select array_agg(ctid), max(at_ms) into places, last_ms from (
-    select ctid, at_ms from duewheel.tasks where queue_key = key and lane = 257 and at_ms between from_ms and now_ms
+    select ctid, at_ms from duewheel.tasks where queue_key = key and lane = lane_ and at_ms between from_ms and now_ms
     order by at_ms, arrival limit most for update skip locked
   ) lapsed;
   if places is not null then
+    -- Saving brings back an earlier version, in a new place that the delete then passes over.
+    perform duewheel.save(queue, id, t, now_ms) from duewheel.tasks t where ctid = any (places) and earlier_forget_ms > now_ms;
     delete from duewheel.tasks where ctid = any (places);
   end if;
   return case when cardinality(places) = most then last_ms end;
@@ -111,12 +113,12 @@ end $$;
 -- `stopped` says why there are fewer tasks than tokens: 'again' if it should be called again at
 -- once, 'suspect' if a suspect is next, and null if nothing more is due before `wait_us` is over.
 create function duewheel.claim(
-  key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, stop_before_suspect boolean,
-  inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
+  key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, keep_dead_ms_ bigint,
+  stop_before_suspect boolean, inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
   out now_ms bigint, out more_to_forget_from_ms bigint, out stopped text, out wait_us bigint,
   out expired_ids bytea[], out transitions text[],
   out ids bytea[], out payloads text[], out versions text[], out priorities smallint[], out attempts_ int[],
-  out dues_ms bigint[], out suspects boolean[]
+  out dues_ms bigint[], out suspects boolean[], out headers_ text[]
 ) language plpgsql as $$
 declare
   -- A claim takes no more tasks once it has this much payload.
@@ -153,6 +155,10 @@ begin
     stopped := case when cardinality(expired_ids) > 0 then 'again' end;
   end if;
 
+  if exists (select from duewheel.queues where queue_key = key and (is_paused or copy_marker is not null)) then
+    wanted := 0;
+  end if;
+
   suspects := '{}';
   foreach head in array heads loop
     exit when wanted = 0 or stopped is not null;
@@ -181,13 +187,14 @@ begin
       update duewheel.tasks t set
         state = 'leased', lane = 256, at_ms = lease_end_ms, written_by = writer, token = chosen.token, ended_by = null,
         attempts = least(attempts, 2147483646) + 1, fell_due = true,
-        max_attempts = max_attempts_, remember_ms = remember_ms_
+        max_attempts = max_attempts_, remember_ms = remember_ms_, keep_dead_ms = keep_dead_ms_, changed_us = now_us
       from unnest(places, tokens[:cardinality(places)]) with ordinality as chosen (place, token, position)
       where t.ctid = chosen.place
-      returning chosen.position, id, payload, version, priority, attempts, due_ms
+      returning chosen.position, id, payload, version, priority, attempts, due_ms, headers
     )
-    select array_agg(id), array_agg(payload), array_agg(version::text), array_agg(priority), array_agg(attempts), array_agg(due_ms)
-    into ids, payloads, versions, priorities, attempts_, dues_ms from (select * from leased order by position) in_order;
+    select array_agg(id), array_agg(payload), array_agg(version::text), array_agg(priority), array_agg(attempts), array_agg(due_ms),
+      array_agg(headers)
+    into ids, payloads, versions, priorities, attempts_, dues_ms, headers_ from (select * from leased order by position) in_order;
     wake_ms := least(wake_ms, lease_end_ms);
   end if;
 
@@ -207,7 +214,8 @@ begin
   snapshot := seen::text;
 
   if forget_from_ms is not null then
-    more_to_forget_from_ms := duewheel.forget(key, forget_from_ms, now_ms);
+    more_to_forget_from_ms := least(
+      duewheel.forget(key, 257, forget_from_ms, now_ms), duewheel.forget(key, 258, forget_from_ms, now_ms));
   end if;
   wait_us := greatest(0, wake_ms * 1000 - duewheel.now_us());
 end $$;

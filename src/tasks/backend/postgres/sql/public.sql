@@ -11,23 +11,23 @@ end $$;
 -- transaction pays to set up every function that it calls.
 create function duewheel.add_checked(
   queue_ bytea, id_ bytea, payload_ text, at_us bigint, after_us bigint, priority_ smallint, version_ numeric,
-  on_duplicate text, remember_ms_ bigint
+  on_duplicate text, remember_ms_ bigint, headers_ text
 ) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   now_us bigint := duewheel.now_us();
   due bigint := duewheel.due_ms(coalesce(at_us, now_us + after_us), now_us);
 begin
   insert into duewheel.tasks
-    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload)
+    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers)
   values
     (duewheel.queue_key(queue_), queue_, id_, 'waiting', 255 - priority_, due, due, nextval('duewheel.arrival'),
-      pg_current_xact_id(), 0, false, priority_, version_, payload_)
+      pg_current_xact_id(), 0, false, priority_, version_, payload_, headers_)
   on conflict (queue, id) do nothing;
   if found then
     return 'new';
   end if;
   return duewheel.run_waiting(row('add', queue_, id_, at_us, after_us, null, null, payload_, priority_, version_,
-    on_duplicate, remember_ms_, nextval('duewheel.arrival')));
+    on_duplicate, remember_ms_, nextval('duewheel.arrival'), headers_));
 end $$;
 
 -- cancel, remove and postpone.
@@ -105,7 +105,7 @@ begin
   return duewheel.add_checked(
     duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), payload,
     (date_part('epoch', due) * 1e6)::bigint, coalesce((date_part('epoch', now + delay - now) * 1e6)::bigint, 0),
-    priority::smallint, trunc(version), 'keep_first', default_remember_ms);
+    priority::smallint, trunc(version), 'keep_first', default_remember_ms, null);
 end $$;
 
 create function duewheel.add(
@@ -135,11 +135,13 @@ end $$;
 -- Every query in them has one right plan, whatever the statistics say.
 do $$
 declare
+  on_whole_queues constant name[] := '{claim, release_claim, catch_up, stats, list, queue_names, queue_info, change_queue,
+    bulk, clear, export, import}';
   entry_point regprocedure;
 begin
   for entry_point in
     select oid from pg_catalog.pg_proc where pronamespace = 'duewheel'::regnamespace
-      and proname in ('run_batch', 'claim', 'release_claim', 'catch_up', 'list', 'run_waiting', 'ack')
+      and proname = any (on_whole_queues || '{run_batch, run_waiting, ack}')
   loop
     execute pg_catalog.format('alter function %s set search_path = pg_catalog, pg_temp set jit = off
       set enable_seqscan = off set enable_bitmapscan = off set plan_cache_mode = force_generic_plan', entry_point);
@@ -148,7 +150,7 @@ begin
   -- connection after its client had given up, and a claim would then lease tasks to nobody.
   for entry_point in
     select oid from pg_catalog.pg_proc where pronamespace = 'duewheel'::regnamespace
-      and proname in ('claim', 'release_claim', 'catch_up', 'list', 'counts')
+      and proname = any (on_whole_queues || '{counts}')
   loop
     execute pg_catalog.format('alter function %s set lock_timeout = 200', entry_point);
   end loop;

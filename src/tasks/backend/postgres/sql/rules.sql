@@ -8,7 +8,7 @@ create type duewheel.call as (
   at_us bigint, after_us bigint,   -- a time, or else a length
   token bigint, error bytea,
   payload text, priority smallint, version numeric, on_duplicate text, remember_ms bigint,
-  arrival bigint
+  arrival bigint, headers text
 );
 
 -- A future time rounds up, so that it is never early. Any other is due at once.
@@ -17,7 +17,7 @@ create function duewheel.due_ms(time_us bigint, now_us bigint) returns bigint la
 $$;
 
 create function duewheel.job_of(t duewheel.tasks) returns duewheel.job language sql immutable as $$
-  select row(t.version, t.priority, t.due_ms, t.arrival, t.attempts, t.fell_due, t.payload, t.error)::duewheel.job
+  select row(t.version, t.priority, t.due_ms, t.arrival, t.attempts, t.fell_due, t.payload, t.headers, t.error)::duewheel.job
 $$;
 
 create function duewheel.with_job(t duewheel.tasks, j duewheel.job, state text)
@@ -25,7 +25,7 @@ returns duewheel.tasks language plpgsql immutable as $$
 begin
   t.state := state; t.version := j.version; t.priority := j.priority; t.due_ms := j.due_ms;
   t.arrival := j.arrival; t.attempts := j.attempts; t.fell_due := j.fell_due;
-  t.payload := j.payload; t.error := j.error;
+  t.payload := j.payload; t.headers := j.headers; t.error := j.error;
   return t;
 end $$;
 
@@ -44,20 +44,28 @@ begin
   return duewheel.with_job(t, j, 'waiting');
 end $$;
 
-create function duewheel.finish(t duewheel.tasks, forget_ms bigint)
+create function duewheel.finish(t duewheel.tasks, ended_ms bigint, forget_ms bigint)
 returns duewheel.tasks language plpgsql immutable as $$
 begin
-  t.state := 'done'; t.at_ms := forget_ms; t.payload := null; t.error := null;
-  t.successor := null; t.earlier := null; t.earlier_forget_ms := null;
+  t.state := 'done'; t.ended_ms := ended_ms; t.at_ms := forget_ms;
+  t.payload := null; t.headers := null; t.error := null;
+  t.successor := null; t.earlier := null; t.earlier_ended_ms := null; t.earlier_forget_ms := null;
   return t;
 end $$;
 
+-- What is left once a task is dropped: the done version before it, or null.
+create function duewheel.fall_back(t duewheel.tasks, now_ms bigint) returns duewheel.tasks language sql immutable as $$
+  select case when t.earlier_forget_ms > now_ms then
+    duewheel.finish(duewheel.with_job(t, t.earlier, 'done'), t.earlier_ended_ms, t.earlier_forget_ms)
+  end
+$$;
+
 -- However the old version ended, it counts as done from now on, so that it never runs again.
-create function duewheel.supersede(t duewheel.tasks, j duewheel.job, forget_ms bigint)
+create function duewheel.supersede(t duewheel.tasks, j duewheel.job, ended_ms bigint, forget_ms bigint)
 returns duewheel.tasks language plpgsql immutable as $$
 begin
-  t := duewheel.finish(t, forget_ms);
-  t.earlier := duewheel.job_of(t); t.earlier_forget_ms := forget_ms;
+  t := duewheel.finish(t, ended_ms, forget_ms);
+  t.earlier := duewheel.job_of(t); t.earlier_ended_ms := ended_ms; t.earlier_forget_ms := forget_ms;
   return duewheel.with_job(t, j, 'waiting');
 end $$;
 
@@ -77,11 +85,12 @@ declare
   transition text := duewheel.transition(t, ending);
 begin
   if transition = 'superseded' then
-    return duewheel.supersede(t, t.successor, end_ms + t.remember_ms);
+    return duewheel.supersede(t, t.successor, end_ms, end_ms + t.remember_ms);
   elsif ending = 'ack' then
-    return duewheel.finish(t, end_ms + t.remember_ms);
+    return duewheel.finish(t, end_ms, end_ms + t.remember_ms);
   elsif transition = 'dead' then
-    t.state := 'dead'; t.at_ms := end_ms; t.error := coalesce(error, t.error, 'out of attempts');
+    t.state := 'dead'; t.ended_ms := end_ms; t.at_ms := end_ms + t.keep_dead_ms;
+    t.error := coalesce(error, t.error, 'out of attempts');
   else
     t.state := 'waiting'; t.due_ms := due_ms; t.error := coalesce(error, t.error);
     if ending = 'snooze' then
@@ -91,29 +100,36 @@ begin
   return t;
 end $$;
 
--- Applies what time alone does: a lease expires, and a done id is forgotten.
+-- Applies what time alone does: a lease expires, and a done or dead task is forgotten.
 create function duewheel.apply_time(t duewheel.tasks, now_ms bigint)
 returns duewheel.tasks language plpgsql immutable as $$
 begin
   if t.state = 'leased' and t.at_ms <= now_ms then
-    return duewheel.end_lease(t, 'retry', t.due_ms, 'the lease expired', t.at_ms);
-  elsif t.state = 'done' and t.at_ms <= now_ms then
-    return null;
+    t := duewheel.end_lease(t, 'retry', t.due_ms, 'the lease expired', t.at_ms);
+  end if;
+  if t.state in ('done', 'dead') and t.at_ms <= now_ms then
+    return duewheel.fall_back(t, now_ms);
   end if;
   return t;
 end $$;
 
-create function duewheel.describe(j duewheel.job, state text) returns json language sql stable as $$
-  select json_build_array(state, j.version, j.priority, j.due_ms, j.attempts, j.payload, encode(j.error, 'hex'))
+create function duewheel.describe(j duewheel.job) returns json language sql stable as $$
+  select case when j.version is not null then json_build_array(
+    j.version, j.priority, j.due_ms, greatest(j.arrival, 0), j.attempts, j.fell_due, j.payload, j.headers, encode(j.error, 'hex')
+  ) end
 $$;
 
--- As JSON: the task, the end of its lease, and its successor. Null for a free id.
+-- The whole row as JSON, which `records.rs` reads. It is 'null' for a free id.
 create function duewheel.status(t duewheel.tasks, now_ms bigint) returns text language sql stable as $$
   select case when t.state is null then 'null' else json_build_array(
-    duewheel.describe(duewheel.job_of(t), case when t.state = 'waiting' and t.due_ms <= now_ms then 'due' else t.state end),
-    case when t.state = 'leased' then t.at_ms end,
-    case when (t.successor).version is not null then duewheel.describe(t.successor, 'waiting') end
+    now_ms, t.state, duewheel.describe(duewheel.job_of(t)), t.at_ms, t.ended_ms,
+    t.max_attempts, t.remember_ms, t.keep_dead_ms, duewheel.describe(t.successor),
+    duewheel.describe(t.earlier), t.earlier_ended_ms, t.earlier_forget_ms
   )::text end
+$$;
+
+create function duewheel.lane(state text, priority smallint) returns smallint language sql immutable as $$
+  select (case state when 'waiting' then 255 - priority when 'leased' then 256 when 'done' then 257 else 258 end)::smallint
 $$;
 
 -- The result of a rule. `task` is to be saved only if `is_changed`.
@@ -132,7 +148,7 @@ create function duewheel.decide_add(t duewheel.tasks, c duewheel.call, due_ms bi
 returns duewheel.decision language plpgsql immutable as $$
 declare
   held duewheel.job := duewheel.pending(t);
-  given duewheel.job := row(c.version, c.priority, due_ms, c.arrival, 0, false, c.payload, null);
+  given duewheel.job := row(c.version, c.priority, due_ms, c.arrival, 0, false, c.payload, c.headers, null);
 begin
   if t.state is null then
     return duewheel.changed('new', duewheel.with_job(t, given, 'waiting'));
@@ -153,9 +169,9 @@ begin
   elsif t.state = 'leased' then
     return duewheel.changed('new', duewheel.with_pending(t, given));
   elsif t.state = 'done' then
-    return duewheel.changed('new', duewheel.supersede(t, given, t.at_ms));
+    return duewheel.changed('new', duewheel.supersede(t, given, t.ended_ms, t.at_ms));
   end if;
-  return duewheel.changed('new', duewheel.supersede(t, given, now_ms + c.remember_ms), 'superseded');
+  return duewheel.changed('new', duewheel.supersede(t, given, t.ended_ms, now_ms + c.remember_ms), 'superseded');
 end $$;
 
 create function duewheel.decide_cancel(t duewheel.tasks, now_ms bigint)
@@ -169,10 +185,8 @@ begin
     return duewheel.unchanged('too_late');
   elsif t.state = 'leased' then
     t.successor := null;
-  elsif t.earlier_forget_ms is null then
-    t.state := null;
   else
-    t := duewheel.finish(duewheel.with_job(t, t.earlier, 'done'), t.earlier_forget_ms);
+    t := duewheel.fall_back(t, now_ms);
   end if;
   return duewheel.changed('cancelled ' || j.payload, t);
 end $$;

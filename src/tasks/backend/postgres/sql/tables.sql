@@ -18,19 +18,23 @@ create sequence duewheel.arrival cache 1;
 -- One version of a task.
 create type duewheel.job as (
   version numeric, priority smallint, due_ms bigint, arrival bigint,
-  attempts int, fell_due boolean, payload text, error bytea
+  attempts int, fell_due boolean, payload text, headers text, error bytea
 );
 
 -- One row for each id. Times are milliseconds since 1970. Names, ids and errors are `bytea`, since
 -- `text` refuses NUL, and payloads are `text`, since `jsonb` refuses \u0000.
 create table duewheel.tasks (
   queue_key bigint not null,       -- see duewheel.queue_key
-  at_ms bigint not null,           -- when it is due, its lease ends, it is forgotten, or it died
+  at_ms bigint not null,           -- when it is due, its lease ends, or it is forgotten
   arrival bigint not null,
   due_ms bigint not null,
   written_by xid8,                 -- while waiting or leased: the transaction that last wrote it
   token bigint,                    -- of its lease, or of the last one
   remember_ms bigint,              -- from the options of the handle that claimed it
+  keep_dead_ms bigint,             -- likewise
+  changed_us bigint,               -- when a call other than a renewal last updated it, in microseconds
+  ended_ms bigint,                 -- while done or dead: since when
+  earlier_ended_ms bigint,
   earlier_forget_ms bigint,
   attempts int not null,
   max_attempts int,                -- from the options of the handle that claimed it
@@ -43,9 +47,10 @@ create table duewheel.tasks (
   queue bytea not null,
   id bytea not null,
   payload text,
+  headers text,                    -- a JSON object, if it has any
   error bytea,
   successor duewheel.job,          -- a higher version, held until the lease ends
-  earlier duewheel.job,            -- the done version that comes back if this one is cancelled
+  earlier duewheel.job,            -- the done version that comes back if this one is cancelled or forgotten
   primary key (queue, id)
 ) with (
   -- Every row is rewritten twice in its life, so vacuum must come early and work fast. Truncating
@@ -57,6 +62,29 @@ create table duewheel.tasks (
 -- queue's table is often empty when its statistics are taken, and the planner would choose badly.
 create index tasks_in_order on duewheel.tasks (queue_key, lane, at_ms, arrival);
 create index tasks_by_writer on duewheel.tasks ((~queue_key), written_by) where written_by is not null;
+
+-- A queue is listed if it has a row here or in duewheel.tasks. It may have several here: with a unique
+-- key, the first transaction to list it would hold up every other.
+create table duewheel.queues (
+  queue_key bigint not null,
+  queue bytea not null,
+  is_paused boolean not null default false,
+  copy_marker text                 -- while a copy into it is unfinished
+);
+create index queues_by_key on duewheel.queues (queue_key);
+
+-- Keeps a queue listed once it is empty. Listing it here, and not at its first add, costs adds nothing.
+create function duewheel.keep_listed() returns trigger language plpgsql
+set search_path = pg_catalog, pg_temp as $$
+begin
+  insert into duewheel.queues (queue_key, queue)
+  select * from (select distinct queue_key, queue from deleted) d
+  where not exists (select from duewheel.queues where queue_key = d.queue_key);
+  return null;
+end $$;
+
+create trigger keep_listed after delete on duewheel.tasks referencing old table as deleted
+for each statement execute function duewheel.keep_listed();
 
 -- A queue's number is a hash of its name. With a table of numbers, a queue's first add would hold
 -- up every other until its transaction ended.

@@ -9,13 +9,13 @@ local function ack_plain(ids, stored, results, written)
   for row = 1, #stored do
     local id, packed = ids[row], stored[row]
     if packed and #packed >= LEASE_BYTES + WAITING_BYTES and written[id] == nil then
-      local state, token, expiry, _, remember, _, _, priority, due, attempts, version, extras_length =
+      local state, token, expiry, _, remember, _, _, _, _, priority, due, attempts, version, extras_length =
         unpack_from(LEASE_AND_WAITING, packed)
       if state == IS_LEASED and token == ARGV[FIRST_ARG + 2 * row - 1] and expiry > now and extras_length == 0 then
         local done = false
         if remember > 0 then
           marks[token] = marks[token] or ending_mark('a', token)
-          done = pack(FINISH, IS_DONE, now + remember, now, marks[token], priority, due, attempts + 1)
+          done = pack(FINISH, IS_DONE, now + remember, now_us, marks[token], priority, due, attempts + 1)
           done = version == VERSION_ZERO and done or done .. version
           append(set, id, done)
           add_to_log(logged, now + remember, id)
@@ -31,7 +31,7 @@ end
 
 local function ack(id, token)
   return settle(id, token, 'a', function(record)
-    finish(record, now, now + record.remember)
+    finish(record, now_us, now + record.remember)
   end)
 end
 

@@ -32,15 +32,9 @@ local function add_new(ids, stored, results, written)
       note_size(packed)
     end
   end
-  number, must_write_meta = number + #stored, true
+  number, is_listed, must_write_meta = number + #stored, true, true
   write({ { 'HSET', TASKS, set }, { 'ZADD', PENDING, listed } })
   announce(earliest)
-end
-
-local function compare_versions(new, old)
-  local new_high, new_low = unpack_from('>I4I4', new.version)
-  local old_high, old_low = unpack_from('>I4I4', old.version)
-  return new_high ~= old_high and new_high - old_high or new_low - old_low
 end
 
 local function replaces(new, old, rule)

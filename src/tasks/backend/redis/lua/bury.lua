@@ -3,6 +3,6 @@
 
 return reply(for_each_row(3, function(id, token, reason)
   return settle(id, token, 'b', function(record)
-    record.state, record.ended, record.error = IS_DEAD, now, reason
+    bury(record, now_us, reason)
   end)
 end))

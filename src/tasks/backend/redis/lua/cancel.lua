@@ -1,5 +1,5 @@
 -- Row     id
--- Result  the payload if it was cancelled, and otherwise one of the two outcomes below
+-- Result  the body if it was cancelled, and otherwise one of the two outcomes below
 
 local TOO_LATE, NOT_FOUND = 0, 1
 
@@ -26,7 +26,7 @@ local function cancel(id)
   if not job or has_fallen_due(job) then
     return record and TOO_LATE or NOT_FOUND
   elseif job == record then
-    records[id] = record.earlier and apply_time(id, record.earlier) or false
+    records[id] = fall_back(record, now_us)
   else
     record.successor = nil
   end

@@ -1,17 +1,17 @@
--- Row     how many, token, the lease in ms, max attempts, retention in ms, '1' to stop before a
---         suspect
+-- Row     how many, token, the lease in ms, max attempts, the retentions if done and if dead in ms,
+--         '1' to stop before a suspect
 -- Result  the microseconds until more may be due (false if never); 1 if it stopped before a suspect;
 --         the places of the suspects among its tasks; and then each task's id and waiting record
 --
 -- No row gets a result while expired leases remain to be ended.
 
-local ROW_WIDTH = 6
+local ROW_WIDTH = 7
 
 if not catch_up() then
   return reply({})
 end
 
-local has_more_to_forget, limit = forget_lapsed(), 0
+local has_more_to_forget, limit = forget_some(), 0
 for at = FIRST_ARG, #ARGV, ROW_WIDTH do
   limit = limit + ARGV[at]
 end
@@ -20,6 +20,9 @@ end
 -- `sources` says how many came from each band, and `wake` is when the first of the rest is due.
 local members, sources, wake = {}, {}, math.huge
 for band, first_due in bands() do
+  if is_paused or copy_marker then
+    break
+  end
   if first_due <= now then
     local wanted = score_text(limit + 1 - #members)
     local found = call('ZRANGE', PENDING, score_text(band), score_text(band + now), 'BYSCORE', 'LIMIT', '0', wanted)
@@ -49,9 +52,9 @@ local function is_suspect(packed, max_attempts)
 end
 
 -- Leases the next tasks for one row, and returns its result without the wait.
-local function claim(count, token, lease_ms, max_attempts, remember, stops_before_suspect)
+local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, stops_before_suspect)
   local expiry, suspects = due_time(1, lease_ms * 1000), {}
-  local lease, score = pack(LEASE, IS_LEASED, token, expiry, max_attempts, remember), score_text(expiry)
+  local lease, score = pack(LEASE, IS_LEASED, token, expiry, max_attempts, remember, keep_dead, now_us), score_text(expiry)
   local result, size, full_size = { false, 0, suspects }, 3, 3 + 2 * count
   while size < full_size and taken < #stored do
     local id, packed = ids[taken + 1], stored[taken + 1]

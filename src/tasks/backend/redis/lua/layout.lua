@@ -3,22 +3,25 @@
 --   waiting  WAITING, then extras and the body
 --   leased   LEASE, then the waiting record as it was before the claim
 --   dead     DEATH, then a waiting record
---   done     FINISH, then the version unless it is zero
+--   done     FINISH, then the version and `moved`, as far as they are needed
 --
 -- So the usual calls read a few bytes at the front of a record, and never take it apart. The body is
--- the payload, which no script looks into. Extras are the fields that most tasks lack.
+-- the headers and the payload, which no script looks into. Extras are the fields that most tasks lack.
+--
+-- Three times are in microseconds, so that a bulk call can tell what changed after it began: `claimed`,
+-- `ended`, and `moved`, which is when a task came back to the state that it is in.
 
 local pack, unpack_from = struct.pack, struct.unpack
 
 -- State, arrival, priority, due time, attempts, version, the length of the extras.
 local WAITING = '>BI7BI6I4c8I4'
--- State, token, end of the lease, maximum attempts, retention.
-local LEASE = '>Bc8I6I4I6'
--- State, time of death.
-local DEATH = '>BI6'
--- State, end of retention, time that it ended, last ending, priority, due time, attempts.
-local FINISH = '>BI6I6c5BI6I4'
-local WAITING_BYTES, LEASE_BYTES = 31, 25
+-- State, token, end of the lease, maximum attempts, retention if done, retention if dead, claimed.
+local LEASE = '>Bc8I6I4I6I6I7'
+-- State, end of retention, ended.
+local DEATH = '>BI6I7'
+-- State, end of retention, ended, last ending, priority, due time, attempts.
+local FINISH = '>BI6I7c5BI6I4'
+local WAITING_BYTES, LEASE_BYTES = 31, 38
 
 local VERSION_ZERO, NO_ENDING = '\0\0\0\0\0\0\0\0', '\0\0\0\0\0'
 
@@ -29,12 +32,14 @@ local function decode(packed)
   if state == IS_DONE then
     _, record.forget, record.ended, record.last_ending, record.priority, record.due, record.attempts, at =
       unpack_from(FINISH, packed)
-    record.version = at <= #packed and packed:sub(at) or VERSION_ZERO
+    record.version = at <= #packed and packed:sub(at, at + 7) or VERSION_ZERO
+    record.moved = at + 8 <= #packed and unpack_from('>I7', packed, at + 8)
     return record
   elseif state == IS_LEASED then
-    _, record.token, record.expiry, record.max_attempts, record.remember, at = unpack_from(LEASE, packed)
+    _, record.token, record.expiry, record.max_attempts, record.remember, record.keep_dead, record.claimed, at =
+      unpack_from(LEASE, packed)
   elseif state == IS_DEAD then
-    _, record.ended, at = unpack_from(DEATH, packed)
+    _, record.forget, record.ended, at = unpack_from(DEATH, packed)
   end
   local extras_length
   _, record.arrival, record.priority, record.due, record.attempts, record.version, extras_length, at =
@@ -42,7 +47,7 @@ local function decode(packed)
   record.body = packed:sub(at + extras_length)
   if extras_length > 0 then
     local extras = cmsgpack.unpack(packed:sub(at, at + extras_length - 1))
-    record.fell_due, record.error, record.last_ending = extras[1], extras[2], extras[3]
+    record.fell_due, record.error, record.last_ending, record.moved = extras[1], extras[2], extras[3], extras[6]
     record.earlier, record.successor = extras[4] and decode(extras[4]), extras[5] and decode(extras[5])
   end
   if state == IS_LEASED then
@@ -56,17 +61,19 @@ local function encode(record)
   if state == IS_DONE then
     local ending, version = record.last_ending or NO_ENDING, record.version
     return pack(FINISH, state, record.forget, record.ended, ending, record.priority, record.due, attempts)
-      .. (version == VERSION_ZERO and '' or version)
+      .. (record.moved and pack('>c8I7', version, record.moved) or version == VERSION_ZERO and '' or version)
   elseif state == IS_LEASED then
-    front = pack(LEASE, state, record.token, record.expiry, record.max_attempts, record.remember)
+    front = pack(
+      LEASE, state, record.token, record.expiry, record.max_attempts, record.remember, record.keep_dead, record.claimed)
     attempts = attempts - 1
   elseif state == IS_DEAD then
-    front = pack(DEATH, state, record.ended)
+    front = pack(DEATH, state, record.forget, record.ended)
   end
-  if record.fell_due or record.error or record.last_ending or record.earlier or record.successor then
+  if record.fell_due or record.error or record.last_ending or record.earlier or record.successor or record.moved then
     extras = cmsgpack.pack({
       record.fell_due or false, record.error or false, record.last_ending or false,
       record.earlier and encode(record.earlier) or false, record.successor and encode(record.successor) or false,
+      record.moved or false,
     })
   end
   local waiting = pack(WAITING, IS_WAITING, record.arrival, record.priority, record.due, attempts, record.version, #extras)

@@ -21,6 +21,6 @@ local function settle(id, token, letter, ending)
     return record and record.last_ending == mark and 1 or 0
   end
   record.last_ending = mark
-  records[id] = end_lease(id, record, now, ending)
+  records[id] = end_lease(id, record, now_us, ending)
   return 1
 end

@@ -12,7 +12,7 @@ local FORMAT = 2
 local BAND = 2 ^ 45
 -- The first byte of a record. Every record of format 1 starts with IS_FORMAT_1.
 local IS_WAITING, IS_LEASED, IS_DONE, IS_DEAD, IS_FORMAT_1 = 1, 2, 3, 4, 0x9e
-local SHORTEST_RECORD = 29
+local SHORTEST_RECORD = 30
 
 local call = redis.call
 
@@ -20,7 +20,7 @@ local function refuse(key)
   return redis.error_reply('DUEWHEEL the key ' .. key .. ' was not written by duewheel')
 end
 
-local meta = redis.pcall('HMGET', META, 'format', 'number', 'largest', 'upgrade')
+local meta = redis.pcall('HMGET', META, 'format', 'number', 'largest', 'upgrade', 'listed', 'paused', 'copy')
 local format = tonumber(meta[1])
 if format and format > FORMAT then
   return redis.error_reply('DUEWHEEL the queue is in format ' .. format
@@ -41,6 +41,9 @@ end
 -- The size of the largest record since the queue was last empty.
 local largest = exists[TASKS] and tonumber(meta[3]) or 0
 local must_write_meta = ARGV[2] == '1'
+-- META alone does not list a queue, since a claim on an empty one may have to write it.
+local is_listed = meta[5] == '1' or exists[TASKS]
+local is_paused, copy_marker = meta[6], meta[7]
 
 -- With no format, the queue is new or META was lost. A sample of each key shows whether it is ours.
 if not format then

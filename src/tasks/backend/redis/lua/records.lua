@@ -12,7 +12,7 @@ local function index_entry(id, record)
   elseif record.state == IS_LEASED then
     return LEASED, id, score_text(record.expiry)
   elseif record.state == IS_DEAD then
-    return DEAD, id, score_text(record.ended)
+    return DEAD, id, score_text(record.forget)
   end
 end
 
@@ -56,7 +56,7 @@ local function commit()
   local listed, unlisted = { [PENDING] = {}, [LEASED] = {}, [DEAD] = {} }, stale
   for _, old in ipairs(opened) do
     local id, record = old.id, records[old.id]
-    record = record and not (record.state == IS_DONE and record.forget <= now) and record
+    record = unless_forgotten(record)
     local packed, key, member, score = record and encode(record), index_entry(id, record or {})
     local is_changed = packed ~= old.packed
     if is_changed and record then

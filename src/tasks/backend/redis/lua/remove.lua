@@ -1,8 +1,8 @@
 -- Row     id
--- Result  its status beforehand
+-- Result  its description beforehand
 
 return reply(for_each_row(1, function(id)
-  local status = status_of(id)
+  local status = describe_all({ id })
   records[id] = false
   return status
 end))

@@ -3,6 +3,6 @@
 
 return reply(for_each_row(6, function(id, token, is_delay, micros, has_error, reason)
   return settle(id, token, 'r', function(record)
-    retry(record, now, due_time(is_delay, micros), has_error == '1' and reason)
+    retry(record, now_us, due_time(is_delay, micros), has_error == '1' and reason)
   end)
 end))

@@ -6,6 +6,6 @@ return reply(for_each_row(1, function(id)
   if not record or record.state ~= IS_DEAD then
     return 0
   end
-  record.state, record.attempts, record.due, record.error = IS_WAITING, 0, now, nil
+  revive(record)
   return 1
 end))

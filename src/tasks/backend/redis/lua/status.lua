@@ -1,4 +1,6 @@
 -- Row     id
--- Result  its status
+-- Result  its description
 
-return reply(for_each_row(1, status_of))
+return reply(for_each_row(1, function(id)
+  return describe_all({ id })
+end))

@@ -43,7 +43,8 @@ local function write(commands)
     end
   end
   if must_write_meta then
-    call('HSET', META, 'format', FORMAT, 'number', score_text(number), 'largest', score_text(largest))
+    call('HSET', META, 'format', FORMAT, 'number', score_text(number), 'largest', score_text(largest),
+      'listed', is_listed and '1' or '0')
     must_write_meta = false
   end
   for _, command in ipairs(commands) do

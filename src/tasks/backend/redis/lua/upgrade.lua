@@ -22,14 +22,16 @@ end
 local function convert(old)
   local record = {
     state = old[1] + 1, priority = old[2], due = old[3], arrival = old[4], version = pack('>I4I4', old[5], old[6]),
-    attempts = old[7], fell_due = old[8], body = old[9], error = old[10], ended = now,
+    attempts = old[7], fell_due = old[8], body = old[9], error = old[10], ended = now_us,
     earlier = old[13] and convert(old[13]),
   }
   if record.state == IS_DONE then
     record.forget = shortened(old[11])
+  elseif record.state == IS_DEAD then
+    record.forget = now + FOR_EVER
   elseif record.state == IS_LEASED then
     local token, max_attempts, remember, successor = unpack(old[12])
-    record.token, record.expiry = pack('>I8', token), old[11]
+    record.token, record.expiry, record.keep_dead, record.claimed = pack('>I8', token), old[11], FOR_EVER, now_us
     record.max_attempts, record.remember, record.successor = max_attempts, shortened(remember), successor and convert(successor)
   end
   return record
@@ -38,7 +40,7 @@ end
 local set, rank = upgrade_cursor:match('(%d) (%d+)')
 if not set then
   local is_set_aside = not exists[DONE] or call('EXISTS', UPGRADE) == 1
-  must_write_meta = true
+  is_listed, must_write_meta = true, true
   write({
     { 'HSET', META, { 'upgrade', '1 0' } },
     { 'RENAME', DONE, is_set_aside and {} or { UPGRADE } },

@@ -16,44 +16,65 @@ local function bands()
 end
 
 -- The sorted set of a state other than done, and the ranges of scores in it that are in that state.
-local function ranges_of(state)
-  if state == 'leased' then
-    return LEASED, { { now + 1, 2 ^ 53 } }
-  elseif state == 'dead' then
-    return DEAD, { { 0, 2 ^ 53 } }
+-- They stop at the time `latest`, if there is one.
+local function ranges_of(state, latest)
+  if state == 'leased' or state == 'dead' then
+    return state == 'leased' and LEASED or DEAD, { { now + 1, latest or 2 ^ 53 } }
   end
-  local ranges = {}
+  local first, last, ranges = now + 1, latest or BAND - 1, {}
+  if state == 'due' then
+    first, last = 0, math.min(last, now)
+  end
   for band in bands() do
-    ranges[#ranges + 1] = state == 'due' and { band, band + now } or { band + now + 1, band + BAND - 1 }
+    ranges[#ranges + 1] = { band + first, band + last }
   end
   return PENDING, ranges
 end
 
--- Ends expired leases, which may put their tasks first. False if there are more to end.
-local function catch_up()
-  local expired = IS_READ_ONLY and {} or call('ZRANGE', LEASED, '-inf', score_text(now), 'BYSCORE', 'LIMIT', '0', score_text(STEP))
-  if #expired == 0 then
-    return true
+-- Lets time act on some of the members of LEASED or DEAD whose time has come. True if there may be more.
+local function end_lapsed(key)
+  local lapsed = IS_READ_ONLY and {} or call('ZRANGE', key, '-inf', score_text(now), 'BYSCORE', 'LIMIT', '0', score_text(STEP))
+  if #lapsed == 0 then
+    return false
   end
-  local _, reached = open_listed(LEASED, expired)
+  local _, reached = open_listed(key, lapsed)
   commit()
-  return reached == #expired and reached < STEP
+  return reached < #lapsed or reached == STEP
 end
 
-local STATE_NAMES = { [IS_LEASED] = 'leased', [IS_DONE] = 'done', [IS_DEAD] = 'dead' }
+-- Ends expired leases, which may put their tasks first. False if there are more to end.
+local function catch_up()
+  return not end_lapsed(LEASED)
+end
 
--- id, state, priority, due, version, attempts, payload, error, end of the lease
-local function describe(id, record)
+-- Frees some of the done and dead tasks whose retention has ended. True if there may be more.
+local function forget_some()
+  return not IS_READ_ONLY and (exists[DEAD] and end_lapsed(DEAD) or forget_lapsed())
+end
+
+-- A record, as `read_record` in `replies.rs` reads it.
+local function describe(record)
+  local phase = {}
+  if record.state == IS_LEASED then
+    phase = { record.expiry, record.max_attempts, record.remember, record.keep_dead }
+  elseif record.state ~= IS_WAITING then
+    phase = { math.floor(record.ended / 1000), record.forget }
+  end
+  local job = {
+    record.arrival or 0, record.priority, record.due, record.version, record.attempts,
+    record.fell_due and 1 or 0, record.body or false, record.error or false,
+  }
   return {
-    id, STATE_NAMES[record.state] or (record.due <= now and 'due' or 'waiting'), record.priority, record.due,
-    record.version, record.attempts, record.body or false, record.error or false,
-    record.state == IS_LEASED and record.expiry,
+    record.state, job, phase,
+    record.successor and describe(record.successor) or false, record.earlier and describe(record.earlier) or false,
   }
 end
 
--- No description for a free id, one for a task, and a second for its successor.
-local function status_of(id)
-  local record = records[id]
-  local successor = record and record.successor
-  return { record and describe(id, record) or nil, successor and describe(id, successor) or nil }
+-- The time in microseconds, and a pair of an id and a description for each of these ids that is not free.
+local function describe_all(ids)
+  local described = {}
+  for _, id in ipairs(ids) do
+    described[#described + 1] = records[id] and { id, describe(records[id]) } or nil
+  end
+  return { now_us, described }
 end

@@ -1,0 +1,115 @@
+-- Changing and copying many tasks, a step at a time.
+
+-- Locks these rows and gives their places. It waits for a renewal or a claim, which is soon over, but
+-- passes over the rows that a user's transaction goes on holding.
+create function duewheel.lock_rows(queue_ bytea, ids bytea[]) returns tid[] language plpgsql as $$
+begin
+  return array(select t.* from unnest(ids) wanted, lateral (
+    select ctid from duewheel.tasks where queue = queue_ and id = wanted offset 0 for update) t);
+exception when lock_not_available then
+  return array(select t.* from unnest(ids) wanted, lateral (
+    select ctid from duewheel.tasks where queue = queue_ and id = wanted offset 0 for update skip locked) t);
+end $$;
+
+-- Whether the row is as it was at this time and in this snapshot, renewals apart. The snapshot catches
+-- an add whose transaction committed late. A writer that is yet to come is from a restored dump.
+create function duewheel.is_unchanged(t duewheel.tasks, since_us bigint, seen pg_snapshot)
+returns boolean language sql stable as $$
+  select coalesce(t.changed_us, 0) <= since_us and (
+    t.state <> 'waiting' or coalesce(pg_visible_in_snapshot(t.written_by, seen), true)
+    or t.written_by >= pg_snapshot_xmax(pg_current_snapshot()))
+$$;
+
+-- Revives or purges the tasks that were in a state at the first step. The cursor is that step's time
+-- and snapshot, and the lane, time and arrival that the last step reached. It is null after the last.
+create function duewheel.bulk(key bigint, queue_ bytea, action text, state_ text, inout cursor text, out changed bigint)
+language plpgsql as $$
+declare
+  most constant int := 1024;
+  now_us bigint := duewheel.now_us();
+  now_ms bigint := now_us / 1000;
+  parts text[] := coalesce(cursor::text[], array[now_us::text, pg_current_snapshot()::text, '{}']);
+  start_us bigint := parts[1];
+  seen pg_snapshot := parts[2];
+  after bigint[] := parts[3];
+  first_lane int; from_ms bigint; to_ms bigint;
+  ids bytea[];
+  places tid[];
+begin
+  select * into first_lane, from_ms, to_ms from duewheel.range_of(state_, case when state_ = 'due' then start_us / 1000 else now_ms end);
+  after := greatest(after, array[first_lane, -1, -1]::bigint[]);
+  select array_agg(id), max(array[lane, at_ms, arrival]) into ids, after from (
+    select id, lane, at_ms, arrival from duewheel.tasks t
+    where queue_key = key and (lane, at_ms, arrival) > (after[1], after[2], after[3])
+      and lane <= greatest(first_lane, 255) and at_ms between from_ms and to_ms and duewheel.is_unchanged(t, start_us, seen)
+    order by lane, at_ms, arrival limit most
+  ) page;
+  cursor := case when cardinality(ids) = most then array[parts[1], parts[2], after::text]::text end;
+
+  places := duewheel.lock_rows(queue_, ids);
+  if action = 'revive' then
+    update duewheel.tasks t set
+      state = 'waiting', lane = 255 - priority, at_ms = now_ms, due_ms = now_ms, attempts = 0, error = null,
+      ended_ms = null, changed_us = now_us, written_by = pg_current_xact_id()
+    where ctid = any (places) and state = 'dead' and duewheel.is_unchanged(t, start_us, seen);
+  else
+    delete from duewheel.tasks t where ctid = any (places) and duewheel.is_unchanged(t, start_us, seen)
+      and state = case state_ when 'due' then 'waiting' else state_ end;
+  end if;
+  get diagnostics changed = row_count;
+end $$;
+
+-- Removes the tasks that arrived no later than `last_arrival`. The cursor is the last id, in hex.
+create function duewheel.clear(queue_ bytea, last_arrival bigint, inout cursor text, out changed bigint) language plpgsql as $$
+declare
+  most constant int := 1024;
+  ids bytea[] := array(
+    select id from duewheel.tasks where queue = queue_ and id > decode(coalesce(cursor, ''), 'hex') order by id limit most);
+  places tid[] := duewheel.lock_rows(queue_, ids);
+begin
+  cursor := encode(ids[most], 'hex');
+  delete from duewheel.tasks where ctid = any (places) and coalesce((successor).arrival, arrival) <= last_arrival;
+  get diagnostics changed = row_count;
+end $$;
+
+-- A page of every row, in order of id. It ends before it would pass `most_bytes`, unless it is empty.
+create function duewheel.export(queue_ bytea, after bytea, most int, most_bytes int)
+returns table (task_id bytea, status text) language plpgsql as $$
+declare
+  now_ms bigint := duewheel.now_us() / 1000;
+  bytes bigint := 0;
+  t duewheel.tasks;
+begin
+  for t in select * from duewheel.tasks where queue = queue_ and id > after order by id limit most loop
+    task_id := t.id; status := duewheel.status(t, now_ms);
+    exit when bytes > 0 and bytes + octet_length(status) > most_bytes;
+    bytes := bytes + octet_length(status);
+    return next;
+  end loop;
+end $$;
+
+-- Stores rows that are not leased, given as JSON objects, unless the id has a higher version. A done
+-- task from Redis has no arrival, and gets a negative one, since paging needs them to differ.
+create function duewheel.import(key bigint, queue_ bytea, rows text) returns void language plpgsql as $$
+begin
+  insert into duewheel.tasks as own (
+    queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version,
+    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms)
+  select key, queue_, id, state, duewheel.lane(state, priority), at_ms, due_ms,
+    case when arrival > 0 then arrival else -nextval('duewheel.arrival') end,
+    case when state = 'waiting' then pg_current_xact_id() end, attempts, fell_due, priority, version,
+    payload, headers, error, ended_ms,
+    case when (earlier).arrival = 0
+      then json_populate_record(earlier, json_build_object('arrival', -nextval('duewheel.arrival'))) else earlier end,
+    earlier_ended_ms, earlier_forget_ms
+  from json_populate_recordset(null::duewheel.tasks, rows::json)
+  on conflict (queue, id) do update set (
+    state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version,
+    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms, successor
+  ) = (
+    excluded.state, excluded.lane, excluded.at_ms, excluded.due_ms, excluded.arrival, excluded.written_by,
+    excluded.attempts, excluded.fell_due, excluded.priority, excluded.version, excluded.payload, excluded.headers,
+    excluded.error, excluded.ended_ms, excluded.earlier, excluded.earlier_ended_ms, excluded.earlier_forget_ms, null
+  ) where own.version <= excluded.version;
+end $$;
+

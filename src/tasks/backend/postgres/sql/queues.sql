@@ -1,0 +1,45 @@
+-- Listing, pausing and forgetting queues.
+
+create function duewheel.queue_names() returns setof bytea language plpgsql as $$
+begin
+  return query
+    with recursive with_tasks as (
+      select ''::bytea as queue
+      union all
+      select t.* from with_tasks, lateral (
+        select queue from duewheel.tasks where queue > with_tasks.queue order by queue limit 1
+      ) t
+    )
+    select queue from with_tasks where queue <> '' union select queue from duewheel.queues;
+end $$;
+
+create function duewheel.queue_info(key bigint, out listed boolean, out paused boolean, out marker text, out last_arrival bigint)
+language plpgsql as $$
+begin
+  select count(*) > 0, coalesce(bool_or(is_paused), false), max(copy_marker) into listed, paused, marker
+  from duewheel.queues where queue_key = key;
+  listed := listed or exists (select from duewheel.tasks where queue_key = key);
+  select coalesce(last_value, 0) into last_arrival from pg_sequences where schemaname = 'duewheel' and sequencename = 'arrival';
+end $$;
+
+-- `change` is a `QueueChange`: 'pause', 'resume', 'mark copy', 'end copy' or 'forget'.
+create function duewheel.change_queue(key bigint, queue_ bytea, change text, marker text, last_arrival bigint)
+returns void language plpgsql as $$
+begin
+  if change = 'forget' and not exists (select from duewheel.tasks where queue_key = key) then
+    delete from duewheel.queues where queue_key = key;
+    return;
+  end if;
+  update duewheel.queues set
+    is_paused = change = 'pause' or is_paused and change not in ('resume', 'forget'),
+    copy_marker = case when change in ('pause', 'resume') then copy_marker else marker end
+  where queue_key = key;
+  if not found and change in ('pause', 'mark copy') then
+    insert into duewheel.queues values (key, queue_, change = 'pause', marker);
+  end if;
+  if change = 'mark copy' and last_arrival >= nextval('duewheel.arrival') then
+    perform setval('duewheel.arrival', greatest(last_arrival, nextval('duewheel.arrival')));
+  end if;
+  perform pg_notify('duewheel', key::text);
+end $$;
+
