@@ -9,12 +9,17 @@
 //! feature `tasks`, `sqlite`, `redis` or `postgres`. With the feature `rabbitmq`, `rabbitmq::RabbitQueue` has
 //! your broker do the waiting.
 //!
+//! To run it in production, the feature `metrics` reports to Prometheus and the like, `admin` has a
+//! dashboard, and `cli` builds the `duewheel` program.
+//!
 //! Each type's page has an example, and [`DelayQueue`]'s lists what they promise.
 
 #![forbid(unsafe_code)]
 // Labels each item with the feature that it needs.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "admin")]
+pub mod admin;
 mod chunked;
 #[cfg(any(feature = "tasks", feature = "rabbitmq"))]
 mod client;

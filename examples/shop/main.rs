@@ -1,7 +1,7 @@
 //! A shop that cancels unpaid orders and releases their stock, through any crash.
 //!
-//! `cargo run --release --example shop --features sqlite` starts it. The orders table and the queue
-//! cannot commit together, so:
+//! `cargo run --release --example shop --features sqlite,admin` starts it. The orders table and the
+//! queue cannot commit together, so:
 //!
 //! 1. The order's row is the truth. The queue only says when to look at it.
 //! 2. Payment and expiry are conditional updates, so one of them wins, once (`orders.rs`).
@@ -103,6 +103,22 @@ Open that in a browser, or place an order that runs out of time:
 
     let worker = tokio::spawn(timeouts.clone().run_until(stop.clone().wait()));
     let app = routes::router(orders, timeouts, stop.clone());
+    // A real service would put its login in front of this: see docs/dashboard.md.
+    #[cfg(feature = "admin")]
+    let app = {
+        let admin = duewheel::admin::Admin::new(store.clone());
+        let address = listener.local_addr()?;
+        println!("The queue's dashboard is at http://{address}/admin");
+        let is_private = address.ip().is_loopback();
+        app.nest_service(
+            "/admin",
+            if is_private {
+                admin.allow_changes()
+            } else {
+                admin
+            },
+        )
+    };
     let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().wait());
     let server = tokio::spawn(server.into_future());
 

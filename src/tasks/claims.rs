@@ -141,7 +141,10 @@ async fn claim_here(
         }
     };
     Ok(match claimed? {
-        Claimed::Tasks(tasks) => Claimed::Tasks(tasks.into_iter().map(unread).collect()),
+        Claimed::Tasks(tasks) => {
+            handle.metrics.claimed(handle, &tasks);
+            Claimed::Tasks(tasks.into_iter().map(unread).collect())
+        }
         Claimed::Nothing { wait } => Claimed::Nothing { wait },
         Claimed::SuspectIsNext => Claimed::SuspectIsNext,
     })

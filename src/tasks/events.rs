@@ -1,21 +1,31 @@
-//! Logs what the stores report, so that every store is logged alike.
+//! Logs and counts what the stores report, so that it is the same on every store.
 
 use std::sync::Arc;
 
 use super::backend::{Event, Observer};
+use super::metrics::{self, Counted};
 use super::model::Transition;
 
 pub(super) fn observer(queue: &str) -> Observer {
     let queue = queue.to_owned();
-    Arc::new(move |events| events.iter().for_each(|event| log(&queue, event)))
+    Arc::new(move |events| events.iter().for_each(|event| report(&queue, event)))
 }
 
-fn log(queue: &str, event: &Event) {
+fn report(queue: &str, event: &Event) {
     let id = &*event.id;
     match event.transition {
-        Transition::Expired => tracing::warn!(queue, id, "lease expired"),
-        Transition::Dead => tracing::warn!(queue, id, "task is dead"),
-        Transition::Retried => tracing::debug!(queue, id, "task will be retried"),
+        Transition::Expired => {
+            tracing::warn!(queue, id, "lease expired");
+            metrics::count(queue, Counted::LeaseExpired, 1);
+        }
+        Transition::Dead => {
+            tracing::warn!(queue, id, "task is dead");
+            metrics::count(queue, Counted::Dead, 1);
+        }
+        Transition::Retried => {
+            tracing::debug!(queue, id, "task will be retried");
+            metrics::count(queue, Counted::Retried, 1);
+        }
         Transition::Superseded => tracing::debug!(queue, id, "task superseded"),
     }
 }

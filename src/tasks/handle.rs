@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::backend::QueueStore;
 use super::background::Background;
+use super::metrics::{Metrics, Samplers};
 use super::model::Policy;
 use super::model::time::{MAX_DELAY, When, ceil_millis};
 use super::task::Time;
@@ -24,6 +25,7 @@ pub(super) struct Handle {
     pub retry_undecodable: bool,
     pub shared: Arc<Shared>,
     pub health: Arc<Health>,
+    pub metrics: Metrics,
 }
 
 /// What all the queues of one store share, above the seam.
@@ -31,6 +33,7 @@ pub(super) struct Shared {
     pub background: Arc<Background>,
     /// Held while a suspect runs, so that two workers do not run theirs side by side.
     pub suspect_lock: tokio::sync::Mutex<()>,
+    pub samplers: Samplers,
 }
 
 /// The error of the latest call that a worker or a consumer made, if it failed.

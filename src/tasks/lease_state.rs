@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::backend::ClaimedTask;
 use super::handle::Handle;
+use super::metrics::{self, Counted};
 use super::model::Ending;
 use crate::error::{Error, Kind};
 
@@ -264,6 +265,12 @@ impl LeaseState {
             Ok(true) => {
                 self.advance(&ending, Stage::Ended(name));
                 self.log_change(name);
+                // The store reports the other endings, since only it knows what came of them.
+                match name {
+                    "ack" => self.handle.metrics.task_done(),
+                    "snooze" => metrics::count(&self.handle.name, Counted::Snoozed, 1),
+                    _ => {}
+                }
             }
             Ok(false) => {
                 if self.advance(

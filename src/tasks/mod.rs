@@ -47,6 +47,7 @@ mod heartbeat;
 mod in_transaction;
 mod lease;
 mod lease_state;
+mod metrics;
 mod millis;
 mod model;
 mod operating;

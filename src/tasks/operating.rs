@@ -16,7 +16,15 @@ impl<T> TaskQueue<T> {
     /// # }
     /// ```
     pub async fn stats(&self) -> Result<Stats, Error> {
-        self.handle().store.stats().await
+        let stats = self.handle().store.stats().await?;
+        self.handle().metrics.stats_read(&stats);
+        Ok(stats)
+    }
+
+    /// Whether [`Store::queues`](super::Store::queues) has it.
+    #[cfg(feature = "admin")]
+    pub(crate) async fn is_listed(&self) -> Result<bool, Error> {
+        Ok(self.handle().store.info().await?.is_listed)
     }
 
     /// Stops every instance from claiming, until [`resume`](Self::resume). The pause is stored, so

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use super::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS};
 use super::claims;
 use super::handle::{Handle, check_id, out_of_range, postponement};
+use super::metrics::{self, Counted};
 use super::model::{Edit, Edited, Headers, NewTask, Suspects};
 use super::task::Time;
 use super::{Added, Consumer, Counts, Lease, Page, State, Status, Task, Worker};
@@ -121,6 +122,10 @@ impl<T: Serialize> TaskQueue<T> {
         for (id, outcome) in ids.iter().zip(&outcomes) {
             tracing::debug!(queue = self.name(), id, ?outcome, "task added");
         }
+        let stored = outcomes
+            .iter()
+            .filter(|outcome| matches!(outcome, Added::New | Added::Replaced));
+        metrics::count(self.name(), Counted::Added, stored.count());
         Ok(outcomes)
     }
 }
@@ -138,6 +143,7 @@ impl<T: DeserializeOwned> TaskQueue<T> {
         Ok(match self.handle.store.cancel(id.to_owned()).await? {
             Cancel::Cancelled(json) => {
                 tracing::debug!(queue = self.name(), id, "task cancelled");
+                metrics::count(self.name(), Counted::Cancelled, 1);
                 Cancel::Cancelled(payload::decode(json.as_bytes())?)
             }
             Cancel::TooLate => Cancel::TooLate,

@@ -12,6 +12,7 @@ use super::backend::redis;
 use super::backend::{Backend, MAX_NAME_BYTES, Opening, QueueStore, local};
 use super::background::Background;
 use super::handle::{Handle, Shared};
+use super::metrics::{Metrics, Samplers};
 use super::{Options, TaskQueue, events};
 use crate::error::{Error, Kind};
 
@@ -41,6 +42,7 @@ impl Store {
         let shared = Shared {
             background: background.into(),
             suspect_lock: tokio::sync::Mutex::new(()),
+            samplers: Samplers::default(),
         };
         Self {
             backend: Arc::new(backend),
@@ -161,7 +163,9 @@ impl Store {
         check_name(name)?;
         options.policy()?;
         let store = self.backend.clone().queue(name, events::observer(name));
-        Ok(TaskQueue::new(self.handle(name, &options, store.await?)?))
+        let mut handle = self.handle(name, &options, store.await?)?;
+        handle.metrics = Metrics::start(&handle, &self.shared.samplers);
+        Ok(TaskQueue::new(handle))
     }
 
     /// A handle for an operator's tool: see [`Backend::inspect`].
@@ -198,6 +202,7 @@ impl Store {
             retry_undecodable: options.retry_undecodable,
             shared: self.shared.clone(),
             health: Arc::default(),
+            metrics: Metrics::default(),
             name: name.to_owned(),
             store,
         })

@@ -65,7 +65,10 @@ impl<F> Attempts<F> {
             let result = Box::pin((self.handler)(lease)).await;
             result.map_err(|error| format!("{error:#}"))
         };
-        let outcome = catch_panic(self.within_limits(work).instrument(span)).await;
+        let outcome = {
+            let _stopwatch = state.handle.metrics.time_handler();
+            catch_panic(self.within_limits(work).instrument(span)).await
+        };
         if self.settings.timeout.is_some() {
             registration.renew_until(None);
         }
@@ -164,7 +167,8 @@ async fn settle_unless_committed(state: &LeaseState, ending: Ending) {
     match retry_unavailable(handle.lease_length(), end).await {
         Ok(()) if is_failure => state.warn_of_failed_attempt(),
         Err(error) if !error.is_lease_lost() => state.warn_of_failure(&error),
-        Ok(()) | Err(_) => {}
+        Err(_) => handle.metrics.task_done(),
+        Ok(()) => {}
     }
 }
 

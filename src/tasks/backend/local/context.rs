@@ -36,7 +36,6 @@ impl Context<'_> {
 
 /// Enough to write a change to a file, or to undo it.
 #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
-#[expect(clippy::large_enum_variant, reason = "nearly every change is a task's")]
 pub(super) enum Change {
     Task(TaskChange),
     Listing {

@@ -1,0 +1,96 @@
+//! A dashboard and a JSON API for a [`Store`], as a service to mount in your own.
+//!
+//! ```
+//! use duewheel::admin::Admin;
+//! use duewheel::tasks::Store;
+//!
+//! fn app(store: Store) -> axum::Router {
+//!     axum::Router::new().nest_service("/admin", Admin::new(store))
+//! }
+//! ```
+//!
+//! **It has no login**, and it shows payloads. Put it behind your service's own, as
+//! `docs/dashboard.md` shows. `docs/reference/admin-api.md` describes the API.
+
+mod backup;
+mod body;
+mod cache;
+mod changes;
+mod failure;
+mod origin;
+mod queues;
+mod reads;
+mod routes;
+
+use std::convert::Infallible;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+
+use crate::tasks::Store;
+pub use body::Body;
+use queues::Queues;
+
+/// Serves the dashboard and its API under any path. Clones share their caches.
+///
+/// It is read-only unless you [allow changes](Self::allow_changes). It never upgrades a store's
+/// format, no other site can frame it, and no other site's page can make a change through it.
+#[derive(Clone)]
+#[must_use = "an admin does nothing until it is served"]
+pub struct Admin {
+    queues: Arc<Queues>,
+    /// Held by the one backup that may be under way.
+    backup_lock: Arc<tokio::sync::Mutex<()>>,
+    allows_changes: bool,
+}
+
+impl Admin {
+    /// A read-only admin for every queue of `store`.
+    pub fn new(store: Store) -> Self {
+        Self {
+            queues: Arc::new(Queues::new(store)),
+            backup_lock: Arc::default(),
+            allows_changes: false,
+        }
+    }
+
+    /// Lets whoever can reach it add, run, postpone, cancel, remove and revive tasks, and pause and
+    /// purge queues.
+    pub fn allow_changes(mut self) -> Self {
+        self.allows_changes = true;
+        self
+    }
+}
+
+impl<B> tower_service::Service<Request<B>> for Admin
+where
+    B: http_body::Body + Send + 'static,
+    B::Data: Send,
+    B::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, Infallible>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (admin, (head, content)) = (self.clone(), request.into_parts());
+        let content = body::read(content);
+        Box::pin(async move { Ok(routes::respond(&admin, head, content).await) })
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin")
+            .field("store", &self.queues.store)
+            .field("allows_changes", &self.allows_changes)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,134 @@
+//! The calls that only look.
+
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::body::encode;
+use super::failure::{Failure, Kind, Result};
+use super::queues::{Queues, no_such_task};
+use crate::tasks::Stats;
+
+/// Few, so that the service's own calls never wait behind many of these.
+const STATS_AT_ONCE: usize = 8;
+const DEFAULT_PAGE: usize = 50;
+const LARGEST_PAGE: usize = 250;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StatsQuery {
+    queue: Option<String>,
+    #[serde(default)]
+    cached: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TasksQuery {
+    queue: String,
+    state: String,
+    cursor: Option<String>,
+    limit: Option<usize>,
+    /// Leaves out payloads and headers.
+    #[serde(default)]
+    brief: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TaskId {
+    pub queue: String,
+    pub id: String,
+}
+
+#[derive(Serialize)]
+struct QueueStats {
+    name: String,
+    #[serde(flatten)]
+    stats: Option<Stats>,
+    /// One queue in another format must not hide the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Failure>,
+}
+
+pub(super) async fn names(queues: &Queues) -> Result<Bytes> {
+    Ok(encode(&json!({ "queues": queues.names().await? })))
+}
+
+pub(super) async fn stats(queues: &Arc<Queues>, query: StatsQuery) -> Result<Bytes> {
+    let known = query.queue.as_deref().map(|name| queues.known(name));
+    let compute = read_stats(queues.clone(), query.queue);
+    match (query.cached, known) {
+        (true, None) => queues.overview.get(compute).await,
+        (true, Some(Some(open))) => open.stats.get(compute).await,
+        _ => compute.await,
+    }
+}
+
+async fn read_stats(queues: Arc<Queues>, name: Option<String>) -> Result<Bytes> {
+    let all: Vec<_> = match name {
+        Some(name) => {
+            let stats = Some(queues.find(&name).await?.stats().await?);
+            vec![QueueStats {
+                name,
+                stats,
+                error: None,
+            }]
+        }
+        None => {
+            let each =
+                stream::iter(queues.names().await?).map(|name| stats_of_listed(&queues, name));
+            each.buffered(STATS_AT_ONCE).try_collect().await?
+        }
+    };
+    let now = queues
+        .store
+        .now()
+        .await?
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    Ok(encode(
+        &json!({ "now_ms": now.as_millis() as u64, "queues": all }),
+    ))
+}
+
+async fn stats_of_listed(queues: &Queues, name: String) -> Result<QueueStats> {
+    let open = queues.keep(queues.any(&name).await?);
+    // On `memory:` nothing else here would give the service's own tasks a turn.
+    tokio::task::coop::consume_budget().await;
+    let (stats, error) = match open.queue.stats().await {
+        Ok(stats) => (Some(stats), None),
+        Err(error) if error.is_incompatible() => (None, Some(error.into())),
+        Err(error) => return Err(error.into()),
+    };
+    Ok(QueueStats { name, stats, error })
+}
+
+pub(super) async fn tasks(queues: &Queues, query: TasksQuery) -> Result<Bytes> {
+    let (state, limit) = (query.state.parse()?, query.limit.unwrap_or(DEFAULT_PAGE));
+    if limit > LARGEST_PAGE {
+        return Err(
+            Kind::InvalidInput.failure(format_args!("a page's limit is at most {LARGEST_PAGE}"))
+        );
+    }
+    let queue = queues.find(&query.queue).await?;
+    let mut page = queue.list(state, query.cursor.as_deref(), limit).await?;
+    for task in page.tasks.iter_mut().filter(|_| query.brief) {
+        (task.payload, task.headers, task.successor) = Default::default();
+    }
+    Ok(encode(&page))
+}
+
+pub(super) async fn task(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Bytes> {
+    let queue = queues.find(&queue).await?;
+    Ok(encode(
+        &queue
+            .status(&id)
+            .await?
+            .ok_or_else(|| no_such_task(&queue, &id))?,
+    ))
+}

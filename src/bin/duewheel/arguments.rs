@@ -1,0 +1,206 @@
+//! The commands and their flags. The doc comments here are the text of `--help`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use duewheel::tasks::State;
+use serde::Serialize;
+
+use crate::times::{parse_delay, parse_time};
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 other failure, 2 bad usage, 3 not found, \
+4 too late or wrong state,\n5 store or admin unavailable, 6 denied, 7 incompatible store.";
+
+/// Looks at and changes duewheel's task queues.
+//
+// Whatever can hold a password is a plain string here, because clap quotes a value that it refuses.
+#[derive(Parser)]
+#[command(name = "duewheel", version, after_help = EXIT_CODES)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub source: Source,
+    /// Print JSON, for scripts
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Source {
+    /// A store (sqlite:PATH, redis://HOST, postgres://HOST/DB) or an admin (https://HOST/admin)
+    #[arg(long, global = true, env = "DUEWHEEL_URL", hide_env_values = true)]
+    pub url: Option<String>,
+    /// An HTTP header for the admin's login. It can be repeated
+    #[arg(long = "header", global = true, value_name = "'NAME: VALUE'")]
+    pub headers: Vec<String>,
+    /// Create the store if it is missing, and let `add` and `pause` start a new queue
+    #[arg(long, global = true)]
+    pub create: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Call(Call),
+    /// Copy every queue to another store. Stop the source's users first
+    Copy {
+        /// The URL of the store to copy to
+        #[arg(env = "DUEWHEEL_TARGET_URL", hide_env_values = true)]
+        target: String,
+    },
+    /// Print the SQL that creates the PostgreSQL schema
+    Schema,
+    /// Serve the dashboard and its API for a store
+    Serve(Serve),
+}
+
+/// The commands that work alike on a store and on an admin.
+#[derive(Subcommand)]
+pub enum Call {
+    /// Print the names of the queues
+    Queues,
+    /// Show counts, lag and pause state
+    Stats {
+        /// The queue [default: every queue]
+        queue: Option<String>,
+    },
+    /// List a queue's tasks
+    List(List),
+    /// Show one task, with its payload, headers and last error
+    Show(TaskId),
+    /// Add a task
+    Add(Add),
+    /// Take out a task that has not fallen due
+    Cancel(TaskId),
+    /// Make a waiting task due later
+    Postpone {
+        #[command(flatten)]
+        task: TaskId,
+        /// How much later: 30m, 1h 30m, 2 days
+        #[arg(required = true)]
+        delay: Vec<String>,
+    },
+    /// Take out a task in any state, and forget its id
+    Remove(TaskId),
+    /// Make one dead task due again, or all of them
+    Revive {
+        /// The queue's name
+        queue: String,
+        /// The task's id
+        #[arg(required_unless_present = "all", conflicts_with = "all")]
+        id: Option<String>,
+        /// Every dead task
+        #[arg(long)]
+        all: bool,
+    },
+    /// Remove all of a queue's tasks in one state
+    Purge {
+        /// The queue's name
+        queue: String,
+        /// waiting, due, leased, done or dead
+        #[arg(long)]
+        state: State,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Stop every instance from claiming a queue's tasks
+    Pause {
+        /// The queue's name
+        queue: String,
+    },
+    /// End a pause
+    Resume {
+        /// The queue's name
+        queue: String,
+    },
+    /// Write a consistent copy of a SQLite store to a new file
+    Backup {
+        /// A path on this machine
+        file: PathBuf,
+    },
+}
+
+#[derive(Args, Serialize)]
+pub struct TaskId {
+    /// The queue's name
+    pub queue: String,
+    /// The task's id
+    pub id: String,
+}
+
+#[derive(Args)]
+pub struct List {
+    /// The queue's name
+    pub queue: String,
+    /// waiting, due, leased, done or dead, or several with commas [default: all]
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',')]
+    pub states: Vec<State>,
+    /// Stop after this many tasks
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    pub limit: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Add {
+    #[command(flatten)]
+    pub task: TaskId,
+    /// JSON, or - to read it from standard input
+    #[arg(allow_negative_numbers = true)]
+    pub payload: String,
+    /// Due after this delay: 30m, "1h 30m", "2 days" [default: due at once]
+    #[arg(long, value_name = "DELAY", value_parser = parse_delay, allow_hyphen_values = true)]
+    pub after: Option<u64>,
+    /// Due at this time: 2030-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "after")]
+    pub at: Option<u64>,
+    /// From 0 to 255. Among due tasks, a higher one goes first
+    #[arg(long, default_value_t = 0)]
+    pub priority: u8,
+    /// A higher version replaces a waiting one, and runs although the id has run before
+    #[arg(long, default_value_t = 0)]
+    pub version: u64,
+    /// Which to keep if the same id and version is already waiting or due
+    #[arg(long, value_name = "RULE", default_value = "keep-first")]
+    pub on_duplicate: OnDuplicate,
+    /// A header that travels with the task. It can be repeated
+    #[arg(long = "task-header", value_name = "NAME=VALUE", value_parser = parse_task_header)]
+    pub task_headers: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnDuplicate {
+    KeepFirst,
+    Replace,
+    KeepBest,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The address and port. Any address but a loopback one needs a token
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7470")]
+    pub listen: SocketAddr,
+    /// Allow changes. Without this it is read-only
+    #[arg(long)]
+    pub allow_changes: bool,
+    /// Require this secret, as a browser's password or in 'Authorization: Bearer TOKEN'
+    #[arg(
+        long,
+        env = "DUEWHEEL_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    pub token: Option<String>,
+    /// On loopback, answer to this host name too, as behind a proxy. It can be repeated
+    #[arg(long = "allow-host", value_name = "NAME")]
+    pub allowed_hosts: Vec<String>,
+}
+
+fn parse_task_header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

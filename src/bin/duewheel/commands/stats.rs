@@ -1,0 +1,80 @@
+//! `queues` and `stats`.
+
+use serde_json::Value;
+
+use crate::client::Client;
+use crate::failure::{Failure, Result};
+use crate::output::{Output, Table, note, progress};
+use crate::times::{show_length, show_time};
+
+const STATES: [&str; 5] = ["waiting", "due", "leased", "done", "dead"];
+
+pub async fn names(client: &Client, output: &mut Output) -> Result {
+    let answer: Value = client.get("queues", ()).await?;
+    let names = items(&answer["queues"]);
+    if output.is_json {
+        return output.json(&names);
+    }
+    if names.is_empty() {
+        note("The store has no queues.");
+    }
+    names
+        .iter()
+        .try_for_each(|name| output.line(name.as_str().unwrap_or_default()))
+}
+
+pub async fn stats(client: &Client, queue: Option<String>, output: &mut Output) -> Result {
+    let progress = progress::start(progress::WAITING, "Counting");
+    let answer: Value = client.get("stats", [("queue", &queue)]).await?;
+    drop(progress);
+    let all = items(&answer["queues"]);
+    match (output.is_json, queue) {
+        (true, Some(_)) => output.json(&all.first())?,
+        (true, None) => output.json(&all)?,
+        (false, _) => {
+            let mut table = Table::new(&[
+                "QUEUE", "STATE", "WAITING", "DUE", "LEASED", "DONE", "DEAD", "LAG", "NEXT DUE",
+            ]);
+            all.iter().for_each(|stats| table.add(&row(stats)));
+            output.table(&mut table)?;
+        }
+    }
+    // The other queues are worth seeing, but the exit code must show that one could not be read.
+    let mut failures = all
+        .iter()
+        .filter_map(|stats| serde_json::from_value::<Failure>(stats["error"].clone()).ok());
+    failures.next().map_or(Ok(()), Err)
+}
+
+fn row(stats: &Value) -> Vec<String> {
+    let condition = match stats {
+        _ if !stats["error"].is_null() => "unreadable",
+        _ if stats["copying"] == true => "copying",
+        _ if stats["paused"] == true => "paused",
+        _ => "active",
+    };
+    let count = |state: &str| {
+        let count = stats["counts"][state].as_u64()?;
+        Some(format!(
+            "{}{count}",
+            if stats["estimated"] == true && count > 10_000 {
+                "~"
+            } else {
+                ""
+            }
+        ))
+    };
+    let names = [stats["name"].as_str(), Some(condition)].map(|text| text.map(str::to_owned));
+    let times = [
+        stats["lag_ms"].as_u64().map(show_length),
+        stats["next_due_ms"].as_u64().map(show_time),
+    ];
+    let cells = names.into_iter().chain(STATES.map(count)).chain(times);
+    cells
+        .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
+        .collect()
+}
+
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
+}

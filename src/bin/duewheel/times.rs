@@ -1,0 +1,74 @@
+//! Delays and times, as people type and read them. Nothing here needs a time zone database.
+
+use std::time::Duration;
+
+use jiff::fmt::friendly::SpanPrinter;
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil};
+
+const DELAY_FORMS: &str = "write a delay as 30m, \"1h 30m\" or \"2 days\"";
+const TIME_FORMS: &str = "write a time as 2030-01-31T09:00:00Z or \"2030-01-31 09:00+01:00\"";
+
+/// Reads a delay, as milliseconds. A day is 24 hours.
+pub fn parse_delay(text: &str) -> Result<u64, String> {
+    let refuse = |why: &dyn std::fmt::Display| format!("{why}: {DELAY_FORMS}");
+    let text = single_spaced(text);
+    // jiff would read 1,500s as a second and a half, and the task would run early.
+    if (text.split(',').skip(1)).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+        return Err(refuse(&"a comma in a number is ambiguous"));
+    }
+    // In lower case, 1M for a month would pass as a minute.
+    let has_capital_m = (text.split(|c: char| !c.is_alphabetic())).any(|unit| unit == "M");
+    let text = if has_capital_m {
+        text
+    } else {
+        text.to_lowercase()
+    };
+    let span: Span = text.parse().map_err(|error| refuse(&error))?;
+    if span.get_years() != 0 || span.get_months() != 0 {
+        return Err(refuse(&"months and years have no fixed length"));
+    }
+    let delay = span.to_duration(SpanRelativeTo::days_are_24_hours());
+    let delay = delay.map_err(|error| refuse(&error))?;
+    ceil_millis(delay).ok_or_else(|| refuse(&"a delay cannot be negative"))
+}
+
+/// Reads an RFC 3339 time, as milliseconds since 1970.
+pub fn parse_time(text: &str) -> Result<u64, String> {
+    let text = single_spaced(text);
+    match text.parse::<Timestamp>() {
+        Ok(time) => ceil_millis(time.as_duration()).ok_or("it is before 1970".to_owned()),
+        // This machine's zone may not be the one that was meant.
+        Err(_) if text.parse::<civil::DateTime>().is_ok() => {
+            Err(format!("it needs an offset, or Z for UTC: {TIME_FORMS}"))
+        }
+        Err(error) => Err(format!("{error}: {TIME_FORMS}")),
+    }
+}
+
+/// Pasted text brings no-break spaces and line ends.
+fn single_spaced(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
+/// Rounds up, so that no task is early. `None` if it is negative.
+fn ceil_millis(length: SignedDuration) -> Option<u64> {
+    let nanos = u128::try_from(length.as_nanos()).ok()?;
+    u64::try_from(nanos.div_ceil(1_000_000)).ok()
+}
+
+/// A time in UTC, to the second.
+pub fn show_time(ms: u64) -> String {
+    match Timestamp::from_second((ms / 1000) as i64) {
+        Ok(time) => time.to_string(),
+        Err(_) => format!("{ms} ms after 1970"),
+    }
+}
+
+/// A length of time, to the second unless it is shorter than one.
+pub fn show_length(ms: u64) -> String {
+    let length = match ms {
+        ..1000 => Duration::from_millis(ms),
+        _ => Duration::from_secs(ms / 1000),
+    };
+    SpanPrinter::new().unsigned_duration_to_string(&length)
+}

@@ -1,0 +1,119 @@
+//! The counters and histograms.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{Counter, Histogram, Unit, counter, describe_counter, describe_histogram, histogram};
+use tokio::time::Instant;
+
+use super::Counted;
+use super::sampler::{Sampler, Samplers};
+use crate::tasks::Stats;
+use crate::tasks::backend::ClaimedTask;
+use crate::tasks::handle::Handle;
+
+const ADDED: &str = "duewheel_tasks_added_total";
+const OUTCOMES: &str = "duewheel_tasks_total";
+const EXPIRED: &str = "duewheel_leases_expired_total";
+const LATENESS: &str = "duewheel_lateness_seconds";
+const HANDLER_TIME: &str = "duewheel_handler_duration_seconds";
+
+pub fn count(queue: &str, what: Counted, times: usize) {
+    let queue = queue.to_owned();
+    let counter = match what {
+        Counted::Added => counter!(ADDED, "queue" => queue),
+        Counted::Retried => outcomes(queue, "retried"),
+        Counted::Snoozed => outcomes(queue, "snoozed"),
+        Counted::Dead => outcomes(queue, "dead"),
+        Counted::Cancelled => outcomes(queue, "cancelled"),
+        Counted::LeaseExpired => counter!(EXPIRED, "queue" => queue),
+    };
+    counter.increment(times as u64);
+}
+
+fn outcomes(queue: String, outcome: &'static str) -> Counter {
+    counter!(OUTCOMES, "queue" => queue, "outcome" => outcome)
+}
+
+/// One handle's metrics. There are none if no recorder was installed when it was opened.
+#[derive(Default)]
+pub struct Metrics(Option<Recorded>);
+
+struct Recorded {
+    done: Counter,
+    lateness: Histogram,
+    handler_time: Histogram,
+    sampler: Arc<Sampler>,
+}
+
+impl Metrics {
+    pub fn start(handle: &Handle, samplers: &Samplers) -> Self {
+        use Counted::*;
+        let queue = || handle.name.clone();
+        if !Sampler::is_wanted(&handle.name) {
+            return Self(None);
+        }
+        describe_counter!(
+            ADDED,
+            "Tasks that were stored, as new or in place of another."
+        );
+        describe_counter!(
+            OUTCOMES,
+            "Attempts that ended and tasks that were cancelled, by outcome."
+        );
+        describe_counter!(EXPIRED, "Leases that ran out, as after a crash.");
+        describe_histogram!(
+            LATENESS,
+            Unit::Seconds,
+            "How long after its due time a task was claimed."
+        );
+        describe_histogram!(
+            HANDLER_TIME,
+            Unit::Seconds,
+            "How long a worker's handler ran."
+        );
+        // Prometheus sees no increase in a series whose first value is not zero.
+        for what in [Added, Retried, Snoozed, Dead, Cancelled, LeaseExpired] {
+            count(&handle.name, what, 0);
+        }
+        Self(Some(Recorded {
+            done: outcomes(queue(), "done"),
+            lateness: histogram!(LATENESS, "queue" => queue()),
+            handler_time: histogram!(HANDLER_TIME, "queue" => queue()),
+            sampler: samplers.find_or_start(handle),
+        }))
+    }
+
+    pub fn task_done(&self) {
+        if let Some(recorded) = &self.0 {
+            recorded.done.increment(1);
+        }
+    }
+
+    pub fn claimed(&self, handle: &Handle, tasks: &[ClaimedTask]) {
+        let Some(recorded) = &self.0 else { return };
+        let now = handle.store.now();
+        for task in tasks {
+            (recorded.lateness).record(now.saturating_sub(Duration::from_millis(task.due_ms)));
+        }
+    }
+
+    /// The time is recorded when the result is dropped.
+    pub fn time_handler(&self) -> impl Sized {
+        (self.0.as_ref()).map(|recorded| Stopwatch(&recorded.handler_time, Instant::now()))
+    }
+
+    pub fn stats_read(&self, stats: &Stats) {
+        if let Some(recorded) = &self.0 {
+            recorded.sampler.gauges.set(stats);
+        }
+    }
+}
+
+struct Stopwatch<'a>(&'a Histogram, Instant);
+
+impl Drop for Stopwatch<'_> {
+    fn drop(&mut self) {
+        self.0.record(self.1.elapsed());
+    }
+}
