@@ -22,13 +22,17 @@ struct MigrateFromTokioUtil;
 #[cfg(feature = "tasks")]
 #[doc = include_str!("../docs/tasks.md")]
 struct Tasks;
+#[cfg(feature = "admin")]
+#[doc = include_str!("../docs/dashboard.md")]
+struct Dashboard;
 #[cfg(feature = "sqlite")]
 #[doc = include_str!("../docs/sqlite.md")]
 struct Sqlite;
 #[cfg(feature = "redis")]
 #[doc = include_str!("../docs/redis.md")]
 struct Redis;
-// The recipes in `postgres-drivers.md` need other drivers, so `tests/recipes` compiles them.
+// The recipes in `postgres-drivers.md` and `guides/follow-a-trace.md` need other libraries, so
+// `tests/recipes` compiles them. `tests/system/metrics.rs` compiles the one in `metrics.md`.
 #[cfg(feature = "with-sqlx-0_9")]
 #[doc = include_str!("../docs/postgres.md")]
 struct Postgres;

@@ -26,6 +26,11 @@ fn the_recipes_in_the_manual_are_the_ones_that_are_tested() {
         include_str!("with_sea_orm.rs"),
     ];
     assert_eq!(blocks(page, "rust"), tested);
+    let guide = include_str!("../../docs/guides/follow-a-trace.md");
+    assert_eq!(
+        blocks(guide, "rust"),
+        [include_str!("with_opentelemetry.rs")]
+    );
 }
 
 #[tokio::test]
@@ -44,6 +49,14 @@ async fn the_grants_in_the_manual_are_enough_to_use_a_queue() {
     queue.add(Task::new("A1", ())).await.unwrap();
     queue.claim().await.unwrap().unwrap().ack().await.unwrap();
     assert_eq!(queue.counts().await.unwrap().done, 1);
+    let source = Store::open("memory:").await.unwrap();
+    let copied = source.queue("copied", Options::default()).await.unwrap();
+    copied
+        .add_all((0..100).map(|n| Task::new(n.to_string(), ())))
+        .await
+        .unwrap();
+    assert_eq!(source.copy_to(&store).await.unwrap(), 100);
+    assert!(store.delete_queue("copied").await.unwrap());
     assert!(queue.remove("A1").await.unwrap().is_some());
     assert_eq!(
         psql(&url, sql_containing("select duewheel.add")),

@@ -1,5 +1,5 @@
-//! The manual's PostgreSQL recipes, on a real server. Each `with_*.rs` is quoted whole in
-//! `docs/postgres-drivers.md`.
+//! The manual's recipes for other libraries. Each `with_*.rs` is quoted whole in
+//! `docs/postgres-drivers.md` or `docs/guides/follow-a-trace.md`.
 
 #![cfg(unix)]
 
@@ -12,7 +12,9 @@ mod server;
 
 mod drivers;
 mod manual;
+mod traces;
 mod with_deadpool;
 mod with_diesel_async;
+mod with_opentelemetry;
 mod with_sea_orm;
 mod with_sqlx_0_8;

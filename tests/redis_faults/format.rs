@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use duewheel::tasks::Store;
 
-use crate::fixture::{act_on_every_state, read_every_state};
+use crate::fixture::{act_on_every_state, read_additions, read_every_state, write_additions};
 use crate::support::Redis;
 
 pub const FORMAT_1: &[u8] = include_bytes!("../fixtures/redis-format-1.rdb");
@@ -24,6 +24,8 @@ async fn every_state_is_read() {
         let (_server, store) = open_fixture(fixture).await;
         read_every_state(&store).await;
     }
+    let (_server, store) = open_fixture(FORMAT_2).await;
+    read_additions(&store).await;
 }
 
 #[tokio::test]
@@ -44,6 +46,7 @@ async fn an_upgraded_queue_survives_a_snapshot() {
             .await
             .unwrap();
     }
+    write_additions(&store).await;
     server.ask::<()>("SAVE");
     let snapshot = fs::read(server.directory.path().join("dump.rdb")).unwrap();
     if let Some(path) = env::var_os("DUEWHEEL_SAVE_DUMP") {
@@ -51,4 +54,5 @@ async fn an_upgraded_queue_survives_a_snapshot() {
     }
     let (_server, store) = open_fixture(&snapshot).await;
     read_every_state(&store).await;
+    read_additions(&store).await;
 }

@@ -36,6 +36,7 @@ mod log;
 mod lost_keys;
 mod lost_replies;
 mod opening;
+mod operating;
 mod outages;
 mod overload;
 mod support;

@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use duewheel::tasks::{State, Store};
+use duewheel::tasks::{Error, State, Store};
 use futures::future::join_all;
 use redis::{RedisResult, Value};
 
@@ -158,4 +158,29 @@ async fn it_carries_on_if_meta_is_lost_in_the_middle() {
     let queue = jobs(&server.url()).await;
     let listed = queue.list(State::Due, None, usize::MAX).await.unwrap();
     assert_eq!(listed.tasks.len(), COUNT as usize);
+}
+
+#[tokio::test]
+async fn looking_lists_an_old_queue_and_does_not_upgrade_it() {
+    let (server, _) = open_fixture(FORMAT_1).await;
+    let before = server.dump();
+    let store = Store::open_existing(&server.url()).await.unwrap();
+    assert_eq!(store.queues().await.unwrap(), ["orders", "émails"]);
+    assert_fails(
+        store.queue::<u32>("orders", lasting()).await,
+        Error::is_incompatible,
+        "Store::open",
+    );
+    assert_fails(
+        store.delete_queue("orders").await,
+        Error::is_incompatible,
+        "format 1",
+    );
+    let target = Store::open("memory:").await.unwrap();
+    assert_fails(
+        store.copy_to(&target).await,
+        Error::is_incompatible,
+        "format 1",
+    );
+    assert_eq!(server.dump(), before);
 }

@@ -43,12 +43,20 @@ fn assert_failed<T: std::fmt::Debug>(outcome: Result<T, Error>) {
     assert!(error.to_string().contains("shop.db"), "{error}");
 }
 
+/// Without the time that remains, which differs from look to look.
+fn as_text(mut tasks: std::collections::BTreeMap<String, duewheel::tasks::Status>) -> String {
+    for task in tasks.values_mut() {
+        task.remaining = Default::default();
+    }
+    format!("{tasks:?}")
+}
+
 /// Plays `scene` in a child and kills it. The file must hold just what its memory held.
 async fn check(scene: impl AsyncFnOnce(&Queue, &str)) {
     let role = Role::declare("scene", async |url| {
         let (_store, queue) = open(&url).await;
         scene(&queue, url.strip_prefix("sqlite:").unwrap()).await;
-        say(format!("{:?}", contents(&queue).await));
+        say(as_text(contents(&queue).await));
         pending().await
     });
     let role = role.await;
@@ -56,7 +64,7 @@ async fn check(scene: impl AsyncFnOnce(&Queue, &str)) {
     let mut child = role.spawn(&site.url());
     let in_memory = child.line();
     child.kill();
-    assert_eq!(format!("{:?}", contents_of(&site.url()).await), in_memory);
+    assert_eq!(as_text(contents_of(&site.url()).await), in_memory);
 }
 
 /// Fails a call of each kind, all at once, and then, if `retries`, repeats them with room.

@@ -9,7 +9,7 @@ use std::{env, fs};
 use duewheel::tasks::{Error, Store, Task};
 
 use crate::shrinking::{KEEP_A_FIFTH, old_file};
-use crate::support::{Queue, Site, contents, contents_of, open, run_again, task, url};
+use crate::support::{HOUR, Queue, Site, contents, contents_of, open, run_again, task, url};
 
 const DISK: &str = "DUEWHEEL_TEST_DISK";
 
@@ -44,6 +44,7 @@ fn assert_full<T: std::fmt::Debug>(outcome: Result<T, Error>) {
 
 /// Gives the number of tasks that were acknowledged.
 async fn fill_disk(queue: &Queue, disk: &Path) -> usize {
+    queue.add(task("small").after(HOUR)).await.unwrap();
     for count in 0.. {
         let added = queue
             .add(Task::new(count.to_string(), "x".repeat(20_000)))
@@ -51,9 +52,9 @@ async fn fill_disk(queue: &Queue, disk: &Path) -> usize {
         if added.is_err() {
             assert_full(added);
             // Smaller commits would still fit in what the failed one left of the log.
-            while queue.set_priority("0", fastrand::u8(..)).await.is_ok() {}
+            while queue.set_priority("small", fastrand::u8(..)).await.is_ok() {}
             fs::write(disk.join("filler"), vec![0; 1 << 20]).unwrap_err();
-            return count;
+            return count + 1;
         }
     }
     unreachable!()

@@ -1,4 +1,4 @@
-//! What every store's format-1 fixture must mean. `tests/fixtures/README.md` lists its tasks.
+//! What every store's fixtures must mean. `tests/fixtures/README.md` lists its tasks.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -89,5 +89,48 @@ pub async fn act_on_every_state(store: &Store) {
         assert_eq!((lease.id(), &**lease.payload()), (id, id));
         lease.ack().await.unwrap();
     }
+    assert!(queue.claim().await.unwrap().is_none());
+}
+
+/// What release 0.1.0 could not store.
+pub async fn write_additions(store: &Store) {
+    let options = Options::default().keep_dead(Duration::from_secs(90 * 365 * 24 * 3600));
+    let queue = store.queue("additions", options).await.unwrap();
+    let task = |id: &str| {
+        Task::new(id, id.to_owned())
+            .header("traceparent", id)
+            .header("é", "")
+    };
+    queue.add(task("dead")).await.unwrap();
+    queue
+        .claim()
+        .await
+        .unwrap()
+        .unwrap()
+        .bury("no")
+        .await
+        .unwrap();
+    queue.add(task("due").at(time(YEAR_2020))).await.unwrap();
+    queue.pause().await.unwrap();
+
+    let emptied = open(store, "emptied").await;
+    emptied.add(task("gone")).await.unwrap();
+    emptied.remove("gone").await.unwrap();
+}
+
+pub async fn read_additions(store: &Store) {
+    assert_eq!(
+        store.queues().await.unwrap(),
+        ["additions", "emptied", "orders", "émails"]
+    );
+    let queue = open(store, "additions").await;
+    let all = contents(&queue).await;
+    assert!(all.keys().eq(["dead", "due"]), "{all:?}");
+    for (id, task) in &all {
+        let headers = Vec::from_iter(task.headers.iter().map(|(name, value)| (&**name, &**value)));
+        assert_eq!(headers, [("traceparent", &**id), ("é", "")]);
+    }
+    assert!(all["dead"].ended > Some(time(YEAR_2020)));
+    assert!(queue.stats().await.unwrap().paused);
     assert!(queue.claim().await.unwrap().is_none());
 }

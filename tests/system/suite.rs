@@ -5,6 +5,7 @@
 
 #![cfg(unix)]
 
+mod browser;
 #[path = "../support/child.rs"]
 mod child;
 mod example;
@@ -24,6 +25,7 @@ mod redis_server;
 mod server;
 mod service;
 
+mod dashboard;
 mod orders_example;
 mod orders_postgres_example;
 mod postgres_faults;

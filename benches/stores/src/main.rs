@@ -1,11 +1,15 @@
 //! Measures duewheel's stores beside the usual designs. `docs/reference/benchmarks.md` has the
 //! method.
 
+#[cfg(feature = "operating")]
+mod all_stores;
 mod choosing;
 mod flight;
 mod lateness;
 #[path = "../../markdown.rs"]
 mod markdown;
+#[cfg(feature = "operating")]
+mod operating;
 mod page;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/support/postgres_server.rs"]
@@ -42,6 +46,13 @@ enum Action {
     /// Plays the service for `choosing`, in a fresh process.
     #[command(hide = true)]
     ChoosingService(choosing::Service),
+    /// Measures metrics, the dashboard and copying, and writes the table in docs/operating.md.
+    #[cfg(feature = "operating")]
+    Operating(Report),
+    /// Makes one copy for `operating`, in a fresh process.
+    #[cfg(feature = "operating")]
+    #[command(hide = true)]
+    OperatingCopy { from: String, to: String },
     /// Compares `RabbitQueue` with a TTL on each message, and writes the table in docs/rabbitmq.md.
     Rabbitmq(Report),
     /// Compares `redis://` with BullMQ, and writes the table in docs/redis.md.
@@ -60,6 +71,14 @@ fn main() -> Result<()> {
     match Action::parse() {
         Action::Choosing(report) => choosing::report(&report),
         Action::ChoosingService(service) => runtime.enable_io().build()?.block_on(service.run()),
+        #[cfg(feature = "operating")]
+        Action::Operating(report) => {
+            (runtime.enable_io().build()?).block_on(operating::report(&report))
+        }
+        #[cfg(feature = "operating")]
+        Action::OperatingCopy { from, to } => {
+            (runtime.enable_io().build()?).block_on(operating::copy(&from, &to))
+        }
         Action::Rabbitmq(report) => {
             (runtime.enable_io().build()?).block_on(rabbitmq::report(&report))
         }

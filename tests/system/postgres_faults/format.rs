@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use duewheel::tasks::{Options, Store, Task, TaskQueue};
 
-use super::fixture_tasks::{act_on_every_state, read_every_state};
+use super::fixture_tasks::{act_on_every_state, read_additions, read_every_state, write_additions};
 use crate::postgres_server::Database;
 
 const YEAR_2020_MS: u64 = 1_577_836_800_000;
@@ -18,6 +18,7 @@ async fn assert_holds_the_fixtures_tasks(dump: &str) {
         Store::open(&database.url()).await.unwrap()
     };
     read_every_state(&restore().await).await;
+    read_additions(&restore().await).await;
     act_on_every_state(&restore().await).await;
 }
 
@@ -30,7 +31,9 @@ async fn format_1_opens_with_every_state() {
 #[tokio::test]
 async fn every_state_survives_pg_dump_and_a_restore() {
     let database = Database::create();
-    write_every_state(&Store::open(&database.url()).await.unwrap()).await;
+    let store = Store::open(&database.url()).await.unwrap();
+    write_every_state(&store).await;
+    write_additions(&store).await;
     database.sql(&format!(
         "update duewheel.tasks set at_ms = greatest(at_ms, {YEAR_2120_MS}) where state in ('leased', 'done');
          update duewheel.tasks set at_ms = {YEAR_2020_MS} where id in ('expired', 'expired-last');

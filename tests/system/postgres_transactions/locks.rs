@@ -224,7 +224,7 @@ async fn a_batch_that_waits_for_a_row_does_not_overwrite_its_new_version() {
         .unwrap();
     // Called directly, since in a batch it waits for only 2 ms.
     let ack = "select duewheel.ack_plain(array[row('ack', queue, id, null, null, token,
-        null, null, null, null, null, null, null)::duewheel.call], 0) from duewheel.tasks";
+        null, null, null, null, null, null, null, null)::duewheel.call], 0) from duewheel.tasks";
     let batch = shop.begin("set enable_seqscan = off").await;
     tokio::join!(run(&batch, ack), async {
         shop.until_a_session_waits_for_a_lock().await;

@@ -6,5 +6,6 @@ mod acks;
 mod calls;
 mod isolation;
 mod locks;
+mod operating;
 mod plans;
 mod sql_functions;

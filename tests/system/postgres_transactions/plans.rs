@@ -52,7 +52,7 @@ async fn database_without_autovacuum() -> Database {
 }
 
 /// Due tasks, written directly since that is much quicker.
-fn fill(database: &Database, rows: usize) {
+pub fn fill(database: &Database, rows: usize) {
     database.sql(&format!(
         "insert into duewheel.tasks
            (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, attempts, fell_due, priority, version, payload)

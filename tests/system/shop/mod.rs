@@ -1,7 +1,7 @@
 //! Drives the `shop` example as its users do: real processes, HTTP and signals.
 
-mod browser;
 mod crashes;
+mod customer;
 mod page;
 mod recovery;
 mod routes;

@@ -9,8 +9,8 @@ use fantoccini::Locator;
 use nix::sys::signal::Signal;
 use tempfile::{TempDir, tempdir};
 
-use super::browser::{Page, click};
 use super::{SHOP, left, open};
+use crate::browser::{Page, click};
 use crate::example::{Example, PATIENCE};
 use crate::server::free_port;
 use crate::service::{HOUR_MS, Service};

@@ -153,3 +153,15 @@ fn events_show_an_expiry_and_end_at_shutdown() {
     views.for_each(drop);
     assert!(!shop.assert_clean_exit().contains("stalled"));
 }
+
+#[test]
+fn the_dashboard_is_at_admin() {
+    let data = tempfile::tempdir().unwrap();
+    let shop = open(data.path(), &[]);
+    assert_eq!(shop.create("A1", crate::service::HOUR_MS), 201);
+    assert!(shop.get("/admin").1.contains("<title>duewheel</title>"));
+    assert_eq!(
+        shop.json("/admin/api/stats")["queues"][0]["counts"]["waiting"],
+        1
+    );
+}

@@ -83,6 +83,7 @@ fn basic_login(url: &Url) -> Option<HeaderValue> {
     format!("Basic {encoded}").parse().ok()
 }
 
+#[allow(deprecated, reason = "aws-lc would add minutes to every build")]
 fn connector(url: &Url) -> Result<HttpsConnector<HttpConnector>> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = (ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions())

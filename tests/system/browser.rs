@@ -1,9 +1,9 @@
-//! The shop's page in headless Chromium, and what a customer does with it.
+//! A page in headless Chromium.
 
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fantoccini::actions::{InputSource, MOUSE_BUTTON_LEFT, MouseActions, PointerAction};
 use fantoccini::elements::Element;
@@ -83,43 +83,15 @@ impl Page {
             .await
     }
 
-    /// Waits for the order's row, and for `within` in it.
+    /// Waits for the row that starts with `id`, and for `within` in it.
     pub async fn in_row(&self, id: &str, within: &str) -> Element {
         self.find(&format!("//tr[td[1]='{id}']//{within}")).await
-    }
-
-    pub async fn seconds_left(&self, id: &str) -> u32 {
-        let text = self.in_row(id, "td[5]").await.text().await.unwrap();
-        (text.split(':')).fold(0, |sum, part| sum * 60 + part.parse::<u32>().unwrap())
-    }
-
-    pub async fn wait_for_seconds_left(&self, id: &str, is_right: impl Fn(u32) -> bool) {
-        let started = Instant::now();
-        while !is_right(self.seconds_left(id).await) {
-            assert!(started.elapsed() < PATIENCE, "the countdown of {id}");
-        }
     }
 
     pub async fn type_in(&self, name: &str, text: &str) {
         let field = self.find(&format!("//input[@name='{name}']")).await;
         field.clear().await.unwrap();
         field.send_keys(text).await.unwrap();
-    }
-
-    pub async fn place(&self, id: &str, quantity: &str, seconds: &str, has_coupon: bool) {
-        for (name, text) in [("order", id), ("quantity", quantity), ("seconds", seconds)] {
-            self.type_in(name, text).await;
-        }
-        let coupon = self.find("//input[@name='coupon']").await;
-        if coupon.is_selected().await.unwrap() != has_coupon {
-            click(coupon).await;
-        }
-        click(self.find("//button[.='Place order']").await).await;
-    }
-
-    pub async fn pay(&self, id: &str) {
-        click(self.in_row(id, "button[.='Pay']").await).await;
-        self.in_row(id, "td[.='paid']").await;
     }
 
     pub async fn point_at(&self, element: Element) {

@@ -1,0 +1,243 @@
+//! The admin as an HTTP service: its guards, its paths and its cache.
+
+use axum::body::{Body, to_bytes};
+use axum::http::{HeaderMap, Request};
+use duewheel::admin::Admin;
+use duewheel::tasks::State;
+use serde_json::{Value, json};
+use tower_service::Service;
+
+use crate::stores::{Fixture, Kind};
+use crate::tasks::*;
+
+const JSON: (&str, &str) = ("content-type", "application/json");
+
+struct Answer {
+    status: u16,
+    headers: HeaderMap,
+    text: String,
+}
+
+impl Answer {
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap()
+    }
+}
+
+async fn send(
+    admin: &Admin,
+    method: &str,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: String,
+) -> Answer {
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header("host", "shop.test");
+    let request = (headers.iter()).fold(request, |request, (name, value)| {
+        request.header(*name, *value)
+    });
+    let Ok(response) = admin.clone().call(request.body(body).unwrap()).await;
+    let (head, body) = response.into_parts();
+    let text = to_bytes(Body::new(body), usize::MAX).await.unwrap();
+    Answer {
+        status: head.status.as_u16(),
+        headers: head.headers,
+        text: String::from_utf8_lossy(&text).into_owned(),
+    }
+}
+
+async fn get(admin: &Admin, path: &str) -> Answer {
+    send(admin, "GET", path, &[], String::new()).await
+}
+
+async fn post(admin: &Admin, call: &str, body: Value) -> Answer {
+    send(
+        admin,
+        "POST",
+        &format!("/api/{call}"),
+        &[JSON],
+        body.to_string(),
+    )
+    .await
+}
+
+async fn open() -> (Fixture, Queue, Admin) {
+    let fixture = Fixture::open(Kind::Memory).await;
+    let queue = fixture.jobs().await;
+    put_in_every_state(&queue).await;
+    let admin = Admin::new(fixture.store.clone()).allow_changes();
+    (fixture, queue, admin)
+}
+
+#[tokio::test]
+async fn it_answers_under_any_path_and_cannot_be_framed() {
+    let (_fixture, _, admin) = open().await;
+    for base in ["", "/admin", "/api/v1/queues/dashboard"] {
+        let page = send(
+            &admin,
+            "GET",
+            &format!("{base}/"),
+            &[("accept", "text/html")],
+            String::new(),
+        )
+        .await;
+        assert!(page.text.starts_with("<!doctype html>"), "{base}");
+        assert_eq!(page.headers["x-frame-options"], "DENY");
+        let policy = page.headers["content-security-policy"].to_str().unwrap();
+        assert!(policy.contains("frame-ancestors 'none'") && policy.contains("default-src 'none'"));
+        assert!(
+            get(&admin, &format!("{base}/?file=page.js"))
+                .await
+                .text
+                .contains("fetch(")
+        );
+        assert_eq!(
+            get(&admin, &format!("{base}/api/queues")).await.json(),
+            json!({"queues": ["jobs"]})
+        );
+        assert_eq!(
+            get(&admin, &format!("{base}/api/nothing")).await.status,
+            404
+        );
+    }
+}
+
+#[tokio::test]
+async fn nothing_changes_unless_it_is_allowed_and_asked_for_by_its_own_page() {
+    let (fixture, queue, admin) = open().await;
+    let (before, read_only) = (everything(&queue).await, Admin::new(fixture.store.clone()));
+    let strangers = [
+        &[JSON, ("origin", "https://other.test")][..],
+        &[JSON, ("origin", "null")],
+        &[
+            JSON,
+            ("origin", "https://shop.test"),
+            ("sec-fetch-site", "same-site"),
+        ],
+        &[("content-type", "text/plain")],
+        &[],
+    ];
+    let (task, whole) = (
+        json!({"queue": "jobs", "id": "Waiting"}),
+        json!({"queue": "jobs"}),
+    );
+    let calls = [
+        ("remove", &task),
+        ("run-now", &task),
+        ("cancel", &task),
+        ("revive-all", &whole),
+        ("pause", &whole),
+    ];
+    for (call, body) in calls {
+        assert_eq!(post(&read_only, call, body.clone()).await.status, 403);
+        assert_eq!(
+            get(&admin, &format!("/api/{call}?queue=jobs&id=Waiting"))
+                .await
+                .status,
+            404
+        );
+        for headers in strangers {
+            let answer = send(
+                &admin,
+                "POST",
+                &format!("/api/{call}"),
+                headers,
+                body.to_string(),
+            )
+            .await;
+            assert_eq!(answer.status, 403, "{call} with {headers:?}");
+        }
+    }
+    assert_eq!(everything(&queue).await, before);
+    assert!(!queue.stats().await.unwrap().paused);
+
+    let own = [JSON, ("origin", "http://shop.test")];
+    assert_eq!(
+        send(&admin, "POST", "/api/run-now", &own, task.to_string())
+            .await
+            .status,
+        200
+    );
+    assert_eq!(state(&queue, "Waiting").await, Some(State::Due));
+}
+
+#[tokio::test]
+async fn bad_requests_are_refused_by_name() {
+    let (_fixture, queue, admin) = open().await;
+    let deep: Value = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    let add = |name: &str, value: Value| {
+        let mut body = json!({"queue": "jobs", "id": "new", "payload": 1});
+        body[name] = value;
+        post(&admin, "add", body)
+    };
+    for (answer, naming) in [
+        (
+            get(&admin, "/api/tasks?queue=jobs&state=gone").await,
+            "unknown state",
+        ),
+        (
+            get(&admin, "/api/tasks?queue=jobs&state=due&limit=9999").await,
+            "at most 250",
+        ),
+        (
+            get(&admin, "/api/tasks?queue=jobs&state=due&cursor=x").await,
+            "bad cursor",
+        ),
+        (
+            get(&admin, "/api/task?queue=jobs").await,
+            "missing field `id`",
+        ),
+        (add("delay_ms", json!(5)).await, "unknown field `delay_ms`"),
+        (add("after_ms", json!(u64::MAX)).await, "100 years"),
+        (add("at_ms", json!(u64::MAX)).await, "100 years"),
+        (add("payload", deep).await, "recursion limit"),
+        (
+            add("payload", json!("x".repeat(3 << 20))).await,
+            "up to 2097152 bytes",
+        ),
+        (post(&admin, "backup", json!({})).await, "only a sqlite"),
+    ] {
+        assert!(
+            answer.status == 400 && answer.text.contains(naming),
+            "{}",
+            answer.text
+        );
+    }
+    assert_eq!(counts(&queue).await, [1; 5]);
+}
+
+#[tokio::test]
+async fn many_tabs_cost_the_store_what_one_does() {
+    let redis = crate::redis_server::Redis::start("");
+    let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
+    add(&store.queue("jobs", lasting()).await.unwrap(), task("a")).await;
+    let admin = Admin::new(store);
+    let tabs =
+        futures::future::join_all((0..100).map(|_| get(&admin, "/api/stats?cached=true"))).await;
+    assert!(
+        tabs.iter()
+            .all(|tab| tab.json()["queues"][0]["counts"]["due"] == 1)
+    );
+    let commands: redis::InfoDict = redis.ask("INFO commandstats");
+    let scans: String = commands.get("cmdstat_scan").unwrap();
+    assert!(scans.starts_with("calls=1,"), "{scans}");
+}
+
+#[tokio::test]
+async fn it_does_not_upgrade_an_old_queue_even_in_a_service() {
+    let mut redis = crate::redis_server::Redis::start("");
+    let format_1 = include_bytes!("../fixtures/redis-format-1.rdb");
+    std::fs::write(redis.directory.path().join("dump.rdb"), format_1).unwrap();
+    redis.restart();
+    let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
+    store.queue::<u32>("orders", lasting()).await.unwrap();
+    let stats = get(&Admin::new(store), "/api/stats").await.json();
+    assert_eq!(stats["queues"][0]["counts"]["dead"], 2);
+    assert_eq!(stats["queues"][1]["error"]["kind"], "incompatible");
+    assert_eq!(
+        redis.ask::<u32>("HGET duewheel:{%C3%A9mails}:meta format"),
+        1
+    );
+}

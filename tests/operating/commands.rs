@@ -1,0 +1,193 @@
+//! Each command, on each store and through an admin.
+
+use duewheel::admin::Admin;
+use duewheel::tasks::Store;
+use serde_json::json;
+
+use crate::program::*;
+use crate::stores::{Fixture, Kind};
+use crate::tasks::*;
+
+async fn try_every_command(url: &str) {
+    assert_eq!(json(url, &["queues"]).await, json!(["jobs"]));
+    let stats = json(url, &["stats", "jobs"]).await;
+    assert_eq!(
+        stats["counts"],
+        json!({"waiting": 1, "due": 1, "leased": 1, "done": 1, "dead": 1})
+    );
+    let table = run(url, &["stats"]).await.out;
+    let row = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());
+    assert_eq!(row[..7], ["jobs", "active", "1", "1", "1", "1", "1"]);
+    assert_eq!(
+        json(url, &["list", "jobs"]).await.as_array().unwrap().len(),
+        5
+    );
+    assert_eq!(
+        json(url, &["list", "jobs", "--state", "DEAD"]).await[0]["id"],
+        "Dead"
+    );
+
+    let payload = r#"{"big":123456789012345678901234567890}"#;
+    let add = [
+        "add",
+        "jobs",
+        "a/b?c&d",
+        payload,
+        "--after",
+        "1h 30m",
+        "--task-header",
+        "trace=x=y",
+    ];
+    assert_eq!(json(url, &add).await["outcome"], "new");
+    assert_eq!(json(url, &add).await["outcome"], "duplicate");
+    let added = json(url, &["show", "jobs", "a/b?c&d"]).await;
+    assert_eq!(
+        (&added["payload"], &added["headers"]),
+        (&json!(payload), &json!({"trace": "x=y"}))
+    );
+    assert!((5_300_000..=5_400_001).contains(&added["remaining_ms"].as_u64().unwrap()));
+    json(url, &["postpone", "jobs", "a/b?c&d", "30m"]).await;
+    let due_ms = json(url, &["show", "jobs", "a/b?c&d"]).await["due_ms"].as_u64();
+    assert_eq!(due_ms, added["due_ms"].as_u64().map(|ms| ms + 1_800_000));
+    assert_eq!(
+        json(url, &["cancel", "jobs", "a/b?c&d"]).await["payload"],
+        payload
+    );
+
+    run(url, &["cancel", "jobs", "a/b?c&d"])
+        .await
+        .assert_fails(3, "has no task");
+    run(url, &["cancel", "jobs", "Due"])
+        .await
+        .assert_fails(4, "too late");
+    run(url, &["revive", "jobs", "Done"])
+        .await
+        .assert_fails(4, "is done");
+    run(url, &["stats", "job"])
+        .await
+        .assert_fails(3, "the store has \"jobs\"");
+    run(url, &["add", "job", "a", "1"])
+        .await
+        .assert_fails(3, "--create");
+    run(url, &["purge", "jobs", "--state", "due"])
+        .await
+        .assert_fails(2, "1 due task");
+
+    assert_eq!(json(url, &["revive", "jobs", "--all"]).await["count"], 1);
+    assert_eq!(
+        json(url, &["purge", "jobs", "--state", "due", "--yes"]).await["count"],
+        2
+    );
+    assert_eq!(
+        json(url, &["remove", "jobs", "Leased"]).await["task"]["state"],
+        "leased"
+    );
+    for (command, is_paused) in [("pause", true), ("resume", false)] {
+        json(url, &[command, "jobs"]).await;
+        assert_eq!(json(url, &["stats"]).await[0]["paused"], is_paused);
+    }
+    json(url, &["add", "new", "a", "1", "--create"]).await;
+    assert_eq!(run(url, &["queues"]).await.out, "jobs\nnew\n");
+}
+
+#[tokio::test]
+async fn every_command_works_on_every_durable_store() {
+    for kind in [Kind::Sqlite, Kind::Redis, Kind::Postgres] {
+        try_every_command(&filled(kind).await.url).await;
+    }
+}
+
+#[tokio::test]
+async fn a_live_sqlite_store_is_reached_and_backed_up_through_its_admin() {
+    let fixture = Fixture::open(Kind::Sqlite).await;
+    put_in_every_state(&fixture.jobs().await).await;
+    run(&fixture.url, &["stats"]).await.assert_fails(5, "admin");
+    let url = mount(&fixture.store).await;
+    try_every_command(&url).await;
+
+    let directory = tempfile::tempdir().unwrap();
+    let file = format!("{}/copy.db", directory.path().display());
+    json(&url, &["backup", &file]).await;
+    run(&url, &["backup", &file])
+        .await
+        .assert_fails(2, "exists");
+    let copy = Store::open_existing(&format!("sqlite:{file}"))
+        .await
+        .unwrap();
+    let copied = everything(&copy.queue("jobs", lasting()).await.unwrap()).await;
+    assert_eq!(copied, everything(&fixture.jobs().await).await);
+}
+
+#[tokio::test]
+async fn a_list_pages_through_everything_and_stops_at_its_limit() {
+    let fixture = Fixture::open(Kind::Memory).await;
+    fixture.jobs().await.add_all(numbered(600)).await.unwrap();
+    let url = mount(&fixture.store).await;
+    assert_eq!(run(&url, &["list", "jobs"]).await.out.lines().count(), 601);
+    let listed = json(&url, &["list", "jobs", "--limit", "260"]).await;
+    assert_eq!(listed.as_array().unwrap().len(), 260);
+    assert_eq!(
+        json(&url, &["list", "jobs", "--state", "dead"]).await,
+        json!([])
+    );
+}
+
+#[tokio::test]
+async fn a_login_is_passed_by_header_and_a_read_only_admin_refuses_changes() {
+    use axum::{extract::Request, http::StatusCode, middleware::Next};
+
+    let fixture = Fixture::open(Kind::Memory).await;
+    add(&fixture.jobs().await, task("a")).await;
+    let login = |request: Request, next: Next| async {
+        match request
+            .headers()
+            .get("x-key")
+            .is_some_and(|key| key == "open")
+        {
+            true => Ok(next.run(request).await),
+            false => Err(StatusCode::UNAUTHORIZED),
+        }
+    };
+    let app = axum::Router::new().nest_service("/admin", Admin::new(fixture.store.clone()));
+    let url = serve(app.layer(axum::middleware::from_fn(login))).await;
+    let admin = format!("{url}/admin/#queue=jobs");
+    run(&admin, &["queues"]).await.assert_fails(6, "--header");
+    assert_eq!(
+        json(&admin, &["--header", "X-Key: open", "queues"]).await,
+        json!(["jobs"])
+    );
+    run(&admin, &["--header", "X-Key: open", "pause", "jobs"])
+        .await
+        .assert_fails(6, "read-only");
+    run(&url, &["--header", "X-Key: open", "queues"])
+        .await
+        .assert_fails(2, "mounted");
+}
+
+#[tokio::test]
+async fn it_creates_and_upgrades_no_store_by_accident() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("shop.db");
+    let url = format!("sqlite:{}", file.display());
+    run(&url, &["add", "jobs", "a", "1"])
+        .await
+        .assert_fails(2, "shop.db");
+    assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 0);
+
+    let format_1 = include_bytes!("../fixtures/format-1.db");
+    std::fs::write(&file, format_1).unwrap();
+    run(&url, &["--create", "queues"])
+        .await
+        .assert_fails(7, "Store::open");
+    assert_eq!(std::fs::read(&file).unwrap(), format_1);
+}
+
+#[tokio::test]
+async fn schema_prints_sql_that_installs_a_store() {
+    let database = crate::postgres_server::Database::create();
+    run(&database.url(), &["queues"])
+        .await
+        .assert_fails(2, "no schema");
+    database.sql(&run("", &["schema"]).await.out);
+    assert_eq!(json(&database.url(), &["queues"]).await, json!([]));
+}

@@ -1,0 +1,57 @@
+//! `duewheel copy`, killed and run again.
+
+use std::process::Stdio;
+
+use duewheel::tasks::Store;
+use serde_json::json;
+
+use crate::program::*;
+use crate::stores::{Fixture, Kind};
+use crate::tasks::*;
+
+#[tokio::test]
+async fn a_killed_copy_delivers_nothing_and_is_finished_by_the_next() {
+    const COUNT: u32 = 10_000;
+    for (from, to) in [(Kind::Sqlite, Kind::Redis), (Kind::Redis, Kind::Postgres)] {
+        let (source, target) = (Fixture::open(from).await, Fixture::open(to).await);
+        let queue = source.jobs().await;
+        put_in_every_state(&queue).await;
+        queue.add_all(numbered(COUNT)).await.unwrap();
+        source.store.close().await.unwrap();
+
+        let copied = target.jobs().await;
+        let mut copy = command(&source.url, &["copy", &target.url]);
+        let mut copy = copy.stdout(Stdio::null()).spawn().unwrap();
+        until(async || copied.stats().await.unwrap().counts.due > 0).await;
+        copy.kill().unwrap();
+        assert!(!copy.wait().unwrap().success(), "it was over too soon");
+        assert_nothing_due(&copied).await;
+        assert_eq!(json(&target.url, &["stats", "jobs"]).await["copying"], true);
+        add(&copied, task("meanwhile").after(FAR)).await;
+
+        assert_eq!(
+            json(&source.url, &["copy", &target.url]).await["count"],
+            COUNT + 6
+        );
+        assert_eq!(counts(&copied).await, [2, u64::from(COUNT) + 2, 0, 1, 1]);
+        assert_eq!(claim(&copied).await.attempt(), 1);
+        run(&source.url, &["copy", &target.url])
+            .await
+            .assert_fails(2, "already has tasks");
+    }
+}
+
+#[tokio::test]
+async fn the_target_is_created_only_if_asked() {
+    let (source, directory) = (filled(Kind::Postgres).await, tempfile::tempdir().unwrap());
+    let target = format!("sqlite:{}/new.db", directory.path().display());
+    run(&source.url, &["copy", &target])
+        .await
+        .assert_fails(2, "--create");
+    assert_eq!(
+        json(&source.url, &["copy", &target, "--create"]).await,
+        json!({"count": 5})
+    );
+    let target = Store::open_existing(&target).await.unwrap();
+    assert_eq!(target.queues().await.unwrap(), ["jobs"]);
+}

@@ -1,0 +1,111 @@
+//! `duewheel serve`: whom it answers, and how it stops.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::program::*;
+use crate::stores::Kind;
+
+const TOKEN: &str = "0123456789abcdef";
+
+struct Served {
+    process: std::process::Child,
+    url: String,
+}
+
+impl Served {
+    fn start(store: &str, flags: &[&str]) -> Self {
+        let mut command = command(
+            store,
+            &[&["serve", "--listen", "127.0.0.1:0"], flags].concat(),
+        );
+        let mut process = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let line = BufReader::new(process.stdout.take().unwrap())
+            .lines()
+            .next();
+        let url = line.unwrap().unwrap().replace("Listening on ", "");
+        Self { process, url }
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+#[tokio::test]
+async fn it_is_read_only_answers_only_its_own_names_and_frees_the_store_on_a_signal() {
+    let fixture = filled(Kind::Sqlite).await;
+    let mut served = Served::start(&fixture.url, &["--allow-host", "ops.test"]);
+    run(&served.url, &["pause", "jobs"])
+        .await
+        .assert_fails(6, "read-only");
+    for host in ["Host: localhost:7470", "Host: [::1]", "Host: OPS.test"] {
+        assert_eq!(
+            json(&served.url, &["--header", host, "queues"]).await,
+            json!(["jobs"])
+        );
+    }
+    for host in ["Host: other.test", "Host: localhost.other.test"] {
+        run(&served.url, &["--header", host, "queues"])
+            .await
+            .assert_fails(6, "localhost");
+    }
+    kill(
+        Pid::from_raw(served.process.id().cast_signed()),
+        Signal::SIGTERM,
+    )
+    .unwrap();
+    assert!(served.process.wait().unwrap().success());
+    json(&fixture.url, &["queues"]).await;
+}
+
+#[tokio::test]
+async fn a_token_is_required_once_it_is_set() {
+    let fixture = filled(Kind::Redis).await;
+    let served = Served::start(&fixture.url, &["--allow-changes", "--token", TOKEN]);
+    run(&served.url, &["queues"]).await.assert_fails(6, "token");
+    run(
+        &served.url,
+        &["--header", "Authorization: Bearer 0123", "queues"],
+    )
+    .await
+    .assert_fails(6, "token");
+    json(
+        &served.url,
+        &[
+            "--header",
+            &format!("Authorization: Bearer {TOKEN}"),
+            "pause",
+            "jobs",
+        ],
+    )
+    .await;
+    json(
+        &served.url.replace("://", &format!("://any:{TOKEN}@")),
+        &["resume", "jobs"],
+    )
+    .await;
+}
+
+/// The store is missing, so nothing would listen even if a check were.
+#[tokio::test]
+async fn it_needs_a_long_token_to_listen_off_loopback() {
+    let serve = ["serve", "--listen", "0.0.0.0:0", "--token", "short"];
+    run("sqlite:/missing/shop.db", &serve[..3])
+        .await
+        .assert_fails(2, "needs a token");
+    run("sqlite:/missing/shop.db", &serve)
+        .await
+        .assert_fails(2, "at least 16");
+}

@@ -1,0 +1,83 @@
+//! The calls on whole queues, beside users' transactions and on a large table.
+
+use duewheel::tasks::{State, Store};
+
+use super::support::*;
+use crate::postgres_server::Database;
+
+#[tokio::test]
+async fn looking_installs_nothing() {
+    let database = Database::create();
+    let error = Store::open_existing(&database.url()).await.unwrap_err();
+    assert!(error.is_invalid_input(), "{error}");
+    assert_eq!(
+        database.sql("select to_regnamespace('duewheel') is null"),
+        "t"
+    );
+}
+
+#[tokio::test]
+async fn a_queue_is_listed_by_a_commit_and_transactions_that_empty_it_do_not_wait() {
+    let shop = Shop::open().await;
+    let store = Store::open(&shop.database.url()).await.unwrap();
+    for (ending, names) in [("rollback", &[][..]), ("commit", &["jobs"])] {
+        let mut clients = [shop.begin("begin").await, shop.begin("begin").await];
+        for (client, id) in clients.iter_mut().zip(["a", "b"]) {
+            shop.queue
+                .add_in(client, task(id).header("name", id))
+                .await
+                .unwrap();
+            let removed = shop.queue.remove_in(client, id).await.unwrap().unwrap();
+            assert_eq!(removed.headers["name"], id);
+        }
+        for client in &clients {
+            run(client, ending).await;
+        }
+        assert_eq!(store.queues().await.unwrap(), names);
+    }
+    shop.queue.pause().await.unwrap();
+    shop.queue.add(task("c")).await.unwrap();
+    assert_eq!(shop.claimed_id().await, None);
+    shop.queue.resume().await.unwrap();
+    assert_eq!(shop.claimed_id().await.unwrap(), "c");
+    assert!(store.delete_queue("jobs").await.unwrap());
+    assert!(store.queues().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_purge_leaves_a_held_task_and_one_whose_add_commits_after_it_began() {
+    let shop = Shop::open().await;
+    let tasks = (0..3_000).map(|number| task(&number.to_string()).after(HOUR));
+    shop.queue.add_all(tasks).await.unwrap();
+    let (mut holder, mut adder) = (shop.begin("begin").await, shop.begin("begin").await);
+    assert!(
+        shop.queue
+            .postpone_in(&mut holder, "0", HOUR)
+            .await
+            .unwrap()
+    );
+    shop.queue
+        .add_in(&mut adder, task("late").after(2 * HOUR))
+        .await
+        .unwrap();
+
+    let mut purge = std::pin::pin!(shop.queue.purge(State::Waiting));
+    while shop.queue.counts().await.unwrap().waiting == 3_000 {
+        assert!(futures::poll!(&mut purge).is_pending());
+    }
+    run(&adder, "commit").await;
+    assert_eq!(purge.await.unwrap(), 2_999);
+    assert_eq!(shop.queue.counts().await.unwrap().waiting, 2);
+}
+
+#[tokio::test]
+async fn stats_estimate_only_the_large_counts() {
+    let shop = Shop::open().await;
+    super::plans::fill(&shop.database, 200_000);
+    shop.queue.add(task("later").after(HOUR)).await.unwrap();
+    let stats = shop.queue.stats().await.unwrap();
+    assert!(stats.estimated);
+    assert!((180_000..220_000).contains(&stats.counts.due), "{stats:?}");
+    assert_eq!((stats.counts.waiting, stats.counts.dead), (1, 0));
+    assert_eq!(shop.queue.counts().await.unwrap().due, 200_000);
+}
