@@ -93,11 +93,13 @@ async fn bury(queue: &TaskQueue<Value>, task: Task<Value>, reason: &str) {
 }
 
 async fn press(page: &Page, text: &str) {
-    click(
-        page.find(&format!("//button[.='{text}' and not(@id='confirm-yes')]"))
-            .await,
-    )
-    .await;
+    let button = page
+        .find(&format!("//button[.='{text}' and not(@id='confirm-yes')]"))
+        .await;
+    // The driver would otherwise click where the header covers it.
+    page.run("arguments[0].scrollIntoView({block: 'nearest'})", &button)
+        .await;
+    click(button).await;
 }
 
 async fn confirm(page: &Page, naming: &str) {
@@ -136,6 +138,7 @@ async fn it_shows_counts_lag_and_pauses_as_they_change() {
     let page = Page::open(&site.at("")).await;
     page.in_row("unpaid-orders", "td[@data-label='waiting' and .='60']")
         .await;
+    page.browser.set_window_size(920, 680).await.unwrap();
     page.in_row("webhooks", "td[.='paused']").await;
     for (batch, shown) in [(1..=300, "300"), (301..=900, "900"), (901..=1200, "1,200")] {
         emails.add_all(batch.map(late)).await.unwrap();

@@ -28,7 +28,7 @@ function drawChart(figure, history, field, format) {
   if (last) points.push(`100,${y(last)}`);
   figure.querySelector("polyline").setAttribute("points", points.join(" "));
   figure.querySelector("polygon").setAttribute("points", ["0,100", ...points, "100,100"].join(" "));
-  const caption = last ? `peak ${format(peak)} in ${formatLength(span)}` : " ";
+  const caption = last ? `last ${formatLength(span - (span % 1000))}, peak ${format(peak)}` : " ";
   setText(figure.querySelector("b"), last ? format(last[field]) : "");
   setText(figure.querySelector("small"), caption);
   figure.querySelector("svg").setAttribute("aria-label", `The ${field} over time: ${caption}`);
