@@ -11,7 +11,7 @@ use super::failure::{Kind, Result};
 
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 /// An answer is kept this many times as long as it took, which bounds its share of the store's time.
-const LIFE_FACTOR: u32 = 10;
+const LIFE_FACTOR: u32 = 30;
 
 #[derive(Default)]
 pub(super) struct Cache(Arc<Mutex<Option<Kept>>>);

@@ -178,8 +178,21 @@ pub(super) async fn pause(queues: &Queues, Pause { queue, create }: Pause) -> Re
 }
 
 pub(super) async fn resume(queues: &Queues, QueueName { queue }: QueueName) -> Result<Value> {
-    queues.find(&queue).await?.resume().await?;
+    let queue = queues.find(&queue).await?;
+    queue.resume().await?;
+    if queue.stats().await?.copying {
+        return Err(Kind::WrongState.failure(
+            "the queue is not paused, but an unfinished copy still stops it: run the copy again",
+        ));
+    }
     Ok(outcome("resumed"))
+}
+
+pub(super) async fn delete_queue(queues: &Queues, QueueName { queue }: QueueName) -> Result<Value> {
+    // This also refuses a queue in an old format, which deleting would first upgrade.
+    queues.find(&queue).await?;
+    queues.store.delete_queue(&queue).await?;
+    Ok(outcome("deleted"))
 }
 
 async fn find_or_create(queues: &Queues, name: &str, may_create: bool) -> Result<Queue> {

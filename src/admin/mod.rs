@@ -57,8 +57,8 @@ impl Admin {
         }
     }
 
-    /// Lets whoever can reach it add, run, postpone, cancel, remove and revive tasks, and pause and
-    /// purge queues.
+    /// Lets whoever can reach it add, run, postpone, cancel, remove and revive tasks, and pause, purge
+    /// and delete queues.
     pub fn allow_changes(mut self) -> Self {
         self.allows_changes = true;
         self

@@ -107,6 +107,7 @@ async fn post(admin: &Admin, call: &str, head: &Parts, content: Content) -> Resu
         "purge" => changes::purge(queues, json(&content)?).await?,
         "pause" => changes::pause(queues, json(&content)?).await?,
         "resume" => changes::resume(queues, json(&content)?).await?,
+        "delete-queue" => changes::delete_queue(queues, json(&content)?).await?,
         _ => return Err(Kind::NotFound.failure(format_args!("the API has no POST {call}"))),
     };
     Ok(body::json(body::encode(&outcome)))

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use super::backend::{Bulk, QueueChange};
+use super::backend::{Bulk, Opening, QueueChange};
 use super::handle::Handle;
 use super::model::Entry;
 use crate::error::{Error, Kind};
@@ -16,6 +16,7 @@ use crate::error::{Error, Kind};
 struct Marker {
     source: String,
     /// A resumed copy drops the tasks that arrived no later, which are those that it had imported.
+    /// Once all is imported it is the whole source's, and shows whether that has been added to since.
     last_arrival: u64,
     /// Every queue has been imported, and some may have lost their markers and be in use.
     is_imported: bool,
@@ -38,8 +39,10 @@ impl Store {
     /// A leased task arrives due with its attempt given back, or done if it has a successor.
     ///
     /// Nothing can be claimed from those queues of `target` until the copy ends. If it fails, is
-    /// dropped or is killed, call it again: it starts afresh, and keeps any task that was added to
-    /// `target` meanwhile. To give it up instead, [delete](Self::delete_queue) the queues there.
+    /// dropped or is killed, call it again: it starts afresh. So **do not use `target` until the copy
+    /// has ended**: a task that is cancelled there comes back. One that is added there stays, unless
+    /// this store has the same id at the same or a higher version. To give the copy up,
+    /// [delete](Self::delete_queue) the queues there.
     ///
     /// ```
     /// # use duewheel::tasks::{Error, Store};
@@ -62,13 +65,21 @@ impl Store {
         }
         let mut pairs = Vec::new();
         for name in self.queues().await? {
-            let (from, to) = (self.inspect(&name).await?, target.inspect(&name).await?);
+            let (from, to) = (
+                self.inspect_as(&name, Opening::Existing).await?,
+                target.inspect(&name).await?,
+            );
             pairs.push(Pair::read(from, to, &source).await?);
         }
-        let is_imported = |pair: &Pair| pair.marker.as_ref().is_some_and(|mark| mark.is_imported);
-        let count = match pairs.iter().any(is_imported) {
-            true => count_all(&pairs).await?,
-            false => import_all(&pairs, &source).await?,
+        let mut markers = pairs.iter().filter_map(|pair| pair.marker.as_ref());
+        let count = match markers.find(|marker| marker.is_imported) {
+            Some(marker) if last_arrival(&pairs).await? > marker.last_arrival => {
+                return refuse(format!(
+                    "{source} was added to after an earlier copy had all but finished, and the target may be in use: to copy again, delete the target's queues"
+                ));
+            }
+            Some(_) => count_all(&pairs).await?,
+            None => import_all(&pairs, &source).await?,
         };
         // In order, so that the marker which says that all is imported goes last.
         for pair in &pairs {
@@ -90,9 +101,19 @@ async fn import_all(pairs: &[Pair], source: &str) -> Result<u64, Error> {
     }
     let count = count_all(pairs).await?;
     if let Some(last) = pairs.last() {
-        last.mark(source, None, true).await?;
+        last.mark(source, Some(last_arrival(pairs).await?), true)
+            .await?;
     }
     Ok(count)
+}
+
+/// In the whole source.
+async fn last_arrival(pairs: &[Pair]) -> Result<u64, Error> {
+    let mut last = 0;
+    for pair in pairs {
+        last = last.max(pair.from.store.info().await?.last_arrival);
+    }
+    Ok(last)
 }
 
 /// Counted afterwards, since an export may give a record twice.

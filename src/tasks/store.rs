@@ -173,7 +173,7 @@ impl Store {
         self.inspect_as(name, Opening::CreateOrUpgrade).await
     }
 
-    async fn inspect_as(&self, name: &str, opening: Opening) -> Result<Handle, Error> {
+    pub(super) async fn inspect_as(&self, name: &str, opening: Opening) -> Result<Handle, Error> {
         check_name(name)?;
         let store = self
             .backend

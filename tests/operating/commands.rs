@@ -88,6 +88,11 @@ async fn try_every_command(url: &str) {
     }
     json(url, &["add", "new", "a", "1", "--create"]).await;
     assert_eq!(run(url, &["queues"]).await.out, "jobs\nnew\n");
+    run(url, &["delete-queue", "new"])
+        .await
+        .assert_fails(2, "--yes");
+    json(url, &["delete-queue", "new", "--yes"]).await;
+    assert_eq!(json(url, &["queues"]).await, json!(["jobs"]));
 }
 
 #[tokio::test]
@@ -190,4 +195,12 @@ async fn schema_prints_sql_that_installs_a_store() {
         .assert_fails(2, "no schema");
     database.sql(&run("", &["schema"]).await.out);
     assert_eq!(json(&database.url(), &["queues"]).await, json!([]));
+}
+
+#[tokio::test]
+async fn it_gives_up_on_an_admin_that_does_not_answer() {
+    let url = serve(axum::Router::new().fallback(std::future::pending::<()>)).await;
+    run(&url, &["stats", "--timeout", "100ms"])
+        .await
+        .assert_fails(5, "no answer");
 }

@@ -27,6 +27,9 @@ async fn a_killed_copy_delivers_nothing_and_is_finished_by_the_next() {
         assert!(!copy.wait().unwrap().success(), "it was over too soon");
         assert_nothing_due(&copied).await;
         assert_eq!(json(&target.url, &["stats", "jobs"]).await["copying"], true);
+        run(&target.url, &["resume", "jobs"])
+            .await
+            .assert_fails(4, "unfinished copy");
         add(&copied, task("meanwhile").after(FAR)).await;
 
         assert_eq!(
@@ -54,4 +57,27 @@ async fn the_target_is_created_only_if_asked() {
     );
     let target = Store::open_existing(&target).await.unwrap();
     assert_eq!(target.queues().await.unwrap(), ["jobs"]);
+}
+
+#[tokio::test]
+async fn ids_that_ended_together_and_are_kept_for_ever_get_scores_of_their_own_on_redis() {
+    let (directory, redis) = (
+        tempfile::tempdir().unwrap(),
+        crate::redis_server::Redis::start(""),
+    );
+    let source = format!("sqlite:{}/old.db", directory.path().display());
+    let store = Store::open(&source).await.unwrap();
+    let queue = store
+        .queue("jobs", lasting().remember_done(std::time::Duration::MAX))
+        .await
+        .unwrap();
+    queue.add_all(numbered(300)).await.unwrap();
+    let leases = claim_many(&queue, 300).await;
+    futures::future::try_join_all(leases.iter().map(|lease| lease.ack()))
+        .await
+        .unwrap();
+    store.close().await.unwrap();
+
+    json(&source, &["copy", &redis.url()]).await;
+    assert_eq!(redis.ask::<u32>("ZCARD duewheel:{jobs}:done"), 300);
 }

@@ -36,6 +36,9 @@ pub struct Source {
     /// An HTTP header for the admin's login. It can be repeated
     #[arg(long = "header", global = true, value_name = "'NAME: VALUE'")]
     pub headers: Vec<String>,
+    /// How long to wait for an admin's answer. Backups and changes to many tasks have no limit
+    #[arg(long, global = true, value_name = "DELAY", default_value = "15s", value_parser = parse_delay)]
+    pub timeout: u64,
     /// Create the store if it is missing, and let `add` and `pause` start a new queue
     #[arg(long, global = true)]
     pub create: bool,
@@ -103,6 +106,14 @@ pub enum Call {
         /// waiting, due, leased, done or dead
         #[arg(long)]
         state: State,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Remove a queue with all that it holds, as to give up a copy into it
+    DeleteQueue {
+        /// The queue's name
+        queue: String,
         /// Do not ask first
         #[arg(long, short)]
         yes: bool,

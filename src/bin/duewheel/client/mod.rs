@@ -18,6 +18,8 @@ use crate::failure::{Failure, Kind, Result};
 use crate::location::{self, USE_THE_ADMIN, is_admin, open_store};
 use remote::{Remote, root_cause};
 
+const LONG_CALLS: [&str; 4] = ["backup", "delete-queue", "purge", "revive-all"];
+
 pub enum Client {
     /// The URL is a store's, and the admin runs in this process.
     Local {
@@ -30,10 +32,7 @@ pub enum Client {
 impl Client {
     pub async fn open(source: &Source) -> Result<Self> {
         if is_admin(source.url()?) {
-            return Ok(Self::Remote(Box::new(Remote::new(
-                source.url()?,
-                &source.headers,
-            )?)));
+            return Ok(Self::Remote(Box::new(Remote::new(source)?)));
         }
         let store = open_store(source.store_url()?, source.create, USE_THE_ADMIN).await?;
         let admin = Admin::new(store.clone()).allow_changes();
@@ -79,7 +78,7 @@ impl Client {
                 let Ok(response) = admin.clone().call(request).await;
                 response.map(Body::new)
             }
-            Self::Remote(remote) => remote.send(request).await?,
+            Self::Remote(remote) => remote.send(request, LONG_CALLS.contains(&call)).await?,
         };
         match response.status() {
             StatusCode::OK => Ok(response),

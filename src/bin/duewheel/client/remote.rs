@@ -16,6 +16,7 @@ use percent_encoding::percent_decode_str;
 use rustls::{ClientConfig, RootCertStore};
 use url::{Position, Url};
 
+use crate::arguments::Source;
 use crate::failure::{Kind, Result};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -26,16 +27,17 @@ pub struct Remote {
     /// It ends in `/`, and has no login, so it can be shown.
     pub base: String,
     headers: HeaderMap,
+    timeout: Duration,
     client: Client<HttpsConnector<HttpConnector>, Body>,
 }
 
 impl Remote {
-    pub fn new(url: &str, header_lines: &[String]) -> Result<Self> {
-        let url = Url::parse(url).map_err(|error| {
+    pub fn new(source: &Source) -> Result<Self> {
+        let url = Url::parse(source.url()?).map_err(|error| {
             Kind::InvalidInput.failure(format_args!("the admin's URL is malformed: {error}"))
         })?;
         let mut headers = HeaderMap::new();
-        for line in header_lines {
+        for line in &source.headers {
             let (name, value) = parse_header(line).ok_or_else(|| {
                 Kind::InvalidInput.failure("--header takes 'NAME: VALUE', as one quoted argument")
             })?;
@@ -51,13 +53,22 @@ impl Remote {
         Ok(Self {
             base: format!("{}://{place}/", url.scheme()),
             headers,
+            timeout: Duration::from_millis(source.timeout),
             client: Client::builder(TokioExecutor::new()).build(connector(&url)?),
         })
     }
 
-    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>> {
+    pub async fn send(&self, mut request: Request<Body>, is_long: bool) -> Result<Response<Body>> {
         request.headers_mut().extend(self.headers.clone());
-        match self.client.request(request).await {
+        // A service whose threads are all blocked still accepts connections.
+        let limit = if is_long { Duration::MAX } else { self.timeout };
+        let Ok(answer) = tokio::time::timeout(limit, self.client.request(request)).await else {
+            return Err(Kind::Unavailable.failure(format_args!(
+                "no answer from the admin at {} within {limit:?}",
+                self.base
+            )));
+        };
+        match answer {
             Ok(response) => Ok(response.map(Body::new)),
             Err(error) => Err(Kind::Unavailable.failure(format_args!(
                 "no answer from the admin at {}: {}",

@@ -89,6 +89,22 @@ impl Changes<'_> {
         self.output.report(&answer, &sentence)
     }
 
+    pub async fn delete_queue(&mut self, queue: &str, is_confirmed: bool) -> Result {
+        if !is_confirmed {
+            let _: Value = self.client.get("stats", [("queue", queue)]).await?;
+            block_in_place(|| {
+                confirm(&format!("remove {queue:?} and all that it holds for good"))
+            })?;
+        }
+        let progress = progress::start(progress::WAITING, "Deleting");
+        let answer = self
+            .client
+            .post("delete-queue", &json!({ "queue": queue }))
+            .await?;
+        drop(progress);
+        self.output.report(&answer, &format!("Deleted {queue:?}."))
+    }
+
     pub async fn purge(&mut self, queue: &str, state: State, is_confirmed: bool) -> Result {
         if !is_confirmed {
             let stats: Value = self.client.get("stats", [("queue", queue)]).await?;

@@ -67,6 +67,7 @@ pub async fn run(call: Call, client: &Client, may_create: bool, output: &mut Out
                 .await
         }
         Call::Purge { queue, state, yes } => changes.purge(&queue, state, yes).await,
+        Call::DeleteQueue { queue, yes } => changes.delete_queue(&queue, yes).await,
         Call::Pause { queue } => {
             let request = json!({ "queue": queue, "create": may_create });
             changes

@@ -11,6 +11,10 @@ use crate::tasks::model::{Ended, Headers, NewTask, Phase, Policy, Record};
 /// For ever, as a length that still fits in six bytes once the time is added: 4,000 years.
 const FOR_EVER_MS: u64 = 1 << 47;
 
+/// An import spreads the ends of retentions that are for ever over this long. All the done tasks of an
+/// upgraded SQLite file ended at one time, and a page of done tasks reads every id that shares its score.
+const SPREAD_MS: u64 = 1 << 20;
+
 /// The first byte of a record.
 pub(super) const IS_WAITING: u8 = 1;
 pub(super) const IS_LEASED: u8 = 2;
@@ -84,7 +88,7 @@ pub(super) fn plain_record(Record { job, phase, .. }: &Record) -> Vec<u8> {
         }
     };
     let ending = |state: u8, Ended { at_ms, forget_ms }| {
-        let forget_ms = forget_ms.min(at_ms + FOR_EVER_MS);
+        let forget_ms = forget_ms.min(at_ms + FOR_EVER_MS + job.arrival % SPREAD_MS);
         [(1, state.into()), (6, forget_ms), (7, at_ms * 1_000)]
     };
     let order = [

@@ -58,7 +58,7 @@ impl RedisQueue {
         Box::pin(async move {
             if self.opening == Opening::Existing {
                 return Err(Kind::Incompatible.error(format!(
-                    "the queue {:?} is in Redis key format 1: to upgrade it, stop the instances of duewheel 0.1 and start a service that opens it with Store::open",
+                    "the queue {:?} is in Redis key format 1: to upgrade it, stop the instances of duewheel 0.1 and start a service that opens it with Store::open and Store::queue",
                     self.name
                 )));
             }
