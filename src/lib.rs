@@ -5,9 +5,9 @@
 //! [`DelayMap`] adds cancelling by id, and [`SharedDelayMap`] does that from any task, such as a web
 //! handler. All three are built on [`wheel::Wheel`], which runs on a clock of your own.
 //!
-//! For priorities, de-duplication, retries and durability there is `tasks::TaskQueue`, with the
-//! feature `tasks`, `sqlite`, `redis` or `postgres`. With the feature `rabbitmq`, `rabbitmq::RabbitQueue` has
-//! your broker do the waiting.
+//! For priorities, de-duplication, retries, schedules, rate limits and durability there is
+//! `tasks::TaskQueue`, with the feature `tasks`, `sqlite`, `redis` or `postgres`. The feature `cron` adds
+//! cron expressions. With the feature `rabbitmq`, `rabbitmq::RabbitQueue` has your broker do the waiting.
 //!
 //! To run it in production, the feature `metrics` reports to Prometheus and the like, `admin` has a
 //! dashboard, and `cli` builds the `duewheel` program.

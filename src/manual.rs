@@ -22,6 +22,9 @@ struct MigrateFromTokioUtil;
 #[cfg(feature = "tasks")]
 #[doc = include_str!("../docs/tasks.md")]
 struct Tasks;
+#[cfg(feature = "cron")]
+#[doc = include_str!("../docs/schedules.md")]
+struct Schedules;
 #[cfg(feature = "admin")]
 #[doc = include_str!("../docs/dashboard.md")]
 struct Dashboard;

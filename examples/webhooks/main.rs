@@ -1,4 +1,5 @@
 //! Tells a partner about payments, and tries again after 15 s, 15 s, 30 s, 3 min and 10 min.
+//! It keeps to the partner's rate limit, and waiting for that costs no attempt.
 //!
 //! `cargo run --example webhooks --features sqlite -- --speed 15` starts it, with a partner on this
 //! machine that fails in the way that each payment asks for (`partner.rs`).
@@ -44,6 +45,9 @@ struct Args {
     /// How many notifications are sent at once
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
     concurrency: u16,
+    /// How many requests the partner takes in a second, from all instances together
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+    rate: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,6 +71,7 @@ async fn main() -> Result<()> {
     let store = (Store::open(&args.store).await).context("cannot open --store")?;
     let options = Options::default()
         .max_attempts(1 + RETRY_SECONDS.len() as u32)
+        .rate_limit(args.rate, Duration::from_secs(1))
         .retry_undecodable(true);
     let queue: TaskQueue<Payment> = store.queue("webhooks", options).await?;
     let timeout = Duration::from_secs(args.timeout);

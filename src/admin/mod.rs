@@ -21,6 +21,7 @@ mod origin;
 mod queues;
 mod reads;
 mod routes;
+mod schedules;
 
 use std::convert::Infallible;
 use std::fmt;
@@ -57,8 +58,8 @@ impl Admin {
         }
     }
 
-    /// Lets whoever can reach it add, run, postpone, cancel, remove and revive tasks, and pause, purge
-    /// and delete queues.
+    /// Lets whoever can reach it add, run, postpone, cancel, remove and revive tasks, run and remove
+    /// schedules, and pause, purge and delete queues.
     pub fn allow_changes(mut self) -> Self {
         self.allows_changes = true;
         self

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::body::{self, Body, Content};
 use super::failure::{Kind, Result};
-use super::{Admin, backup, changes, origin, reads};
+use super::{Admin, backup, changes, origin, reads, schedules};
 
 const SCRIPT: &str = concat!(
     include_str!("page/basics.js"),
@@ -17,6 +17,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/overview.js"),
     include_str!("page/task.js"),
     include_str!("page/queue.js"),
+    include_str!("page/schedules.js"),
     include_str!("page/main.js"),
 );
 
@@ -70,6 +71,7 @@ async fn get(admin: &Admin, call: &str, head: &Parts) -> Result<Response<Body>> 
         "stats" => reads::stats(queues, query(head)?).await?,
         "tasks" => reads::tasks(queues, query(head)?).await?,
         "task" => reads::task(queues, query(head)?).await?,
+        "schedules" => schedules::list(queues, query(head)?).await?,
         "access" => body::encode(&serde_json::json!({ "allows_changes": admin.allows_changes })),
         // The admin itself may be mounted at a path such as /api/admin.
         _ if head
@@ -107,6 +109,8 @@ async fn post(admin: &Admin, call: &str, head: &Parts, content: Content) -> Resu
         "purge" => changes::purge(queues, json(&content)?).await?,
         "pause" => changes::pause(queues, json(&content)?).await?,
         "resume" => changes::resume(queues, json(&content)?).await?,
+        "run-schedule" => schedules::run(queues, json(&content)?).await?,
+        "unschedule" => schedules::remove(queues, json(&content)?).await?,
         "delete-queue" => changes::delete_queue(queues, json(&content)?).await?,
         _ => return Err(Kind::NotFound.failure(format_args!("the API has no POST {call}"))),
     };

@@ -10,6 +10,7 @@ use super::claims::{self, Unread};
 use super::handle::Handle;
 use super::heartbeat::LeaseList;
 use super::model::Suspects;
+use super::schedules::Ticker;
 use crate::client::backoff::Backoff;
 use crate::error::Error;
 
@@ -19,6 +20,7 @@ pub(super) struct Claimer {
     wake_ups: watch::Receiver<()>,
     pause_until: Option<Instant>,
     failures: u32,
+    ticker: Ticker,
 }
 
 impl Claimer {
@@ -26,6 +28,7 @@ impl Claimer {
     pub fn new(handle: Arc<Handle>, list: Option<Arc<LeaseList>>) -> Self {
         Self {
             wake_ups: handle.store.wake_ups(),
+            ticker: Ticker::start(&handle),
             handle,
             list,
             pause_until: None,
@@ -54,11 +57,12 @@ impl Claimer {
     ) -> Option<Result<Claimed<Unread>, Error>> {
         // Cleared before the claim, so that a change which the claim misses still wakes us.
         self.wake_ups.mark_unchanged();
+        self.ticker.note_claim();
         let claimed = claims::claim(&self.handle, limit, suspects, self.list.as_ref()).await;
         let failures = std::mem::take(&mut self.failures);
         match &claimed {
             Ok(Claimed::Nothing { wait }) => self.pause_until = Some(Instant::now() + *wait),
-            Ok(Claimed::Tasks(_) | Claimed::SuspectIsNext) => {}
+            Ok(Claimed::Tasks(_) | Claimed::SuspectIsNext | Claimed::ScheduleIsDue) => {}
             Err(error) if error.is_closed() => return None,
             Err(error) => {
                 tracing::warn!(queue = self.handle.name, %error, "could not claim");

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::Lease;
-use super::backend::{Claim, Claimed, ClaimedTask, MAX_CALL_TASKS};
+use super::backend::{Caller, Claim, Claimed, ClaimedTask, MAX_CALL_TASKS};
 use super::claim_in_flight::{ClaimInFlight, release_by_token};
 use super::handle::Handle;
 use super::heartbeat::{LeaseList, Registration};
 use super::lease_state::LeaseState;
 use super::model::time::When;
 use super::model::{Ending, Suspects};
+use super::{Lease, schedules};
 use crate::client::backoff::Backoff;
 use crate::client::payload;
 use crate::error::Error;
@@ -78,23 +78,46 @@ pub(super) fn decode<T: DeserializeOwned>(state: &Arc<LeaseState>) -> Result<Lea
     })
 }
 
-/// Claims up to `limit` tasks, and enters them in the heartbeat's list if there is one.
+/// Claims up to `limit` tasks, and enters them in the heartbeat's list if there is one. Any occurrences
+/// that are due become tasks first.
 pub(super) async fn claim(
     handle: &Arc<Handle>,
     limit: usize,
     suspects: Suspects,
     list: Option<&Arc<LeaseList>>,
 ) -> Result<Claimed<Unread>, Error> {
+    let mut stops_for_schedules = true;
+    loop {
+        let claim = Claim {
+            limit: limit.min(MAX_CALL_TASKS),
+            token: next_token(),
+            policy: handle.policy,
+            suspects,
+            rate_limit: handle.rate_limit,
+            schedule_floor_ms: handle.schedule_floor_ms(),
+            stops_for_schedules,
+        };
+        match claim_once(handle, claim, list).await? {
+            // Boxed, so that the future of every claim need not have room for it.
+            Claimed::ScheduleIsDue => {
+                Box::pin(schedules::advance_or_warn(handle, Caller::User)).await
+            }
+            claimed => return Ok(claimed),
+        }
+        // With enough schedules one is always due, and no task would ever be claimed.
+        stops_for_schedules = false;
+    }
+}
+
+async fn claim_once(
+    handle: &Arc<Handle>,
+    claim: Claim,
+    list: Option<&Arc<LeaseList>>,
+) -> Result<Claimed<Unread>, Error> {
     let background = &handle.shared.background;
     if background.closing.is_set() {
         return Err(Error::closed());
     }
-    let claim = Claim {
-        limit: limit.min(MAX_CALL_TASKS),
-        token: next_token(),
-        policy: handle.policy,
-        suspects,
-    };
     if !background.has_own_thread() {
         // `memory:` answers in the poll that asks, so its reply can be neither lost nor late.
         return claim_here(handle, claim, list).await;
@@ -147,13 +170,14 @@ async fn claim_here(
         }
         Claimed::Nothing { wait } => Claimed::Nothing { wait },
         Claimed::SuspectIsNext => Claimed::SuspectIsNext,
+        Claimed::ScheduleIsDue => Claimed::ScheduleIsDue,
     })
 }
 
 /// The client chooses a claim's token, so that it can name the claim even if no reply comes.
 /// Tokens count up from a random start. They lie between 2⁵² and 2⁵³, so that they are never
 /// zero and fit every store's integers.
-fn next_token() -> u64 {
+pub(super) fn next_token() -> u64 {
     const LOWEST: u64 = 1 << 52;
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(()).into());
     LOWEST + NEXT.fetch_add(1, Ordering::Relaxed) % LOWEST

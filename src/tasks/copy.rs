@@ -6,10 +6,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Store;
 use super::backend::{Bulk, Opening, QueueChange};
 use super::handle::Handle;
 use super::model::Entry;
+use super::{Store, schedules};
 use crate::error::{Error, Kind};
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +35,8 @@ impl Store {
     /// can be of any kinds, and this one is left as it was.
     ///
     /// It is no snapshot, so **stop everything that uses this store first**. Every task keeps its
-    /// state, times, attempts, error, headers and place in the order. A paused queue stays paused.
+    /// state, times, attempts, error, headers and place in the order, and every schedule its next
+    /// and last times. A paused queue stays paused.
     /// A leased task arrives due with its attempt given back, or done if it has a successor.
     ///
     /// Nothing can be claimed from those queues of `target` until the copy ends. If it fails, is
@@ -197,6 +198,7 @@ impl Pair {
             };
             (page, ()) = tokio::try_join!(read_next, to.import(records))?;
         }
+        schedules::copy_all(&self.from, &self.to).await?;
         if from.info().await?.is_paused {
             to.change(QueueChange::Pause).await?;
         }

@@ -9,8 +9,9 @@ use tokio::time::{Instant, sleep};
 use super::backend::QueueStore;
 use super::background::Background;
 use super::metrics::{Metrics, Samplers};
-use super::model::Policy;
 use super::model::time::{MAX_DELAY, When, ceil_millis};
+use super::model::{Policy, RateLimit};
+use super::schedules::Progress;
 use super::task::Time;
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
@@ -21,6 +22,8 @@ pub(super) struct Handle {
     pub name: String,
     pub store: Arc<dyn QueueStore>,
     pub policy: Policy,
+    pub rate_limit: Option<RateLimit>,
+    pub schedules: Progress,
     pub max_payload: usize,
     pub retry_undecodable: bool,
     pub shared: Arc<Shared>,

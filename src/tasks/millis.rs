@@ -24,3 +24,10 @@ pub(super) fn optional_time<S: Serializer>(
 fn since_1970(time: SystemTime) -> u64 {
     floor_millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
+
+pub(super) fn optional_duration<S: Serializer>(
+    length: &Option<Duration>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    length.map(floor_millis).serialize(to)
+}

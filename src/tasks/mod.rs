@@ -1,4 +1,4 @@
-//! Tasks with priorities, run-once ids, leases and retries, in memory or durable.
+//! Tasks with priorities, run-once ids, leases, retries, schedules and rate limits, in memory or durable.
 //!
 //! ```
 //! use duewheel::tasks::{Added, Options, Store, Task, TaskQueue};
@@ -53,6 +53,7 @@ mod model;
 mod operating;
 mod options;
 mod queue;
+mod schedules;
 mod status;
 mod store;
 mod task;
@@ -67,6 +68,7 @@ pub use consumer::Consumer;
 pub use lease::Lease;
 pub use options::Options;
 pub use queue::TaskQueue;
+pub use schedules::{Missed, Schedule, ScheduleStatus, Scheduled};
 pub use status::{Counts, Page, State, Stats, Status};
 pub use store::Store;
 pub use task::{Added, OnDuplicate, Task};

@@ -2,7 +2,7 @@
 
 use super::backend::{Bulk, QueueChange};
 use super::handle::Handle;
-use super::{State, Stats, TaskQueue};
+use super::{State, Stats, TaskQueue, schedules};
 use crate::error::Error;
 
 impl<T> TaskQueue<T> {
@@ -31,7 +31,8 @@ impl<T> TaskQueue<T> {
     /// it outlasts a restart.
     ///
     /// Tasks that were claimed before run on. All other calls work, and tasks still fall due, so
-    /// they become too late to cancel as usual.
+    /// they become too late to cancel as usual. Schedules add no tasks meanwhile, so a long pause makes
+    /// them [miss](super::Missed) occurrences.
     pub async fn pause(&self) -> Result<(), Error> {
         self.handle().store.change(QueueChange::Pause).await?;
         tracing::warn!(queue = self.name(), "queue paused");
@@ -86,12 +87,14 @@ impl Handle {
 
     /// False if the store did not know the queue.
     pub async fn delete(&self) -> Result<bool, Error> {
-        let info = self.store.info().await?;
-        let last_arrival = info.last_arrival;
+        let was_listed = self.store.info().await?.is_listed;
+        // First, since they would go on adding tasks.
+        schedules::remove_all(self).await?;
+        let last_arrival = self.store.info().await?.last_arrival;
         let count = self.bulk(Bulk::Clear { last_arrival }).await?;
         // Last, so that a paused queue runs none of the tasks that are being deleted.
         self.store.change(QueueChange::Forget).await?;
         tracing::debug!(queue = self.name, count, "queue deleted");
-        Ok(info.is_listed)
+        Ok(was_listed)
     }
 }

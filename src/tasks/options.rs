@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::model::Policy;
 use super::model::time::{MAX_DELAY, NEVER, ceil_millis};
+use super::model::{Policy, RateLimit};
 use crate::client::payload;
 use crate::error::{Error, Kind};
 
@@ -18,6 +18,7 @@ pub struct Options {
     max_attempts: u32,
     remember_done: Duration,
     keep_dead: Duration,
+    rate_limit: Option<(u32, Duration)>,
     pub(super) max_payload: usize,
     pub(super) retry_undecodable: bool,
 }
@@ -29,6 +30,7 @@ impl Default for Options {
             max_attempts: 10,
             remember_done: Duration::from_secs(60 * 60),
             keep_dead: Duration::MAX,
+            rate_limit: None,
             max_payload: payload::DEFAULT_MAX_BYTES,
             retry_undecodable: false,
         }
@@ -65,6 +67,19 @@ impl Options {
         self
     }
 
+    /// Lets no window of this length hold more than `claims` claims, over all instances together. By
+    /// default there is no limit. Neither may be zero, and a window over 100 years counts as 100 years.
+    ///
+    /// Each delivery counts, retries included. A task that waits for the limit spends no attempt, and
+    /// priorities still hold. Meanwhile [`claim`](super::TaskQueue::claim) gives `None`.
+    ///
+    /// The store keeps one record of the claims, and each handle checks its own limit against it. A
+    /// handle with no limit is neither held nor counted.
+    pub fn rate_limit(mut self, claims: u32, window: Duration) -> Self {
+        self.rate_limit = Some((claims, window));
+        self
+    }
+
     /// The most bytes of JSON that `add` accepts, up to 256 MiB. The default is 1 MiB.
     pub fn max_payload(mut self, bytes: usize) -> Self {
         self.max_payload = bytes;
@@ -81,6 +96,13 @@ impl Options {
         self
     }
 
+    pub(super) fn limit(&self) -> Option<RateLimit> {
+        self.rate_limit.map(|(count, window)| RateLimit {
+            count,
+            window_us: window.min(MAX_DELAY).as_nanos().div_ceil(1_000) as u64,
+        })
+    }
+
     pub(super) fn policy(&self) -> Result<Policy, Error> {
         let refuse = |message: &str| Err(Kind::InvalidInput.error(message));
         if self.lease.is_zero() {
@@ -88,6 +110,11 @@ impl Options {
         }
         if self.max_attempts == 0 {
             return refuse("max_attempts must be at least 1");
+        }
+        if (self.rate_limit).is_some_and(|(claims, window)| claims == 0 || window.is_zero()) {
+            return refuse(
+                "rate_limit needs at least 1 claim and a window of more than zero: to stop claims, pause the queue",
+            );
         }
         payload::check_limit(self.max_payload)?;
         Ok(Policy {

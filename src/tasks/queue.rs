@@ -151,7 +151,8 @@ impl<T: DeserializeOwned> TaskQueue<T> {
         })
     }
 
-    /// Leases the first due task, without waiting for one.
+    /// Leases the first due task, without waiting for one. It gives `None` too while the queue is
+    /// [paused](Self::pause) or at its [rate limit](super::Options::rate_limit).
     ///
     /// A task whose payload does not decode is buried or [retried](super::Options::retry_undecodable),
     /// and the next one is tried. If the future is dropped, or the store's reply is lost, the task

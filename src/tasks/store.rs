@@ -198,6 +198,8 @@ impl Store {
     ) -> Result<Handle, Error> {
         Ok(Handle {
             policy: options.policy()?,
+            rate_limit: options.limit(),
+            schedules: Default::default(),
             max_payload: options.max_payload,
             retry_undecodable: options.retry_undecodable,
             shared: self.shared.clone(),
@@ -208,8 +210,8 @@ impl Store {
         })
     }
 
-    /// The sorted names of the queues that have been added to or paused, until they are
-    /// [deleted](Self::delete_queue). Opening a queue does not list it, and emptying it does not
+    /// The sorted names of the queues that have been added to, scheduled or paused, until they
+    /// are [deleted](Self::delete_queue). Opening a queue does not list it, and emptying it does not
     /// take it off.
     pub async fn queues(&self) -> Result<Vec<String>, Error> {
         let mut names = self.backend.queues().await?;
@@ -217,7 +219,7 @@ impl Store {
         Ok(names)
     }
 
-    /// Removes a queue's tasks in every state, ends its pause, and takes it off the
+    /// Removes a queue's schedules and its tasks in every state, ends its pause, and takes it off the
     /// [list](Self::queues). Returns `false` if it was not there.
     ///
     /// It works in small steps, between which other calls go on. If it fails or is dropped, call it

@@ -204,3 +204,57 @@ async fn it_gives_up_on_an_admin_that_does_not_answer() {
         .await
         .assert_fails(5, "no answer");
 }
+
+#[tokio::test]
+async fn schedules_are_listed_run_and_removed() {
+    let fixture = Fixture::open(Kind::Postgres).await;
+    let (queue, url) = (fixture.jobs().await, &fixture.url);
+    let leap = duewheel::tasks::Schedule::cron("0 2 29 feb *", "asia/shanghai").unwrap();
+    queue.schedule("leap", leap, 7).await.unwrap();
+    assert!(
+        run(url, &["schedules"])
+            .await
+            .out
+            .contains("leap  0 2 29 FEB * in Asia/Shanghai")
+    );
+    let before = json(url, &["schedules", "jobs"]).await;
+
+    let id = json(url, &["run-schedule", "jobs", "leap"]).await["id"].take();
+    let (lease, after) = (claim(&queue).await, json(url, &["schedules"]).await);
+    assert_eq!((json!(lease.id()), *lease.payload()), (id.clone(), 7));
+    assert_eq!(format!("leap@{}", after[0]["last_ms"]), id);
+    assert_eq!(
+        (&after[0]["queue"], &after[0]["next_ms"]),
+        (&json!("jobs"), &before[0]["next_ms"])
+    );
+
+    json(url, &["unschedule", "jobs", "leap"]).await;
+    run(url, &["run-schedule", "jobs", "leap"])
+        .await
+        .assert_fails(3, "no schedule");
+}
+
+/// The program stands for any service here, since a test cannot hide this machine's zones from itself.
+#[tokio::test]
+async fn a_cron_schedule_needs_no_time_zone_files() {
+    let (fixture, directory) = (
+        Fixture::open(Kind::Redis).await,
+        tempfile::tempdir().unwrap(),
+    );
+    let queue = fixture.jobs().await;
+    let secondly = duewheel::tasks::Schedule::cron("* * * * * *", "Asia/Shanghai").unwrap();
+    queue.schedule("tick", secondly, 0).await.unwrap();
+    fixture.pass(secs(1)).await;
+    // A directory with one zone, since an empty one would be passed over for the system's.
+    std::fs::write(directory.path().join("Other"), "TZif").unwrap();
+    let mut unschedule = command(&fixture.url, &["unschedule", "jobs", "tick"]);
+    assert!(
+        unschedule
+            .env("TZDIR", directory.path())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert!(claim(&queue).await.id().starts_with("tick@"));
+}

@@ -39,6 +39,7 @@ mod opening;
 mod operating;
 mod outages;
 mod overload;
+mod schedules;
 mod support;
 mod upgrade;
 mod urls;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use duewheel::tasks::State::{Dead, Done, Due, Leased, Waiting};
-use duewheel::tasks::{Added, Cancel, Options, Status, Store, Task, TaskQueue};
+use duewheel::tasks::{Added, Cancel, Missed, Options, Schedule, Status, Store, Task, TaskQueue};
 
 const YEAR_2020: u64 = 1_577_836_800;
 const YEAR_2120: u64 = 4_733_510_400;
+const HUNDRED_YEARS: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 fn time(seconds: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(seconds)
@@ -94,13 +95,23 @@ pub async fn act_on_every_state(store: &Store) {
 
 /// What release 0.1.0 could not store.
 pub async fn write_additions(store: &Store) {
-    let options = Options::default().keep_dead(Duration::from_secs(90 * 365 * 24 * 3600));
+    let options = Options::default()
+        .keep_dead(HUNDRED_YEARS)
+        .rate_limit(1, HUNDRED_YEARS);
     let queue = store.queue("additions", options).await.unwrap();
     let task = |id: &str| {
         Task::new(id, id.to_owned())
             .header("traceparent", id)
             .header("é", "")
     };
+    // Its first occurrence is in 2069.
+    let schedule = Schedule::every(HUNDRED_YEARS)
+        .version(3)
+        .missed(Missed::RunAll);
+    queue
+        .schedule("rare", schedule, "olá".to_owned())
+        .await
+        .unwrap();
     queue.add(task("dead")).await.unwrap();
     queue
         .claim()
@@ -131,6 +142,29 @@ pub async fn read_additions(store: &Store) {
         assert_eq!(headers, [("traceparent", &**id), ("é", "")]);
     }
     assert!(all["dead"].ended > Some(time(YEAR_2020)));
+    let [rare] = &queue.schedules().await.unwrap()[..] else {
+        panic!("not one schedule")
+    };
+    assert_eq!(
+        (&*rare.name, &*rare.payload, rare.version, rare.missed),
+        ("rare", "\"olá\"", 3, Missed::RunAll)
+    );
+    assert_eq!(
+        (rare.every, rare.next),
+        (Some(HUNDRED_YEARS), Some(UNIX_EPOCH + HUNDRED_YEARS))
+    );
     assert!(queue.stats().await.unwrap().paused);
     assert!(queue.claim().await.unwrap().is_none());
+
+    queue.resume().await.unwrap();
+    for (claims, is_allowed) in [(1, false), (2, true)] {
+        let limited = store.queue::<String>(
+            "additions",
+            Options::default().rate_limit(claims, HUNDRED_YEARS),
+        );
+        assert_eq!(
+            limited.await.unwrap().claim().await.unwrap().is_some(),
+            is_allowed
+        );
+    }
 }

@@ -259,7 +259,7 @@ async fn text_stays_text_the_keyboard_is_enough_and_a_read_only_page_offers_no_c
     page.shows("title", TEXT).await;
     page.in_row(TEXT, &format!("td[@class='error' and .='{TEXT}']"))
         .await;
-    for _ in 0..6 {
+    for _ in 0..7 {
         type_keys(&page, TAB).await;
     }
     type_keys(&page, &format!("{TEXT} {ENTER}")).await;
@@ -344,4 +344,37 @@ async fn it_fits_a_phone() {
         );
     }
     fits("dashboard-phone-task").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: scripts/test-page runs it"]
+async fn schedules_are_listed_run_and_removed() {
+    use duewheel::tasks::Schedule;
+
+    let site = Site::start().await;
+    let nightly = Schedule::cron("0 2 * * *", "Asia/Shanghai").unwrap();
+    site.queue
+        .schedule("close-books", nightly, json!(1))
+        .await
+        .unwrap();
+    site.queue
+        .schedule("<b>sync</b>", Schedule::every(HOUR / 40), json!(2))
+        .await
+        .unwrap();
+    let page = Page::open(&site.at("#queue=unpaid-orders")).await;
+    click(page.find("//*[@id='schedules-link']").await).await;
+    page.in_row("close-books", "td[.='0 2 * * * in Asia/Shanghai']")
+        .await;
+    page.in_row("<b>sync</b>", "td[.='every 90s']").await;
+
+    click(page.in_row("close-books", "button[.='Run now']").await).await;
+    confirm(&page, "close-books").await;
+    page.in_row("close-books", "td[@data-label='last run' and .!='not yet']")
+        .await;
+    page.screenshot("dashboard-schedules").await;
+    assert_eq!(site.queue.counts().await.unwrap().due, 1);
+    click(page.in_row("<b>sync</b>", "button[.='Remove']").await).await;
+    confirm(&page, "sync").await;
+    page.in_row("<b>sync</b>", "td[.='removed']").await;
+    assert_eq!(site.queue.schedules().await.unwrap().len(), 1);
 }

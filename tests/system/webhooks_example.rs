@@ -185,3 +185,14 @@ fn the_printed_requests_succeed_and_bad_ones_name_their_cause() {
         assert!(status == 422 && text.contains(cause), "{status} {text}");
     }
 }
+
+#[test]
+fn a_burst_keeps_to_the_partners_rate_and_spends_no_attempt_on_waiting() {
+    let (service, started) = (start("memory:", "--rate 3"), Instant::now());
+    let ids = ["P1", "P2", "P3", "P4", "P5", "P6", "P7"];
+    ids.iter().for_each(|id| report(&service, id, "healthy"));
+    for id in ids {
+        assert_eq!(wait_for(&service, id, "done")["attempts"], 1);
+    }
+    assert!(started.elapsed() >= Duration::from_secs(2));
+}

@@ -39,6 +39,8 @@ mod consumers;
 mod copying;
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 mod crashes;
+#[cfg(feature = "cron")]
+mod cron;
 mod deferring;
 mod events;
 mod headers;
@@ -46,11 +48,14 @@ mod input;
 mod inspection;
 mod leases;
 mod lost;
+mod missed;
 mod model;
 mod neighbours;
 mod operating;
 mod order;
+mod rate_limits;
 mod reopening;
+mod schedules;
 mod sleeper;
 mod successors;
 mod support;

@@ -147,6 +147,18 @@ impl Fixture {
         self.kind != Kind::Memory
     }
 
+    /// The queue `jobs` as another instance has it: in a `Store` of its own, if there can be several.
+    pub async fn instance(
+        &self,
+        options: duewheel::tasks::Options,
+    ) -> duewheel::tasks::TaskQueue<u32> {
+        let store = match self.url.starts_with("memory:") || self.url.starts_with("sqlite:") {
+            true => self.store.clone(),
+            false => Store::open(&self.url).await.unwrap(),
+        };
+        store.queue("jobs", options).await.unwrap()
+    }
+
     /// Closes the store and opens it again. Earlier queue handles are of no more use.
     pub async fn reopen(&mut self) {
         assert!(self.is_durable(), "{:?} forgets its tasks", self.kind);

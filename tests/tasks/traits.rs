@@ -21,6 +21,7 @@ const _: () = {
     shared::<TaskQueue<Rc<PhantomPinned>>>();
     shared::<Error>();
     shared::<Monitor>();
+    shared::<duewheel::tasks::Schedule>();
     error::<Error>();
     movable::<Lease<u32>>();
     movable::<Worker<u32>>();
@@ -57,6 +58,11 @@ async fn every_call_can_run_in_a_spawned_task(fixture: Fixture) {
         queue.stats().await?;
         queue.revive_all().await?;
         queue.purge(duewheel::tasks::State::Dead).await?;
+        queue
+            .schedule("daily", duewheel::tasks::Schedule::every(FAR), 1)
+            .await?;
+        queue.schedules().await?;
+        queue.unschedule("daily").await?;
         store.now().await?;
         store.queues().await?;
         store.copy_to(&Store::open("memory:").await?).await?;

@@ -13,6 +13,8 @@ use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
+    a_new_schedule_wakes_a_consumer,
+    the_end_of_a_rate_limits_window_wakes_a_consumer,
     an_earlier_add_from_another_handle_wakes_a_consumer,
     every_way_of_becoming_due_wakes_a_consumer,
     a_consumer_wakes_when_anothers_lease_expires,
@@ -181,4 +183,21 @@ async fn closing_ends_consumers_and_fails_later_calls(fixture: Fixture) {
             .is_closed()
     );
     fixture.store.close().await.unwrap();
+}
+
+async fn a_new_schedule_wakes_a_consumer(fixture: Fixture) {
+    let (queue, other) = (fixture.jobs().await, fixture.instance(lasting()).await);
+    let sleeper = asleep(&fixture, &queue).await;
+    other
+        .schedule("tick", duewheel::tasks::Schedule::every(BRIEF), 0)
+        .await
+        .unwrap();
+    assert!(woken(sleeper).await.id().starts_with("tick@"));
+}
+
+async fn the_end_of_a_rate_limits_window_wakes_a_consumer(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().rate_limit(1, BRIEF * 3)).await;
+    queue.add_all([task("a"), task("b")]).await.unwrap();
+    drop(claim(&queue).await);
+    assert_eq!(woken(consume(&fixture, &queue)).await.id(), "b");
 }

@@ -1,7 +1,6 @@
 //! Measures duewheel's stores beside the usual designs. `docs/reference/benchmarks.md` has the
 //! method.
 
-#[cfg(feature = "operating")]
 mod all_stores;
 mod choosing;
 mod flight;
@@ -23,6 +22,7 @@ mod redis;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/support/redis_server.rs"]
 mod redis_server;
+mod schedules;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/support/server.rs"]
 mod server;
@@ -57,6 +57,11 @@ enum Action {
     Rabbitmq(Report),
     /// Compares `redis://` with BullMQ, and writes the table in docs/redis.md.
     Redis(Report),
+    /// Measures schedules and rate limits, and writes the table in docs/schedules.md.
+    Schedules(Report),
+    /// Plays one instance for `schedules`, until it is killed.
+    #[command(hide = true)]
+    SchedulesInstance { url: String },
     /// Compares `sqlite:` with an indexed table, and writes the table in docs/sqlite.md.
     Sqlite(Report),
     /// Takes one sample of `sqlite:` in this process, and prints its figures.
@@ -83,6 +88,12 @@ fn main() -> Result<()> {
             (runtime.enable_io().build()?).block_on(rabbitmq::report(&report))
         }
         Action::Redis(report) => (runtime.enable_io().build()?).block_on(redis::report(&report)),
+        Action::Schedules(report) => {
+            (runtime.enable_io().build()?).block_on(schedules::report(&report))
+        }
+        Action::SchedulesInstance { url } => {
+            (runtime.enable_io().build()?).block_on(schedules::kills::instance(&url))
+        }
         Action::Sqlite(report) => runtime.build()?.block_on(sqlite::report(&report)),
         Action::SqliteSample(sample) => runtime.build()?.block_on(sample.run()),
     }

@@ -135,7 +135,8 @@ function onUse(control, action, report = notify) {
 /** The page's place, which its address holds after the `#`. */
 function place() {
   const fields = new URLSearchParams(location.hash.slice(1));
-  return { queue: fields.get("queue"), state: STATES.includes(fields.get("state")) ? fields.get("state") : null };
+  const state = fields.get("state");
+  return { queue: fields.get("queue"), state: [...STATES, "schedules"].includes(state) ? state : null };
 }
 
 const linkTo = (fields) => `#${new URLSearchParams(fields)}`;

@@ -2,7 +2,8 @@
 // The tasks are loaded only when asked for, so no row ever moves by itself.
 
 const taskRows = new Map();
-const stateLinks = new Map(STATES.map((state) => [state, $("states").appendChild(element("a", {}, state, element("b")))]));
+const stateLinks = new Map(STATES.map((state) => [state, element("a", {}, state, element("b"))]));
+$("states").prepend(...stateLinks.values());
 
 /** What is shown. `cursors` has that of each page so far, and `next` that of the one to come. */
 let listing = {};
@@ -15,12 +16,15 @@ function enterQueue({ queue, state }) {
     link.ariaCurrent = String(name === state);
     if (!isSameQueue) setText(link.lastChild, "–");
   }
+  $("schedules-link").href = linkTo({ queue, state: "schedules" });
+  $("schedules-link").ariaCurrent = String(state === "schedules");
+  $("schedules").hidden = true;
   if (!isSameQueue) setText($("queue-state"), "…");
   $("revive-all").hidden = state !== "dead";
-  $("purge").hidden = !state;
+  $("purge").hidden = !STATES.includes(state);
   setText($("purge"), `Purge ${state}`);
   showTasks([], "Loading…");
-  if (state) loadTasks([null]).catch((failure) => setText($("page"), sentence(failure.message)));
+  if (state) loadPage([null]).catch((failure) => setText($("page"), sentence(failure.message)));
 }
 
 function showQueue({ now_ms, queues: [stats] }) {
@@ -40,7 +44,8 @@ function showQueue({ now_ms, queues: [stats] }) {
   }
 }
 
-async function loadTasks(cursors) {
+async function loadPage(cursors) {
+  if (listing.state === "schedules") return loadSchedules(cursors);
   const asked = listing;
   const cursor = cursors.at(-1);
   const page = await get("tasks", { queue: asked.queue, state: asked.state, brief: true, ...(cursor && { cursor }) });
@@ -54,6 +59,10 @@ function showTasks(tasks, caption) {
   taskRows.clear();
   $("tasks").tBodies[0].replaceChildren(...tasks.map(newTaskRow));
   $("tasks").hidden = tasks.length === 0;
+  showPager(caption);
+}
+
+function showPager(caption) {
   setText($("page"), caption);
   setEnabled($("previous"), listing.cursors.length > 1);
   setEnabled($("next"), Boolean(listing.next));
@@ -86,14 +95,14 @@ async function changeMany(call, fields, verb) {
   const { count } = await post(call, { queue, ...fields });
   notify(`${verb} ${formatTasks(count)}.`);
   refreshStats({ isFresh: true });
-  if (queue === listing.queue) await loadTasks([null]);
+  if (queue === listing.queue) await loadPage([null]);
 }
 
 const describeAll = (state) => `${listing.stats ? formatTasks(listing.stats.counts[state], state) : `the ${state} tasks`} of “${listing.queue}”`;
 
-onUse($("reload"), () => listing.state && loadTasks(listing.cursors.length ? listing.cursors : [null]));
-onUse($("previous"), () => loadTasks(listing.cursors.slice(0, -1)));
-onUse($("next"), () => loadTasks([...listing.cursors, listing.next]));
+onUse($("reload"), () => listing.state && loadPage(listing.cursors.length ? listing.cursors : [null]));
+onUse($("previous"), () => loadPage(listing.cursors.slice(0, -1)));
+onUse($("next"), () => loadPage([...listing.cursors, listing.next]));
 onUse($("look-up"), () => showTask(listing.queue, $("look-up").elements.task.value));
 
 onUse($("pause"), async () => {

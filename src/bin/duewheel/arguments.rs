@@ -128,6 +128,15 @@ pub enum Call {
         /// The queue's name
         queue: String,
     },
+    /// List schedules, with their next and last runs
+    Schedules {
+        /// The queue [default: every queue]
+        queue: Option<String>,
+    },
+    /// Add an extra run of a schedule, due now
+    RunSchedule(ScheduleName),
+    /// Remove a schedule
+    Unschedule(ScheduleName),
     /// Write a consistent copy of a SQLite store to a new file
     Backup {
         /// A path on this machine
@@ -141,6 +150,14 @@ pub struct TaskId {
     pub queue: String,
     /// The task's id
     pub id: String,
+}
+
+#[derive(Args, Serialize)]
+pub struct ScheduleName {
+    /// The queue's name
+    pub queue: String,
+    /// The schedule's name
+    pub name: String,
 }
 
 #[derive(Args)]

@@ -66,9 +66,9 @@ pub fn show_time(ms: u64) -> String {
 
 /// A length of time, to the second unless it is shorter than one.
 pub fn show_length(ms: u64) -> String {
-    let length = match ms {
-        ..1000 => Duration::from_millis(ms),
-        _ => Duration::from_secs(ms / 1000),
-    };
-    SpanPrinter::new().unsigned_duration_to_string(&length)
+    show_exact_length(if ms < 1000 { ms } else { ms - ms % 1000 })
+}
+
+pub fn show_exact_length(ms: u64) -> String {
+    SpanPrinter::new().unsigned_duration_to_string(&Duration::from_millis(ms))
 }

@@ -9,6 +9,7 @@ pub mod local;
 pub mod postgres;
 #[cfg(feature = "redis")]
 pub mod redis;
+mod schedules;
 mod whole_queue;
 
 use std::fmt;
@@ -19,10 +20,16 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_core::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::model::{Edit, Edited, Ending, Headers, NewTask, Policy, Record, Suspects, Transition};
+use super::model::{
+    Edit, Edited, Ending, Headers, NewTask, Policy, RateLimit, Record, Suspects, Transition,
+};
 use super::{Added, Counts, Page, State, Stats, Status};
 use crate::Cancel;
 use crate::error::{Error, Kind};
+pub use schedules::{
+    Caller, MAX_PAGE_SCHEDULES, MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite,
+    StoredSchedule,
+};
 pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo};
 
 /// Of a queue's name.
@@ -62,7 +69,7 @@ pub trait Backend: fmt::Debug + Send + Sync {
         self.queue(name, observer)
     }
 
-    /// In any order, the queues that were added to or paused, and not forgotten since.
+    /// In any order, the queues that were added to, scheduled or paused, and not forgotten since.
     fn queues(&self) -> Answer<'_, Vec<String>>;
 
     /// The store's time, since 1970.
@@ -135,6 +142,17 @@ pub trait QueueStore: Send + Sync {
     /// Stores records whole, with their arrivals. None is leased, and the queue has a copy's marker.
     fn import(&self, records: Vec<(String, Record)>) -> Answer<'_, ()>;
 
+    fn read_schedules(&self, query: ScheduleQuery, caller: Caller) -> Answer<'_, SchedulePage>;
+
+    /// Says for each write whether it took effect. One that does lists the queue, and wakes the
+    /// consumers if they would sleep past the schedule's next time.
+    fn write_schedules(
+        &self,
+        writes: Vec<ScheduleWrite>,
+        policy: Policy,
+        caller: Caller,
+    ) -> Answer<'_, Vec<bool>>;
+
     /// Changes when a task may be due sooner than [`Claimed::Nothing`] said, and closes with the
     /// store.
     fn wake_ups(&self) -> watch::Receiver<()>;
@@ -164,6 +182,11 @@ pub struct Claim {
     pub token: u64,
     pub policy: Policy,
     pub suspects: Suspects,
+    pub rate_limit: Option<RateLimit>,
+    /// The claim ignores the schedules that are next due at or before this time.
+    pub schedule_floor_ms: u64,
+    /// Whether a due schedule stops the claim. Either way it counts towards the wait.
+    pub stops_for_schedules: bool,
 }
 
 /// The result of a claim.
@@ -172,7 +195,9 @@ pub enum Claimed<T = ClaimedTask> {
     Tasks(Vec<T>),
     /// The first due task is a suspect, and the claim was to stop before one.
     SuspectIsNext,
-    /// Nothing is due. Ask again after `wait`, or on a wake-up.
+    /// A schedule is due, and nothing was leased. Only a store gives this: `claims` deals with it.
+    ScheduleIsDue,
+    /// Nothing is due, or the rate limit is reached. Ask again after `wait`, or on a wake-up.
     Nothing { wait: Duration },
 }
 
@@ -181,7 +206,7 @@ impl<T> Claimed<T> {
     pub fn into_first(self) -> Option<T> {
         match self {
             Self::Tasks(tasks) => tasks.into_iter().next(),
-            Self::SuspectIsNext | Self::Nothing { .. } => None,
+            Self::SuspectIsNext | Self::ScheduleIsDue | Self::Nothing { .. } => None,
         }
     }
 }

@@ -28,8 +28,8 @@ pub enum QueueChange {
     MarkCopy { marker: String, last_arrival: u64 },
     /// Drops the marker. A pause stays.
     EndCopy,
-    /// Drops the pause and the marker. If no task is left, it drops all that the store has of the
-    /// queue, and takes it off the list. Handles go on working, and the next add lists it again.
+    /// Drops the pause and the marker. If no task or schedule is left, it drops all that the store has of
+    /// the queue, and takes it off the list. Handles go on working, and the next add lists it again.
     Forget,
 }
 

@@ -7,12 +7,14 @@
 //! one rule that involves several ids, the order of delivery, is `Job::rank`.
 
 mod headers;
+mod rate;
 mod record;
 mod request;
 mod rules;
 pub mod time;
 
 pub use headers::Headers;
+pub use rate::{ClaimLog, LoggedClaim, RateLimit};
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 pub use record::{ActiveLease, Job};
 pub use record::{Ended, Phase, Rank, Record};

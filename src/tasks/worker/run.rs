@@ -134,7 +134,7 @@ where
                 }
             }
             Ok(Claimed::SuspectIsNext) => self.run_suspect_alone().await?,
-            Ok(Claimed::Nothing { .. }) | Err(_) => {}
+            Ok(Claimed::Nothing { .. } | Claimed::ScheduleIsDue) | Err(_) => {}
         }
         Some(())
     }

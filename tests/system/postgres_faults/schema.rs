@@ -14,7 +14,7 @@ use crate::postgres_server::{Database, psql, shared_server};
 const GRANTS: [&str; 4] = [
     "usage on schema duewheel",
     "select on duewheel.format",
-    "select, insert, update, delete on duewheel.tasks, duewheel.queues",
+    "select, insert, update, delete on duewheel.tasks, duewheel.queues, duewheel.schedules, duewheel.claim_log",
     "usage on sequence duewheel.arrival",
 ];
 

@@ -81,3 +81,19 @@ async fn stats_estimate_only_the_large_counts() {
     assert_eq!((stats.counts.waiting, stats.counts.dead), (1, 0));
     assert_eq!(shop.queue.counts().await.unwrap().due, 200_000);
 }
+
+#[tokio::test]
+async fn the_log_of_claims_stays_short() {
+    let shop = Shop::with(
+        duewheel::tasks::Options::default()
+            .rate_limit(u32::MAX, std::time::Duration::from_micros(1)),
+    )
+    .await;
+    super::plans::fill(&shop.database, 300);
+    while shop.claimed_id().await.is_some() {}
+    assert_eq!(
+        shop.database
+            .sql("select count(*), max(total) from duewheel.claim_log"),
+        "256|300"
+    );
+}

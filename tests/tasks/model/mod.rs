@@ -5,6 +5,11 @@
 
 mod clock;
 mod keep_best;
+#[cfg(all(
+    target_os = "linux",
+    any(feature = "sqlite", feature = "redis", feature = "postgres")
+))]
+mod recurring;
 mod reference;
 mod run;
 #[cfg(all(

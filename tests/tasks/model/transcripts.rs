@@ -88,7 +88,8 @@ fn assert_answers_as_memory_does(open: impl Future<Output = Fixture>, clock: Fro
 }
 
 async fn run_all(fixture: &mut Fixture, clock: &Clock) -> Vec<String> {
-    let transcript = run_seeds(fixture, clock, SEEDS, STEPS).await;
+    let mut transcript = run_seeds(fixture, clock, SEEDS, STEPS).await;
+    transcript.extend(super::recurring::run(fixture, clock).await);
     assert_retention_starts_when_the_lease_ends(fixture, clock).await;
     transcript
 }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod changes;
+mod schedules;
 mod stats;
 mod tasks;
 
@@ -22,6 +23,15 @@ pub async fn run(call: Call, client: &Client, may_create: bool, output: &mut Out
         Call::Stats { queue } => stats::stats(client, queue, output).await,
         Call::List(list) => tasks::list(client, list, output).await,
         Call::Show(task) => tasks::show(client, &task, output).await,
+        Call::Schedules { queue } => schedules::list(client, queue, output).await,
+        Call::RunSchedule(schedule) => schedules::run(client, &schedule, output).await,
+        Call::Unschedule(schedule) => {
+            let sentence = format!(
+                "Removed {:?}. An instance that schedules it at start-up will bring it back.",
+                schedule.name
+            );
+            changes.make("unschedule", &schedule, sentence).await
+        }
         Call::Backup { file } => backup::run(client, &file, output).await,
         Call::Add(add) => changes.add(add, may_create).await,
         Call::Cancel(task) => {

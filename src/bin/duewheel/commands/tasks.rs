@@ -133,7 +133,7 @@ fn describe(task: &Value, output: &mut Output) -> Result {
     facts.try_for_each(|(name, fact)| output.line(&format!("{name:<12}{fact}")))
 }
 
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),

@@ -11,8 +11,8 @@ use super::queue::{CatchingUp, Queue};
 use crate::Cancel;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Claim, Claimed, Exported, LeaseId, Observer, QueueChange, QueueInfo,
-    QueueStore,
+    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Exported, LeaseId, Observer, QueueChange,
+    QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
 };
 use crate::tasks::model::{Edit, Edited, Ending, Entry, NewTask, Policy, Record};
 use crate::tasks::{Added, Counts, Page, State, Stats, Status};
@@ -211,6 +211,24 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
 
     fn import(&self, records: Vec<(String, Record)>) -> Answer<'_, ()> {
         self.run(|queue, context| queue.import(records, context))
+    }
+
+    fn read_schedules(&self, query: ScheduleQuery, _: Caller) -> Answer<'_, SchedulePage> {
+        self.run(|queue, context| queue.read_schedules(query, context))
+    }
+
+    fn write_schedules(
+        &self,
+        writes: Vec<ScheduleWrite>,
+        policy: Policy,
+        _: Caller,
+    ) -> Answer<'_, Vec<bool>> {
+        self.run(move |queue, context| {
+            writes
+                .into_iter()
+                .map(|write| queue.write_schedule(write, policy, context))
+                .collect()
+        })
     }
 
     fn wake_ups(&self) -> watch::Receiver<()> {

@@ -26,6 +26,9 @@ const CLAIM: Claim = Claim {
     token: 1,
     policy: POLICY,
     suspects: Suspects::Claim,
+    rate_limit: None,
+    schedule_floor_ms: 0,
+    stops_for_schedules: true,
 };
 
 fn run<R>(
@@ -57,7 +60,7 @@ fn add(state: &mut StoreState, now: Duration, id: &str, delay: Duration) {
 fn claim(state: &mut StoreState, now: Duration) -> Option<String> {
     match run(state, now, |queue, context| queue.claim(CLAIM, context)) {
         Claimed::Tasks(tasks) => Some(tasks[0].lease.task.to_string()),
-        Claimed::SuspectIsNext => panic!("suspects are claimed"),
+        Claimed::SuspectIsNext | Claimed::ScheduleIsDue => panic!("suspects are claimed"),
         Claimed::Nothing { wait } => {
             assert!(!wait.is_zero());
             None

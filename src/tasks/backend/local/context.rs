@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::tasks::backend::Event;
+use crate::tasks::backend::{Event, StoredSchedule};
 use crate::tasks::model::time::floor_millis;
-use crate::tasks::model::{Record, Transition};
+use crate::tasks::model::{LoggedClaim, Record, Transition};
 
 pub(super) struct Context<'a> {
     /// Since 1970.
@@ -18,6 +18,10 @@ pub(super) struct Context<'a> {
 impl Context<'_> {
     pub fn now_ms(&self) -> u64 {
         floor_millis(self.now)
+    }
+
+    pub fn now_us(&self) -> u64 {
+        self.now.as_micros() as u64
     }
 
     pub fn next_number(&mut self) -> u64 {
@@ -42,6 +46,19 @@ pub(super) enum Change {
         before: Option<Listing>,
         after: Option<Listing>,
     },
+    Schedule(Box<ScheduleChange>),
+    ClaimLog {
+        added: Option<LoggedClaim>,
+        /// The oldest entries.
+        dropped: Vec<LoggedClaim>,
+    },
+}
+
+#[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+pub(super) struct ScheduleChange {
+    pub name: String,
+    pub before: Option<StoredSchedule>,
+    pub after: Option<StoredSchedule>,
 }
 
 #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]

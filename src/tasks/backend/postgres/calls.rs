@@ -13,13 +13,13 @@ use super::connection::column;
 use super::failure::wrong_shape;
 use super::queue::{PostgresQueue, row};
 use super::statement::{self, argument};
-use super::{answers, records};
+use super::{answers, records, schedules};
 use crate::Cancel;
 use crate::client::batcher::ServerCall;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Claim, Claimed, Exported, LeaseId, LostClaims, MAX_CALL_BYTES,
-    MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore,
+    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Exported, LeaseId, LostClaims, MAX_CALL_BYTES,
+    MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
 };
 use crate::tasks::model::time::{When, system_time};
 use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Record};
@@ -259,6 +259,19 @@ impl QueueStore for PostgresQueue {
                 .await
                 .map(drop)
         })
+    }
+
+    fn read_schedules(&self, query: ScheduleQuery, _: Caller) -> Answer<'_, SchedulePage> {
+        Box::pin(schedules::read(self, query))
+    }
+
+    fn write_schedules(
+        &self,
+        writes: Vec<ScheduleWrite>,
+        policy: Policy,
+        _: Caller,
+    ) -> Answer<'_, Vec<bool>> {
+        Box::pin(schedules::write(self, writes, policy))
     }
 
     fn wake_ups(&self) -> watch::Receiver<()> {

@@ -76,6 +76,9 @@ impl Sender for Claims {
                 request.queue.key,
                 request.claim.policy,
                 request.claim.suspects,
+                request.claim.rate_limit,
+                request.claim.schedule_floor_ms,
+                request.claim.stops_for_schedules,
             )
         };
         terms(first) == terms(other)
@@ -106,6 +109,9 @@ impl Sender for Claims {
         }
         let forgets = bookmark.forget_at <= Instant::now();
         let max_attempts = i32::try_from(claim.policy.max_attempts).unwrap_or(i32::MAX);
+        let rate_limit =
+            (claim.rate_limit).map(|limit| (i64::from(limit.count), limit.window_us.cast_signed()));
+        let (rate, window_us) = rate_limit.unzip();
         let arguments = [
             (&queue.key as _, Type::INT8),
             (&tokens as _, Type::INT8_ARRAY),
@@ -117,8 +123,12 @@ impl Sender for Claims {
             (&bookmark.snapshot as _, Type::TEXT),
             (&bookmark.heads as _, Type::INT8_ARRAY),
             (&forgets.then_some(bookmark.forget_from_ms) as _, Type::INT8),
+            (&claim.schedule_floor_ms.cast_signed() as _, Type::INT8),
+            (&claim.stops_for_schedules as _, Type::BOOL),
+            (&rate as _, Type::INT8),
+            (&window_us as _, Type::INT8),
         ];
-        let sql = "select * from duewheel.claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+        let sql = "select * from duewheel.claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
         let row = connection.query_one(sql, &arguments).await?;
 
         bookmark.snapshot = column(&row, "snapshot")?;
@@ -140,6 +150,7 @@ impl Sender for Claims {
             match stopped {
                 _ if !share.is_empty() => Some(Claimed::Tasks(share)),
                 Some("suspect") => Some(Claimed::SuspectIsNext),
+                Some("schedule") => Some(Claimed::ScheduleIsDue),
                 Some(_) => None,
                 None => Some(Claimed::Nothing { wait }),
             }

@@ -16,6 +16,7 @@ mod failure;
 mod listener;
 mod queue;
 mod records;
+mod schedules;
 mod schema;
 mod settings;
 mod statement;

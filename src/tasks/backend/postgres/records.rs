@@ -161,6 +161,6 @@ fn job_to_json(job: &Job) -> Value {
     })
 }
 
-fn bytea(text: &str) -> String {
+pub(super) fn bytea(text: &str) -> String {
     format!("\\x{}", hex::encode(text))
 }

@@ -9,18 +9,21 @@ use super::alarm::POLL_EVERY;
 use super::packed::{retention, time};
 use super::queue::RedisQueue;
 use super::replies::{self, parse, wrong_shape};
-use super::requests::{NO_ARGUMENTS, add_rows, alone, for_heartbeat, import_rows, lease_row, row};
+use super::requests::{
+    NO_ARGUMENTS, add_rows, alone, for_heartbeat, import_rows, lease_row, row, schedule_query,
+    schedule_writes,
+};
 use super::script_run::{MAX_RUN_TASKS, Request};
 use super::scripts;
 use crate::Cancel;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Claim, Claimed, Exported, LeaseId, LostClaims, QueueChange, QueueInfo,
-    QueueStore,
+    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Exported, LeaseId, LostClaims, QueueChange,
+    QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
 };
 use crate::tasks::model::time::{MAX_DELAY, floor_millis};
 use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Record, Suspects};
-use crate::tasks::{Added, Counts, Page, State, Stats, Status};
+use crate::tasks::{Added, Counts, Options, Page, State, Stats, Status};
 
 impl QueueStore for RedisQueue {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
@@ -41,7 +44,12 @@ impl QueueStore for RedisQueue {
             token,
             policy,
             suspects,
+            rate_limit,
+            schedule_floor_ms,
+            stops_for_schedules,
         } = claim;
+        let schedules = (schedule_floor_ms, stops_for_schedules);
+        let rate_limit = rate_limit.map_or((0, 0), |limit| (limit.count, limit.window_us));
         let limit = limit.min(MAX_RUN_TASKS);
         let lease = (
             &token.to_be_bytes()[..],
@@ -54,7 +62,13 @@ impl QueueStore for RedisQueue {
             tasks: limit,
             ..row(
                 &scripts::CLAIM,
-                (limit, lease, suspects == Suspects::StopBefore),
+                (
+                    limit,
+                    lease,
+                    suspects == Suspects::StopBefore,
+                    schedules,
+                    rate_limit,
+                ),
             )
         };
         Box::pin(async move {
@@ -172,6 +186,49 @@ impl QueueStore for RedisQueue {
             }
             Ok(())
         })
+    }
+
+    fn read_schedules(&self, query: ScheduleQuery, caller: Caller) -> Answer<'_, SchedulePage> {
+        Box::pin(async move {
+            loop {
+                let (page, lost) = self
+                    .run_row(schedule_query(&query, caller), replies::read_schedules)
+                    .await?;
+                if lost.is_empty() || matches!(query, ScheduleQuery::Named(_)) {
+                    return Ok(page);
+                }
+                // Left in the indexes, such a name would be due for ever.
+                let drop_name = |name: String| {
+                    tracing::warn!(
+                        queue = self.name,
+                        schedule = name,
+                        "a schedule was lost from Redis"
+                    );
+                    ScheduleWrite {
+                        name,
+                        expected: None,
+                        new: None,
+                        tasks: Vec::new(),
+                    }
+                };
+                let writes = Vec::from_iter(lost.into_iter().map(drop_name));
+                self.run(schedule_writes(
+                    &writes,
+                    Options::default().policy()?,
+                    caller,
+                ))
+                .await?;
+            }
+        })
+    }
+
+    fn write_schedules(
+        &self,
+        writes: Vec<ScheduleWrite>,
+        policy: Policy,
+        caller: Caller,
+    ) -> Answer<'_, Vec<bool>> {
+        self.run_row(schedule_writes(&writes, policy, caller), parse)
     }
 
     fn wake_ups(&self) -> watch::Receiver<()> {

@@ -2,6 +2,8 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::scripts::{CHANGE, CLAIM, READ_SCHEDULES, Script, WRITE_SCHEDULES};
+
 /// What is escaped in a prefix or a queue's name. Braces must be, or they would change the hash tag.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -11,17 +13,33 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 pub(super) struct Keys {
     /// In the order that `prelude.lua` expects. One hash tag keeps them on one Cluster node.
-    pub all: [String; 7],
+    pub all: [String; 11],
     pub channel: String,
 }
 
 impl Keys {
+    /// The last four are sent only to the scripts that use them, which spares every add and ack.
+    pub fn for_script(&self, script: &Script) -> &[String] {
+        let with_all = [&CLAIM, &CHANGE, &READ_SCHEDULES, &WRITE_SCHEDULES];
+        &self.all[..if with_all.contains(&script) { 11 } else { 7 }]
+    }
+
     pub fn of(prefix: &str, queue: &str) -> Self {
         let [prefix, tag] = [prefix, queue].map(|text| utf8_percent_encode(text, ESCAPED));
         let key = |part| format!("{prefix}:{{{tag}}}:{part}");
         Self {
             all: [
-                "meta", "tasks", "pending", "leased", "done", "dead", "upgrade",
+                "meta",
+                "tasks",
+                "pending",
+                "leased",
+                "done",
+                "dead",
+                "upgrade",
+                "schedules",
+                "schedule-times",
+                "schedule-names",
+                "claim-log",
             ]
             .map(key),
             channel: key("wake"),

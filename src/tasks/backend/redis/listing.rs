@@ -71,7 +71,7 @@ async fn scan(
         let (mut with_meta, mut reads) = (Vec::new(), Pipeline::new());
         for key in found.iter().filter_map(|key| str::from_utf8(key).ok()) {
             match keys::split(key).filter(|(name, _)| (1..=MAX_NAME_BYTES).contains(&name.len())) {
-                Some((name, "tasks")) => _ = names.insert(name),
+                Some((name, "tasks" | "schedules")) => _ = names.insert(name),
                 Some((name, "meta")) => {
                     reads.cmd("HGET").arg((key, "listed"));
                     with_meta.push(name);

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::tasks::OnDuplicate;
-use crate::tasks::backend::{ClaimedTask, LeaseId};
+use crate::tasks::backend::{ClaimedTask, LeaseId, StoredSchedule};
 use crate::tasks::model::time::{NEVER, When};
 use crate::tasks::model::{Ended, Headers, NewTask, Phase, Policy, Record};
 
@@ -142,5 +142,32 @@ pub(super) fn claimed(lease: LeaseId, mut record: &[u8], is_suspect: bool) -> Op
         attempt: (attempts? as u32).saturating_add(1),
         due_ms: due_ms?,
         is_suspect,
+    })
+}
+
+pub(super) fn revision(revision: u64) -> Vec<u8> {
+    revision.to_be_bytes()[1..].to_vec()
+}
+
+/// Its revision in 7 bytes, its next and last times in 6 each, and its definition. No last time is zero.
+pub(super) fn schedule(stored: &StoredSchedule) -> Vec<u8> {
+    let [next, last] = [stored.next_ms, stored.last_ms.unwrap_or(0)].map(u64::to_be_bytes);
+    [
+        &revision(stored.revision),
+        &next[2..],
+        &last[2..],
+        stored.definition.as_bytes(),
+    ]
+    .concat()
+}
+
+pub(super) fn read_schedule(name: String, mut record: &[u8]) -> Option<StoredSchedule> {
+    let [revision, next_ms, last_ms] = [7, 6, 6].map(|bytes| record.split_off(..bytes).map(number));
+    Some(StoredSchedule {
+        name,
+        revision: revision?,
+        next_ms: next_ms?,
+        last_ms: last_ms.filter(|&ms| ms > 0),
+        definition: str::from_utf8(record).ok()?.into(),
     })
 }

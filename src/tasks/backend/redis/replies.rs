@@ -8,7 +8,7 @@ use redis::{FromRedisValue, ParsingError, Value};
 use super::packed;
 use crate::Cancel;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{BulkStep, Claimed, Event, Exported, LeaseId, QueueInfo};
+use crate::tasks::backend::{BulkStep, Claimed, Event, Exported, LeaseId, QueueInfo, SchedulePage};
 use crate::tasks::model::time::{floor_millis, system_time};
 use crate::tasks::model::{ActiveLease, Edited, Ended, Headers, Job, Phase, Record, Transition};
 use crate::tasks::{Added, Counts, Page, Stats, Status};
@@ -68,11 +68,13 @@ pub(super) fn read_edited(value: Value) -> Parsed<Edited> {
 }
 
 pub(super) fn read_claimed(value: Value, token: u64) -> Parsed<Claimed> {
-    let Some([wait_micros, suspect_is_next, suspects, tasks @ ..]) = value.as_sequence() else {
+    let Some([wait_micros, stopped_for, suspects, tasks @ ..]) = value.as_sequence() else {
         return Err("not a claim".into());
     };
-    if tasks.is_empty() && bool::from_redis_value_ref(suspect_is_next)? {
-        return Ok(Claimed::SuspectIsNext);
+    match (tasks, u8::from_redis_value_ref(stopped_for)?) {
+        ([], 1) => return Ok(Claimed::SuspectIsNext),
+        ([], 2) => return Ok(Claimed::ScheduleIsDue),
+        _ => {}
     }
     if tasks.is_empty() {
         let wait =
@@ -117,6 +119,31 @@ pub(super) fn read_info(value: Value) -> Parsed<QueueInfo> {
 pub(super) fn read_bulk_step(value: Value) -> Parsed<BulkStep> {
     let (count, next) = parse(value)?;
     Ok(BulkStep { count, next })
+}
+
+/// Also gives the names whose records are lost.
+pub(super) fn read_schedules(value: Value) -> Parsed<(SchedulePage, Vec<String>)> {
+    let (now_us, has_more, Value::Array(pairs)) = parse(value)? else {
+        return Err("not schedules".into());
+    };
+    let now = Duration::from_micros(now_us);
+    let (mut page, mut lost) = (
+        SchedulePage {
+            schedules: Vec::new(),
+            has_more,
+            now,
+        },
+        Vec::new(),
+    );
+    for pair in pairs {
+        match parse::<(String, Option<Vec<u8>>)>(pair)? {
+            (name, Some(record)) => page
+                .schedules
+                .push(packed::read_schedule(name, &record).ok_or("not a schedule")?),
+            (name, None) => lost.push(name),
+        }
+    }
+    Ok((page, lost))
 }
 
 pub(super) fn read_exported(value: Value) -> Parsed<Exported> {

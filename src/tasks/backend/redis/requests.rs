@@ -5,7 +5,7 @@ use redis::{Cmd, ToRedisArgs};
 use super::packed;
 use super::script_run::{MAX_RUN_TASKS, Request, Route};
 use super::scripts::{self, Script};
-use crate::tasks::backend::LeaseId;
+use crate::tasks::backend::{Caller, LeaseId, MAX_PAGE_SCHEDULES, ScheduleQuery, ScheduleWrite};
 use crate::tasks::model::{NewTask, Policy, Record};
 
 /// Enough for most rows, so that their buffers need not grow.
@@ -45,14 +45,7 @@ pub(super) fn add_rows(tasks: &[NewTask], policy: Policy) -> Request {
         .sum();
     let mut arguments = Cmd::with_capacity(3 * tasks.len(), bytes + ROW_BYTES * tasks.len());
     for task in tasks {
-        arguments
-            .arg(&task.id)
-            .arg(&packed::terms(task, policy)[..])
-            .arg(packed::record_end(
-                task.version,
-                &task.headers,
-                &task.payload,
-            ));
+        put_task(&mut arguments, task, policy);
     }
     Request {
         script: &scripts::ADD,
@@ -61,6 +54,46 @@ pub(super) fn add_rows(tasks: &[NewTask], policy: Policy) -> Request {
         tasks: tasks.len(),
         bytes,
         route: Route::Normal,
+    }
+}
+
+/// As `lua/adding.lua` takes it.
+fn put_task(arguments: &mut Cmd, task: &NewTask, policy: Policy) {
+    let end = packed::record_end(task.version, &task.headers, &task.payload);
+    arguments
+        .arg(&task.id)
+        .arg(&packed::terms(task, policy)[..])
+        .arg(end);
+}
+
+pub(super) fn schedule_query(query: &ScheduleQuery, caller: Caller) -> Request {
+    let (script, most) = (&scripts::READ_SCHEDULES, MAX_PAGE_SCHEDULES);
+    let request = match query {
+        ScheduleQuery::Named(name) => row(script, (most, "named", name)),
+        ScheduleQuery::After(name) => row(script, (most, "after", name)),
+        ScheduleQuery::Due { after_ms, skip } => row(script, (most, "due", after_ms, skip)),
+    };
+    made_by(caller, alone(request))
+}
+
+pub(super) fn schedule_writes(writes: &[ScheduleWrite], policy: Policy, caller: Caller) -> Request {
+    let mut request = alone(row(&scripts::WRITE_SCHEDULES, NO_ARGUMENTS));
+    for write in writes {
+        (request.arguments.arg(&write.name))
+            .arg(write.expected.map(packed::revision).unwrap_or_default())
+            .arg(write.new.as_ref().map(packed::schedule).unwrap_or_default())
+            .arg(write.tasks.len());
+        for task in &write.tasks {
+            put_task(&mut request.arguments, task, policy);
+        }
+    }
+    made_by(caller, request)
+}
+
+fn made_by(caller: Caller, request: Request) -> Request {
+    match caller {
+        Caller::User => request,
+        Caller::Background => for_heartbeat(request),
     }
 }
 

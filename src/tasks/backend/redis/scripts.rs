@@ -70,8 +70,8 @@ macro_rules! looking_scripts {
 }
 
 writing_scripts! {
-    ADD, add: "add";
-    CLAIM, change: "views", "claim";
+    ADD, add: "adding", "add";
+    CLAIM, change: "views", "rate", "claim";
     CANCEL, change: "cancel";
     REMOVE, change: "views", "remove";
     RESCHEDULE, change: "reschedule";
@@ -88,6 +88,7 @@ writing_scripts! {
     BULK, change: "views", "pages", "bulk";
     CLEAR, change: "clear";
     IMPORT, add: "import";
+    WRITE_SCHEDULES, change: "adding", "write_schedules";
 }
 
 // It does not wait for replicas, since a claim that they did not confirm is a reason to run it.
@@ -98,6 +99,12 @@ script!(
     source!(change, "leases", "pages", "release_claim")
 );
 
+script!(
+    READ_SCHEDULES,
+    false,
+    None,
+    source!(read_only, "read_schedules")
+);
 script!(INFO, false, None, source!(read_only, "info"));
 script!(
     EXPORT,

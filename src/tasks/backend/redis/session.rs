@@ -241,7 +241,8 @@ impl Session {
                 cached.push(script);
                 command.arg("EVAL").arg(script.source);
             }
-            command.arg(self.keys.all.len()).arg(&self.keys.all);
+            let keys = self.keys.for_script(script);
+            command.arg(keys.len()).arg(keys);
             command.arg((&self.keys.channel, awaits_replicas && script.is_write));
             run.write_arguments(&mut command);
             pipeline.add_command(command);

@@ -33,7 +33,15 @@ impl Queue {
             }
             (QueueChange::EndCopy, Some(listing)) => listing.copy_marker = None,
             (QueueChange::Forget, listing) => {
-                *listing = (!self.index.is_empty()).then(Listing::default);
+                let is_empty = self.index.is_empty() && self.schedules.is_empty();
+                *listing = (!is_empty).then(Listing::default);
+                if is_empty && !self.claim_log.0.is_empty() {
+                    let dropped = std::mem::take(&mut self.claim_log.0).into();
+                    (context.on_change)(Change::ClaimLog {
+                        added: None,
+                        dropped,
+                    });
+                }
             }
             (QueueChange::Resume | QueueChange::EndCopy, None) => {}
         }

@@ -6,6 +6,7 @@
 mod bulk;
 mod inspection;
 mod listing;
+mod schedules;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +18,9 @@ use super::index::{Index, Item, Position};
 use crate::tasks::Added;
 use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId};
 use crate::tasks::model::time::NEVER;
-use crate::tasks::model::{Entry, NewTask, Phase, Policy, Record, Suspects, is_suspect};
+use crate::tasks::model::{ClaimLog, Entry, NewTask, Phase, Policy, Record, Suspects, is_suspect};
 use crate::wheel::NotYet;
+use schedules::Schedules;
 
 /// Records that one step may bring up to date: about 0.2 ms of work.
 const CATCH_UP_STEP: usize = 512;
@@ -38,6 +40,8 @@ pub(super) struct Queue {
     index: Index,
     /// `None` until the first add or pause.
     listing: Option<Listing>,
+    schedules: Schedules,
+    pub claim_log: ClaimLog,
     wake_up: watch::Sender<()>,
     /// The latest time until which a consumer may be asleep. Anything earlier must wake it.
     asleep_until_ms: u64,
@@ -48,9 +52,12 @@ impl Queue {
         self.wake_up.subscribe()
     }
 
-    /// Whether it has neither a record nor a handle.
+    /// Whether it has no handle, and nothing to keep but its listing.
     pub fn is_unused(&self) -> bool {
-        self.index.is_empty() && self.wake_up.is_closed()
+        self.index.is_empty()
+            && self.schedules.is_empty()
+            && self.claim_log.0.is_empty()
+            && self.wake_up.is_closed()
     }
 
     pub fn with_listing(listing: Option<Listing>) -> Self {
@@ -95,8 +102,26 @@ impl Queue {
             });
         }
         let now_ms = context.now_ms();
+        let schedule_ms = self
+            .schedules
+            .next_ms(claim.schedule_floor_ms)
+            .unwrap_or(NEVER);
+        if schedule_ms <= now_ms && claim.stops_for_schedules {
+            return Ok(Claimed::ScheduleIsDue);
+        }
+        let until = |ms| Duration::from_millis(ms).saturating_sub(context.now);
+        let mut most = claim.limit;
+        if let Some(limit) = claim.rate_limit {
+            let (allowed, again_us) = self.claim_log.allowance(limit, context.now_us());
+            if allowed == 0 {
+                let wait =
+                    Duration::from_micros(again_us - context.now_us()).min(until(schedule_ms));
+                return Ok(Claimed::Nothing { wait });
+            }
+            most = most.min(allowed as usize);
+        }
         let mut tasks = Vec::new();
-        while tasks.len() < claim.limit
+        while tasks.len() < most
             && let Some(position) = self.index.first_due()
         {
             let job = &self.index.get(position).record.job;
@@ -110,6 +135,15 @@ impl Queue {
             tasks.extend(self.lease(position, claim, is_suspect, context));
         }
         if !tasks.is_empty() {
+            if let Some(limit) = claim.rate_limit {
+                let (added, dropped) =
+                    self.claim_log
+                        .record(tasks.len() as u64, limit, context.now_us());
+                (context.on_change)(Change::ClaimLog {
+                    added: Some(added),
+                    dropped,
+                });
+            }
             return Ok(Claimed::Tasks(tasks));
         }
         // While done ids remain to be freed the consumer comes straight back. That ends the work
@@ -119,7 +153,7 @@ impl Queue {
             false => now_ms + 1,
         };
         self.asleep_until_ms = self.asleep_until_ms.max(next_ms);
-        let wait = Duration::from_millis(next_ms) - context.now;
+        let wait = Duration::from_millis(next_ms.min(schedule_ms)).saturating_sub(context.now);
         Ok(Claimed::Nothing { wait })
     }
 
@@ -249,6 +283,15 @@ impl Queue {
         match change {
             Change::Task(change) => self.restore(change.id, change.number, change.before),
             Change::Listing { before, .. } => self.restore_listing(before),
+            Change::Schedule(change) => self.restore_schedule(&change.name, change.before),
+            Change::ClaimLog { added, dropped } => {
+                let log = &mut self.claim_log.0;
+                log.truncate(log.len() - usize::from(added.is_some()));
+                dropped
+                    .into_iter()
+                    .rev()
+                    .for_each(|entry| log.push_front(entry));
+            }
         }
     }
 

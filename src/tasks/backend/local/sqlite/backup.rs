@@ -13,12 +13,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
-use rusqlite::Connection;
+use rusqlite::types::Value;
+use rusqlite::{Connection, params_from_iter};
 
 use super::failure::{failure, io_failure};
 use super::file::{ALLOW_SHRINKING, Database, create_sql};
 use super::group::{Changes, of_tasks};
-use super::listings;
 use super::paths::{check_directory, create_temporary, with_suffix};
 use super::rows::Statements;
 use crate::client::mailbox::Responder;
@@ -136,7 +136,26 @@ impl Backup {
         let mut statements = Statements::new(&self.connection)?;
         self.uncopied.start = statements.copy(source, self.uncopied.clone(), STEP_BYTES)?;
         if self.uncopied.is_empty() {
-            listings::copy(source, &self.connection)?;
+            // Whole and in the last step, so that no change to them need be repeated.
+            for table in ["queues", "schedules", "claim_log"] {
+                self.copy_table(source, table)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_table(&self, source: &Connection, table: &str) -> rusqlite::Result<()> {
+        let mut select = source.prepare(&format!("SELECT * FROM {table}"))?;
+        let columns = select.column_count();
+        let marks = vec!["?"; columns].join(", ");
+        let mut insert = self
+            .connection
+            .prepare(&format!("REPLACE INTO {table} VALUES ({marks})"))?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let values: rusqlite::Result<Vec<Value>> =
+                (0..columns).map(|column| row.get(column)).collect();
+            insert.execute(params_from_iter(values?))?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::super::state::StoreState;
 use super::failure::{failure, opening_failure};
 use super::lock::{LOCK_WAIT, Lock};
 use super::paths::{check_directory, with_suffix};
-use super::{listings, rows, upgrade};
+use super::{claim_log, listings, rows, schedules, upgrade};
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{Opening, system_now};
 use crate::tasks::model::time::floor_millis;
@@ -86,7 +86,13 @@ impl Database {
 
 /// Makes an empty database one of ours.
 pub(super) fn create_sql() -> String {
-    let tables = [rows::SCHEMA, listings::SCHEMA].concat();
+    let tables = [
+        rows::SCHEMA,
+        listings::SCHEMA,
+        schedules::SCHEMA,
+        claim_log::SCHEMA,
+    ]
+    .concat();
     format!("{tables} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};")
 }
 
@@ -98,6 +104,8 @@ fn upgrade_sql() -> String {
 fn load(connection: &Connection) -> rusqlite::Result<StoreState> {
     let mut state = rows::load(connection)?;
     listings::load(connection, &mut state)?;
+    schedules::load(connection, &mut state)?;
+    claim_log::load(connection, &mut state)?;
     Ok(state)
 }
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::super::context::{Change, TaskChange};
 use super::super::state::StoreState;
 use super::file::Database;
-use super::listings;
 use super::message::QueueCall;
 use super::rows::Statements;
+use super::{claim_log, listings, schedules};
 use crate::error::Error;
 use crate::tasks::backend::{Event, system_now};
 
@@ -23,7 +23,7 @@ pub(super) type Changes = [(Arc<str>, Change)];
 pub(super) fn of_tasks(changes: &Changes) -> impl Iterator<Item = (&str, &TaskChange)> {
     changes.iter().filter_map(|(queue, change)| match change {
         Change::Task(change) => Some((&**queue, change)),
-        Change::Listing { .. } => None,
+        _ => None,
     })
 }
 
@@ -86,6 +86,12 @@ impl<'a> Group<'a> {
                 Change::Task(change) => statements.write(queue, change)?,
                 Change::Listing { after, .. } => {
                     listings::write(connection, queue, after.as_ref())?
+                }
+                Change::Schedule(change) => {
+                    schedules::write(connection, queue, &change.name, change.after.as_ref())?
+                }
+                Change::ClaimLog { added, dropped } => {
+                    claim_log::write(connection, queue, *added, dropped)?
                 }
             }
         }

@@ -36,10 +36,6 @@ pub(super) fn load(connection: &Connection, state: &mut StoreState) -> Result<()
     Ok(())
 }
 
-pub(super) fn copy(from: &Connection, to: &Connection) -> Result<()> {
-    (read_all(from)?.iter()).try_for_each(|(name, listing)| write(to, name, Some(listing)))
-}
-
 fn read_all(connection: &Connection) -> Result<Vec<(String, Listing)>> {
     let read = |row: &Row<'_>| {
         let listing = Listing {

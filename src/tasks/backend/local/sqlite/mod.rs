@@ -1,6 +1,7 @@
 //! `sqlite:`: the queues on a thread of their own, which commits their changes to a file.
 
 mod backup;
+mod claim_log;
 mod failure;
 mod file;
 mod group;
@@ -9,6 +10,7 @@ mod lock;
 mod message;
 mod paths;
 mod rows;
+mod schedules;
 mod shrink;
 mod upgrade;
 mod writer;

@@ -1,6 +1,6 @@
 //! Upgrades a file from format 1, which release 0.1.0 wrote.
 
-use super::listings;
+use super::{claim_log, listings, schedules};
 
 /// The statements, for one transaction. They rewrite no task: a new column has a default, which
 /// SQLite gives for the rows that are there. `ended_ms` counts only in a done or dead row.
@@ -11,6 +11,6 @@ pub(super) fn from_format_1(now_ms: u64) -> String {
          ALTER TABLE tasks ADD COLUMN headers TEXT;
          {}
          INSERT INTO queues (name) SELECT DISTINCT queue FROM tasks;",
-        listings::SCHEMA
+        [listings::SCHEMA, schedules::SCHEMA, claim_log::SCHEMA].concat()
     )
 }

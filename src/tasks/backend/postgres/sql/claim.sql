@@ -111,10 +111,12 @@ end $$;
 -- transaction does, or the bookmark would miss the transaction's own rows.
 --
 -- `stopped` says why there are fewer tasks than tokens: 'again' if it should be called again at
--- once, 'suspect' if a suspect is next, and null if nothing more is due before `wait_us` is over.
+-- once, 'suspect' if a suspect is next, 'schedule' if a schedule is due, and null if nothing more can be
+-- claimed before `wait_us` is over. `rate` is null if there is no rate limit.
 create function duewheel.claim(
   key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, keep_dead_ms_ bigint,
   stop_before_suspect boolean, inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
+  schedule_floor_ms bigint, stop_for_schedules boolean, rate bigint, window_us bigint,
   out now_ms bigint, out more_to_forget_from_ms bigint, out stopped text, out wait_us bigint,
   out expired_ids bytea[], out transitions text[],
   out ids bytea[], out payloads text[], out versions text[], out priorities smallint[], out attempts_ int[],
@@ -134,13 +136,21 @@ declare
   head duewheel.head;
   candidate record;
   places tid[] := '{}';
-  wanted int := cardinality(tokens);
+  most int := cardinality(tokens);
+  wanted int;
+  schedule_ms bigint;
+  allowed bigint;
+  again_us bigint;
   bytes bigint := 0;
   writer xid8;
 begin
   select * into seen, heads from duewheel.find_heads(key, snapshot::pg_snapshot, array(
     select row(bookmark[i], bookmark[i + 1], bookmark[i + 2])::duewheel.head
     from generate_series(1, cardinality(bookmark), 3) i));
+  if rate is not null then
+    -- Limited claims take turns until they commit. Each reads the clock only once it is its turn.
+    perform pg_advisory_xact_lock(key);
+  end if;
   now_us := duewheel.now_us();
   now_ms := now_us / 1000;
   -- Consumers look at least once a second.
@@ -155,9 +165,20 @@ begin
     stopped := case when cardinality(expired_ids) > 0 then 'again' end;
   end if;
 
-  if exists (select from duewheel.queues where queue_key = key and (is_paused or copy_marker is not null)) then
-    wanted := 0;
+  if duewheel.is_stopped(key) then
+    most := 0;
+  else
+    select next_ms into schedule_ms from duewheel.schedules
+    where ~queue_key = ~key and next_ms > schedule_floor_ms and next_ms < horizon_ms order by next_ms limit 1;
+    wake_ms := least(wake_ms, schedule_ms);
+    if schedule_ms <= now_ms and stop_for_schedules then
+      stopped := 'schedule';
+    elsif rate is not null then
+      select * into allowed, again_us from duewheel.allowance(key, rate, window_us, now_us);
+      most := greatest(0, least(most, allowed));
+    end if;
   end if;
+  wanted := most;
 
   suspects := '{}';
   foreach head in array heads loop
@@ -178,7 +199,7 @@ begin
       suspects := array_append(suspects, candidate.is_suspect);
       bytes := bytes + candidate.bytes;
     end loop;
-    wanted := cardinality(tokens) - cardinality(places);
+    wanted := most - cardinality(places);
   end loop;
 
   if cardinality(places) > 0 then
@@ -196,6 +217,9 @@ begin
       array_agg(headers)
     into ids, payloads, versions, priorities, attempts_, dues_ms, headers_ from (select * from leased order by position) in_order;
     wake_ms := least(wake_ms, lease_end_ms);
+    if rate is not null then
+      perform duewheel.log_claim(key, cardinality(places), rate, window_us, now_us);
+    end if;
   end if;
 
   bookmark := '{}';
@@ -204,7 +228,10 @@ begin
     if head.at_ms <= now_ms or wanted > 0 and head.at_ms < horizon_ms then
       head := duewheel.advance(key, head, horizon_ms);
     end if;
-    if head.at_ms > now_ms then
+    if allowed <= cardinality(places) then
+      -- The rate limit says when to wake.
+      null;
+    elsif head.at_ms > now_ms then
       wake_ms := least(wake_ms, head.at_ms);
     elsif wanted > 0 and stopped is null then
       wake_ms := least(wake_ms, (duewheel.advance(key, row(head.lane, now_ms + 1, 0)::duewheel.head, now_ms + locked_wait_ms)).at_ms);
@@ -217,7 +244,7 @@ begin
     more_to_forget_from_ms := least(
       duewheel.forget(key, 257, forget_from_ms, now_ms), duewheel.forget(key, 258, forget_from_ms, now_ms));
   end if;
-  wait_us := greatest(0, wake_ms * 1000 - duewheel.now_us());
+  wait_us := greatest(0, least(wake_ms * 1000, case when allowed <= cardinality(places) then again_us end) - duewheel.now_us());
 end $$;
 
 -- Gives back the tasks of a claim whose reply was lost.

@@ -136,7 +136,7 @@ end $$;
 do $$
 declare
   on_whole_queues constant name[] := '{claim, release_claim, catch_up, stats, list, queue_names, queue_info, change_queue,
-    bulk, clear, export, import}';
+    bulk, clear, export, import, read_schedules, write_schedules}';
   entry_point regprocedure;
 begin
   for entry_point in
@@ -154,4 +154,6 @@ begin
   loop
     execute pg_catalog.format('alter function %s set lock_timeout = 200', entry_point);
   end loop;
+  -- This one waits for its rivals' commits as a matter of course.
+  alter function duewheel.write_schedules set lock_timeout = 2000;
 end $$;

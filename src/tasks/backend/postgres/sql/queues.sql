@@ -1,5 +1,11 @@
 -- Listing, pausing and forgetting queues.
 
+-- Whether a pause or a copy stops claims.
+create function duewheel.is_stopped(key bigint) returns boolean language plpgsql as $$
+begin
+  return exists (select from duewheel.queues where queue_key = key and (is_paused or copy_marker is not null));
+end $$;
+
 create function duewheel.queue_names() returns setof bytea language plpgsql as $$
 begin
   return query
@@ -26,8 +32,11 @@ end $$;
 create function duewheel.change_queue(key bigint, queue_ bytea, change text, marker text, last_arrival bigint)
 returns void language plpgsql as $$
 begin
-  if change = 'forget' and not exists (select from duewheel.tasks where queue_key = key) then
+  if change = 'forget' and not exists (select from duewheel.tasks where queue_key = key)
+    and not exists (select from duewheel.schedules where queue_key = key)
+  then
     delete from duewheel.queues where queue_key = key;
+    delete from duewheel.claim_log where queue_key = key;
     return;
   end if;
   update duewheel.queues set

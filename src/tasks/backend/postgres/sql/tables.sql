@@ -73,6 +73,32 @@ create table duewheel.queues (
 );
 create index queues_by_key on duewheel.queues (queue_key);
 
+-- The client works out a schedule's occurrences, from its definition.
+create table duewheel.schedules (
+  queue_key bigint not null,
+  name bytea not null,
+  revision bigint not null,        -- differs after each write
+  next_ms bigint not null,         -- the first occurrence that is not yet a task
+  last_ms bigint,
+  definition text not null,
+  primary key (queue_key, name)
+) with (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
+create index schedules_by_time on duewheel.schedules ((~queue_key), next_ms, name);
+
+-- One row for each call that claimed tasks under a rate limit. src/tasks/model/rate.rs describes it.
+create table duewheel.claim_log (
+  queue_key bigint not null,
+  at_us bigint not null,
+  total bigint not null,
+  total_before bigint not null,
+  largest_count bigint not null,
+  longest_window_us bigint not null,
+  place bigint not null,           -- counts the queue's rows
+  first_place bigint not null,     -- of the oldest row that is kept
+  primary key (queue_key, at_us, total)
+) with (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
+create index claim_log_by_place on duewheel.claim_log ((~queue_key), place);
+
 -- Keeps a queue listed once it is empty. Listing it here, and not at its first add, costs adds nothing.
 create function duewheel.keep_listed() returns trigger language plpgsql
 set search_path = pg_catalog, pg_temp as $$

@@ -10,7 +10,7 @@ if change == 'pause' then
 elseif change == 'mark copy' then
   number, is_listed, must_write_meta = math.max(number, tonumber(last_arrival)), true, true
   write({ { 'HSET', META, { 'copy', marker } } })
-elseif change == 'forget' and not exists[TASKS] then
+elseif change == 'forget' and not exists[TASKS] and call('EXISTS', SCHEDULES) == 0 then
   write({ { 'UNLINK', META, { unpack(KEYS, 2) } } })
 else
   local fields = { resume = { 'paused' }, ['end copy'] = { 'copy' }, forget = { 'paused', 'copy' } }

@@ -1,26 +1,47 @@
 -- Row     how many, token, the lease in ms, max attempts, the retentions if done and if dead in ms,
---         '1' to stop before a suspect
--- Result  the microseconds until more may be due (false if never); 1 if it stopped before a suspect;
+--         '1' to stop before a suspect, the floor for schedules, '1' to stop for a due one, and the
+--         rate limit's count (0 for none) and window in microseconds
+-- Result  the microseconds until more may be due (false if never); what it stopped for, if anything;
 --         the places of the suspects among its tasks; and then each task's id and waiting record
 --
 -- No row gets a result while expired leases remain to be ended.
 
-local ROW_WIDTH = 7
+local ROW_WIDTH = 11
+local FOR_SUSPECT, FOR_SCHEDULE = 1, 2
 
 if not catch_up() then
   return reply({})
 end
 
-local has_more_to_forget, limit = forget_some(), 0
+local has_more_to_forget, is_stopped = forget_some(), is_paused or copy_marker
+
+-- The earliest next occurrence after a floor. The rows nearly always have the same one.
+local schedule_times = {}
+local function next_schedule(floor)
+  if not schedule_times[floor] then
+    local first = is_stopped and {} or call('ZRANGE', SCHEDULE_TIMES, '(' .. floor, '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
+    schedule_times[floor] = tonumber(first[2]) or math.huge
+  end
+  return schedule_times[floor]
+end
+
+-- What schedules and rate limits let each row do, and the most tasks that all may take.
+local rows, limit = {}, 0
 for at = FIRST_ARG, #ARGV, ROW_WIDTH do
-  limit = limit + ARGV[at]
+  local row = { at = at, count = tonumber(ARGV[at]), schedule = next_schedule(ARGV[at + 7]) }
+  row.stops = row.schedule <= now and ARGV[at + 8] == '1'
+  if ARGV[at + 9] ~= '0' then
+    row.rate, row.window = tonumber(ARGV[at + 9]), tonumber(ARGV[at + 10])
+    row.allowed, row.again = allowance(row.rate, row.window)
+  end
+  rows[#rows + 1], limit = row, limit + (row.stops and 0 or math.max(0, math.min(row.count, row.allowed or row.count)))
 end
 
 -- The due members of PENDING in order of delivery, with one more than the limit if there is one.
 -- `sources` says how many came from each band, and `wake` is when the first of the rest is due.
 local members, sources, wake = {}, {}, math.huge
 for band, first_due in bands() do
-  if is_paused or copy_marker then
+  if is_stopped then
     break
   end
   if first_due <= now then
@@ -69,7 +90,7 @@ local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, 
     else
       if extras_length > 0 and is_suspect(packed, tonumber(max_attempts)) then
         if stops_before_suspect == '1' then
-          result[2] = 1
+          result[2] = FOR_SUSPECT
           break
         end
         append(suspects, (size - 3) / 2)
@@ -83,12 +104,21 @@ local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, 
   return result
 end
 
-local results = {}
-for at = FIRST_ARG, #ARGV, ROW_WIDTH do
-  local result = claim(unpack(ARGV, at, at + ROW_WIDTH - 1))
-  if not result[4] and result[2] == 0 and taken < #members then
-    -- Large or lost records used up this run. The row must be sent again, not told that nothing is due.
-    break
+-- `counted` tasks were taken under rate limits, of which `rate` and `window` are the widest.
+local results, counted, rate, window = {}, 0, 0, 0
+for _, row in ipairs(rows) do
+  local count = row.rate and math.min(row.count, row.allowed - counted) or row.count
+  local result = { false, row.stops and FOR_SCHEDULE or 0, {} }
+  row.is_held = count <= 0
+  if not row.stops and not row.is_held then
+    result = claim(count, unpack(ARGV, row.at + 1, row.at + 6))
+    if not result[4] and result[2] == 0 and taken < #members then
+      -- Large or lost records used up this run. The row must be sent again, not told that nothing is due.
+      break
+    end
+  end
+  if row.rate and result[4] then
+    counted, rate, window = counted + (#result - 3) / 2, math.max(rate, row.rate), math.max(window, row.window)
   end
   results[#results + 1] = result
 end
@@ -104,6 +134,9 @@ for index = #sources, 1, -1 do
     commands[#commands + 1] = { 'ZREMRANGEBYRANK', PENDING, { score_text(first), score_text(first + count - 1) } }
   end
 end
+if counted > 0 then
+  log_claim(commands, counted, rate, window)
+end
 write(commands)
 
 -- A whole key may have been lost, so clear many more members than this claim asked for.
@@ -118,9 +151,11 @@ else
   wake = math.min(wake, tonumber(call('ZRANGE', LEASED, '0', '0', 'WITHSCORES')[2]) or math.huge)
 end
 if taken > 0 then
-  announce(wake, true)
+  announce(math.min(wake, next_schedule('0')), true)
 end
-for _, result in ipairs(results) do
-  result[1] = wake < math.huge and math.max(0, wake * 1000 - now_us)
+for index, result in ipairs(results) do
+  local row = rows[index]
+  local wake_us = math.min(row.is_held and row.again or wake * 1000, row.schedule * 1000)
+  result[1] = wake_us < math.huge and math.max(0, wake_us - now_us)
 end
 return reply(results)

@@ -1,10 +1,11 @@
 -- The start of every script: names the keys, checks whose they are, and reads the clock.
 --
--- KEYS  meta, tasks, pending, leased, done, dead, upgrade: docs/reference/formats.md describes them
+-- KEYS  meta, tasks, pending, leased, done, dead, upgrade, and for some scripts schedules,
+--       schedule-times, schedule-names and claim-log: docs/reference/formats.md describes them
 -- ARGV  the channel, '1' if the script must write (so that WAIT has something to wait for), then the
 --       script's own arguments
 
-local META, TASKS, PENDING, LEASED, DONE, DEAD, UPGRADE = unpack(KEYS)
+local META, TASKS, PENDING, LEASED, DONE, DEAD, UPGRADE, SCHEDULES, SCHEDULE_TIMES, SCHEDULE_NAMES, CLAIM_LOG = unpack(KEYS)
 local FIRST_ARG = 3
 local FORMAT = 2
 -- Each priority has a band of scores in PENDING: (255 - priority) * BAND + due time. A double holds

@@ -1,0 +1,39 @@
+-- Rate limits. src/tasks/model/rate.rs is their specification. The caller holds the queue's advisory lock.
+
+create function duewheel.last_logged(key bigint) returns duewheel.claim_log language plpgsql as $$
+begin
+  return (select l from duewheel.claim_log l where ~queue_key = ~key order by place desc limit 1);
+end $$;
+
+-- How many tasks may be claimed now, and when to ask again once they have been.
+create function duewheel.allowance(key bigint, rate bigint, window_us bigint, now_us bigint, out allowed bigint, out again_us bigint)
+language plpgsql as $$
+declare
+  first duewheel.claim_log;
+begin
+  select * into first from duewheel.claim_log where queue_key = key and at_us > now_us - window_us order by at_us, total limit 1;
+  allowed := rate - case when found then (duewheel.last_logged(key)).total - first.total_before else 0 end;
+  again_us := coalesce(first.at_us, now_us) + window_us;
+end $$;
+
+-- Each row says where the log starts, so that no search has to pass the rows that were deleted.
+create function duewheel.log_claim(key bigint, taken int, rate bigint, window_us bigint, now_us bigint)
+returns void language plpgsql as $$
+declare
+  fewest_kept constant int := 256;
+  last duewheel.claim_log := duewheel.last_logged(key);
+  new_place bigint := coalesce(last.place + 1, 0);
+  oldest bigint := coalesce(last.first_place, 0);
+  dropped int;
+begin
+  rate := greatest(rate, last.largest_count);
+  window_us := greatest(window_us, last.longest_window_us);
+  delete from duewheel.claim_log
+  where ~queue_key = ~key and place between oldest and least(oldest + 1, new_place - fewest_kept)
+    and (place <= new_place - rate or at_us + window_us <= now_us);
+  get diagnostics dropped = row_count;
+  insert into duewheel.claim_log values (
+    key, greatest(now_us, last.at_us), coalesce(last.total, 0) + taken, coalesce(last.total, 0), rate, window_us,
+    new_place, oldest + dropped);
+end $$;
+

@@ -1,0 +1,75 @@
+//! The arguments and results of the two calls on schedules.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::tasks::model::NewTask;
+
+/// A page holds at most this many schedules, and about [`MAX_CALL_BYTES`](super::MAX_CALL_BYTES).
+pub const MAX_PAGE_SCHEDULES: usize = 128;
+/// The writes of one call add about this many tasks at most.
+pub const MAX_SCHEDULE_TASKS: usize = 128;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct StoredSchedule {
+    pub name: String,
+    /// Differs after each write. It is from 1 to 2⁵³.
+    pub revision: u64,
+    /// The first occurrence that is not yet a task.
+    pub next_ms: u64,
+    pub last_ms: Option<u64>,
+    /// JSON, which the store does not read.
+    pub definition: Arc<str>,
+}
+
+pub enum ScheduleQuery {
+    Named(String),
+    /// A page of those whose names are greater, in the order of their bytes.
+    After(String),
+    /// A page of those whose `next_ms` is after `after_ms` and has come, in order of that time and then of
+    /// name, without the first `skip`. There are none during a pause or a copy.
+    ///
+    /// If none has come, a local store gives the one that comes first.
+    Due {
+        after_ms: u64,
+        skip: usize,
+    },
+}
+
+pub struct SchedulePage {
+    pub schedules: Vec<StoredSchedule>,
+    /// It may be true although the next page is empty.
+    pub has_more: bool,
+    /// The store's time, since 1970.
+    pub now: Duration,
+}
+
+/// It takes effect wholly, or not at all if the schedule's revision is not the expected one.
+pub struct ScheduleWrite {
+    pub name: String,
+    /// `None` if there must be no schedule of this name.
+    pub expected: Option<u64>,
+    /// `None` removes it.
+    pub new: Option<StoredSchedule>,
+    /// To add, as `add` does. They have only an id, a payload and a time.
+    pub tasks: Vec<NewTask>,
+}
+
+impl ScheduleWrite {
+    pub fn over(old: &StoredSchedule, new: Option<StoredSchedule>) -> Self {
+        Self {
+            name: old.name.clone(),
+            expected: Some(old.revision),
+            new,
+            tasks: Vec::new(),
+        }
+    }
+}
+
+/// On whose behalf a call is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    User,
+    /// The call must go through even if the user's runtime is blocked.
+    Background,
+}

@@ -1,0 +1,213 @@
+//! Turns the due occurrences of a queue's schedules into tasks.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::definition::Definition;
+use super::occurrences;
+use super::schedule::END_MS;
+use crate::error::Error;
+use crate::tasks::OnDuplicate;
+use crate::tasks::backend::{
+    Caller, MAX_CALL_BYTES, MAX_SCHEDULE_TASKS, ScheduleQuery, ScheduleWrite, StoredSchedule,
+};
+use crate::tasks::claims::next_token;
+use crate::tasks::handle::Handle;
+use crate::tasks::metrics::{self, Counted};
+use crate::tasks::model::time::{When, floor_millis};
+use crate::tasks::model::{Headers, NewTask};
+
+/// How long to pass over the schedules that this build cannot run. It is under the minute after which
+/// an occurrence is missed, in case one that it can run is passed over with them.
+const PASS_OVER_UNKNOWN: Duration = Duration::from_secs(30);
+/// How long to pass over all schedules after a failure, such as a full store that must still be drained.
+const PASS_OVER_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// What one handle remembers of its work on the schedules.
+#[derive(Default)]
+pub struct Progress {
+    /// Claims ignore the schedules that are next due at or before this time. It is usually zero.
+    floor_ms: AtomicU64,
+    floor_ends: Mutex<Option<Instant>>,
+    has_warned_of_unknown: AtomicBool,
+    is_failing: AtomicBool,
+}
+
+impl Handle {
+    pub(in crate::tasks) fn schedule_floor_ms(&self) -> u64 {
+        let progress = &self.schedules;
+        if progress.floor_ms.load(Relaxed) > 0 {
+            let mut ends = progress
+                .floor_ends
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
+            if ends
+                .take_if(|ends| *ends <= self.shared.background.now())
+                .is_some()
+            {
+                progress.floor_ms.store(0, Relaxed);
+            }
+        }
+        progress.floor_ms.load(Relaxed)
+    }
+
+    /// A floor that is in force is not prolonged, so that what lies below it is looked at again.
+    fn raise_schedule_floor(&self, floor_ms: u64, length: Duration) {
+        let mut ends = self
+            .schedules
+            .floor_ends
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let end = self.shared.background.now() + length;
+        *ends = Some(ends.map_or(end, |earlier| earlier.min(end)));
+        self.schedules.floor_ms.fetch_max(floor_ms, Relaxed);
+    }
+}
+
+/// A failure is only logged, since it must not keep the queue's other tasks from being claimed.
+pub async fn advance_or_warn(handle: &Handle, caller: Caller) {
+    let result = advance(handle, caller).await;
+    let was_failing = handle.schedules.is_failing.swap(result.is_err(), Relaxed);
+    if let Err(error) = result {
+        if !was_failing && !error.is_closed() {
+            tracing::warn!(queue = handle.name, %error, "could not advance the schedules");
+        }
+        handle.raise_schedule_floor(END_MS, PASS_OVER_AFTER_FAILURE);
+    }
+}
+
+/// Deals with all that is due when it begins. What falls due meanwhile is left, so that it ends.
+async fn advance(handle: &Handle, caller: Caller) -> Result<(), Error> {
+    let (after_ms, mut unknown, mut began_ms) = (handle.schedule_floor_ms(), Vec::new(), None);
+    loop {
+        // The schedules that were advanced have left the front, and the unknown ones have not.
+        let query = ScheduleQuery::Due {
+            after_ms,
+            skip: unknown.len(),
+        };
+        let page = handle.store.read_schedules(query, caller).await?;
+        let now_ms = floor_millis(page.now);
+        let began_ms = *began_ms.get_or_insert(now_ms);
+        let (mut batch, mut has_more, mut is_behind) = (Batch::default(), page.has_more, false);
+        for stored in page.schedules {
+            if stored.next_ms > began_ms || batch.is_full() {
+                has_more = stored.next_ms <= began_ms;
+                break;
+            }
+            match batch.advance(&handle.name, &stored, now_ms) {
+                Ok(next_ms) => is_behind |= next_ms <= began_ms,
+                Err(error) => {
+                    if !handle.schedules.has_warned_of_unknown.swap(true, Relaxed) {
+                        let (queue, schedule) = (&handle.name, &stored.name);
+                        tracing::warn!(queue, schedule, %error, "leaving a schedule to other instances");
+                    }
+                    unknown.push(stored.next_ms);
+                }
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        batch.commit(handle, caller).await?;
+        if !has_more && !is_behind {
+            break;
+        }
+    }
+    if let Some(&latest) = unknown.last() {
+        handle.raise_schedule_floor(latest, PASS_OVER_UNKNOWN);
+    }
+    Ok(())
+}
+
+/// The writes of one call to the store.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub writes: Vec<ScheduleWrite>,
+    tasks: usize,
+    bytes: usize,
+}
+
+impl Batch {
+    fn is_full(&self) -> bool {
+        self.tasks >= MAX_SCHEDULE_TASKS || self.bytes >= MAX_CALL_BYTES
+    }
+
+    /// Adds a write for as many due occurrences as there is room for, and gives the time of the next.
+    /// It fails if this build cannot work them out.
+    pub fn advance(
+        &mut self,
+        queue: &str,
+        stored: &StoredSchedule,
+        now_ms: u64,
+    ) -> Result<u64, Error> {
+        let definition = Definition::decode(&stored.definition)?;
+        let schedule = definition.schedule()?;
+        let payload = Arc::<str>::from(definition.payload);
+        let room = (MAX_CALL_BYTES.saturating_sub(self.bytes) / payload.len().max(1)).max(1);
+        let due = occurrences::due(
+            &schedule,
+            stored.next_ms,
+            now_ms,
+            room.min(MAX_SCHEDULE_TASKS - self.tasks),
+        );
+        if due.has_dropped {
+            let (schedule, from_ms) = (&stored.name, stored.next_ms);
+            tracing::warn!(queue, schedule, from_ms, "missed occurrences will not run");
+        }
+        self.tasks += due.times.len();
+        self.bytes += due.times.len() * payload.len() + stored.definition.len();
+        self.writes.push(ScheduleWrite {
+            tasks: Vec::from_iter(
+                due.times
+                    .iter()
+                    .map(|&ms| occurrence(&stored.name, ms, &payload)),
+            ),
+            ..ScheduleWrite::over(
+                stored,
+                Some(StoredSchedule {
+                    revision: next_token(),
+                    next_ms: due.next_ms,
+                    last_ms: due.times.last().copied().or(stored.last_ms),
+                    ..stored.clone()
+                }),
+            )
+        });
+        Ok(due.next_ms)
+    }
+
+    /// False if a write was refused because someone else had changed its schedule first.
+    pub async fn commit(self, handle: &Handle, caller: Caller) -> Result<bool, Error> {
+        if self.writes.is_empty() {
+            return Ok(true);
+        }
+        let ids =
+            |write: &ScheduleWrite| Vec::from_iter(write.tasks.iter().map(|task| task.id.clone()));
+        let ids = Vec::from_iter(self.writes.iter().map(ids));
+        let accepted = handle
+            .store
+            .write_schedules(self.writes, handle.policy, caller)
+            .await?;
+        for (ids, _) in ids
+            .iter()
+            .zip(&accepted)
+            .filter(|(_, is_accepted)| **is_accepted)
+        {
+            metrics::count(&handle.name, Counted::Added, ids.len());
+            for id in ids {
+                tracing::debug!(queue = handle.name, id, "occurrence added");
+            }
+        }
+        Ok(!accepted.contains(&false))
+    }
+}
+
+pub(super) fn occurrence(name: &str, due_ms: u64, payload: &Arc<str>) -> NewTask {
+    NewTask {
+        id: format!("{name}@{due_ms}"),
+        payload: payload.clone(),
+        headers: Headers::default(),
+        when: When::At(Duration::from_millis(due_ms)),
+        priority: 0,
+        version: 0,
+        on_duplicate: OnDuplicate::KeepFirst,
+    }
+}

@@ -1,0 +1,22 @@
+//! Stored schedules, written once for all the stores.
+//!
+//! A store keeps each schedule with the time of its next occurrence, and reads nothing else of it. A
+//! claim says when that time has come. `advance` then works out the due `occurrences`, and has the store
+//! add their tasks and move the schedule on in one call. That call is refused if another instance was
+//! first, so there is no leader. While a worker is too busy to claim, its `ticker` does the same.
+
+mod advance;
+mod calls;
+#[cfg(feature = "cron")]
+mod cron;
+mod definition;
+mod occurrences;
+mod schedule;
+mod status;
+mod ticker;
+
+pub(super) use advance::{Progress, advance_or_warn};
+pub(super) use calls::{copy_all, remove_all};
+pub use schedule::{Missed, Schedule};
+pub use status::{ScheduleStatus, Scheduled};
+pub(super) use ticker::Ticker;

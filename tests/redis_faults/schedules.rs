@@ -1,0 +1,88 @@
+//! Schedules that cannot be run, and what waiting costs the server.
+
+use duewheel::tasks::{Schedule, Store};
+use tokio::time::sleep;
+
+use crate::support::*;
+
+/// An instance without the feature `cron` meets a cron schedule in the same way.
+#[tokio::test]
+async fn a_schedule_that_cannot_be_read_is_left_alone_and_holds_up_nothing() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    let key = "duewheel:{jobs}:schedules";
+    let mut client = redis::Client::open(server.url()).unwrap();
+    let read = |client: &mut redis::Client| {
+        redis::cmd("HGET")
+            .arg((key, "later"))
+            .query::<Vec<u8>>(client)
+            .unwrap()
+    };
+    queue
+        .schedule("later", Schedule::every(millis(10)), 0)
+        .await
+        .unwrap();
+    let mut record = read(&mut client);
+    let field = record
+        .windows(8)
+        .position(|bytes| bytes == b"every_ms")
+        .unwrap();
+    record[field] = b'E';
+    redis::cmd("HSET")
+        .arg((key, "later", &record))
+        .exec(&mut client)
+        .unwrap();
+
+    sleep(millis(20)).await;
+    let mut deliveries = Deliveries::start(&server, &queue).await;
+    queue
+        .schedule("known", Schedule::every(millis(10)), 0)
+        .await
+        .unwrap();
+    for _ in 0..3 {
+        assert!(deliveries.next().await.unwrap().id().starts_with("known@"));
+    }
+    assert_eq!(read(&mut client), record);
+    assert!(queue.unschedule("later").await.unwrap());
+}
+
+#[tokio::test]
+async fn a_lost_schedule_does_not_stop_the_queue_and_can_be_stored_again() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    let every = || Schedule::every(millis(10));
+    queue.schedule("tick", every(), 0).await.unwrap();
+    server.ask::<()>("DEL duewheel:{jobs}:schedules");
+    sleep(millis(20)).await;
+    let mut deliveries = Deliveries::start(&server, &queue).await;
+    queue.schedule("tick", every(), 1).await.unwrap();
+    assert_eq!(*deliveries.next().await.unwrap().payload(), 1);
+}
+
+#[tokio::test]
+async fn a_consumer_at_its_limit_or_with_idle_schedules_does_not_poll() {
+    let server = Redis::start("");
+    let store = Store::open(&server.url()).await.unwrap();
+    let queue = store
+        .queue("jobs", lasting().rate_limit(1, FAR))
+        .await
+        .unwrap();
+    queue
+        .schedule("rare", Schedule::every(FAR * 36_500), 0)
+        .await
+        .unwrap();
+    queue.add_all(numbered(5)).await.unwrap();
+    // This returns only once the server has had no script for a while.
+    let _deliveries = Deliveries::start(&server, &queue).await;
+    assert!(server.script_runs() < 15, "{}", server.script_runs());
+    assert_eq!(counts(&queue).await, [0, 4, 1, 0, 0]);
+}
+
+#[tokio::test]
+async fn the_log_of_claims_stays_short() {
+    let server = Redis::start("");
+    let queue = jobs_with(&server.url(), lasting().rate_limit(u32::MAX, millis(1))).await;
+    queue.add_all(numbered(400)).await.unwrap();
+    assert_eq!(drain(&queue).await.len(), 400);
+    assert_eq!(server.ask::<u32>("ZCARD duewheel:{jobs}:claim-log"), 256);
+}
