@@ -13,7 +13,7 @@ struct RetryAWebhook;
 #[cfg(feature = "tasks")]
 #[doc = include_str!("../docs/guides/run-in-production.md")]
 struct RunInProduction;
-#[cfg(feature = "tasks")]
+#[cfg(feature = "cron")]
 #[doc = include_str!("../docs/guides/test-with-paused-time.md")]
 struct TestWithPausedTime;
 #[doc = include_str!("../docs/guides/migrate-from-tokio-util.md")]
