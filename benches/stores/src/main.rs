@@ -3,6 +3,7 @@
 
 mod all_stores;
 mod choosing;
+mod commit;
 mod flight;
 mod lateness;
 #[path = "../../markdown.rs"]
@@ -46,6 +47,8 @@ enum Action {
     /// Plays the service for `choosing`, in a fresh process.
     #[command(hide = true)]
     ChoosingService(choosing::Service),
+    /// Compares a worker's rate with an earlier commit's. Run it as `scripts/compare-stores commit REVISION`.
+    Commit(commit::Programs),
     /// Measures metrics, the dashboard and copying, and writes the table in docs/operating.md.
     #[cfg(feature = "operating")]
     Operating(Report),
@@ -76,6 +79,7 @@ fn main() -> Result<()> {
     match Action::parse() {
         Action::Choosing(report) => choosing::report(&report),
         Action::ChoosingService(service) => runtime.enable_io().build()?.block_on(service.run()),
+        Action::Commit(programs) => runtime.build()?.block_on(commit::report(&programs)),
         #[cfg(feature = "operating")]
         Action::Operating(report) => {
             (runtime.enable_io().build()?).block_on(operating::report(&report))
