@@ -43,7 +43,7 @@ pub const SCHEMA_SQL: &str = crate::tasks::POSTGRES_SCHEMA;
 ///     }
 /// }
 /// ```
-pub trait Executor {
+pub trait Executor: Send {
     /// Runs one statement, with `args` bound to `$1`, `$2` and so on as `text`. The statement gives
     /// one row of one `text` column, and neither that nor any argument is ever null.
     ///

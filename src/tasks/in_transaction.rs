@@ -108,7 +108,7 @@ impl<T> Lease<T> {
     ///   Your transaction can then only roll back.
     /// - [`Error::is_conflict`] after a serialization failure or a deadlock.
     /// - [`Error::is_invalid_input`] on a store other than `postgres://`.
-    pub fn ack_in<'a, E: Executor + Send>(
+    pub fn ack_in<'a, E: Executor>(
         &'a self,
         transaction: &'a mut E,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<'a, T, E> {

@@ -228,6 +228,12 @@ async fn schedules_are_listed_run_and_removed() {
         (&json!("jobs"), &before[0]["next_ms"])
     );
 
+    let often = duewheel::tasks::Schedule::every(millis(10));
+    queue.schedule("overdue", often, 0).await.unwrap();
+    tokio::time::sleep(millis(10)).await;
+    let id = json(url, &["run-schedule", "jobs", "overdue"]).await["id"].take();
+    assert!(id.as_str().unwrap().ends_with('0'), "{id} is an extra run");
+
     json(url, &["unschedule", "jobs", "leap"]).await;
     run(url, &["run-schedule", "jobs", "leap"])
         .await

@@ -22,7 +22,7 @@ enum End {
 
 impl Call<'_> {
     /// Writes a row of the user's own, and then makes the call.
-    async fn run(self, executor: &mut (impl Executor + Send)) -> Result<(), Error> {
+    async fn run(self, executor: &mut impl Executor) -> Result<(), Error> {
         let written = executor.query_text("select write_row()", &[]).await;
         assert_eq!(written.unwrap(), "written");
         match self {

@@ -1,6 +1,8 @@
 //! Schedules that cannot be run, and what waiting costs the server.
 
-use duewheel::tasks::{Schedule, Store};
+use std::time::UNIX_EPOCH;
+
+use duewheel::tasks::{Error, Schedule, Scheduled, Store};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -43,7 +45,13 @@ async fn a_schedule_that_cannot_be_read_is_left_alone_and_holds_up_nothing() {
         assert!(deliveries.next().await.unwrap().id().starts_with("known@"));
     }
     assert_eq!(read(&mut client), record);
+
+    assert!(queue.unschedule("known").await.unwrap());
+    let stored = queue.schedules().await.unwrap()[0].next.unwrap();
     assert!(queue.unschedule("later").await.unwrap());
+    let due_ms = stored.duration_since(UNIX_EPOCH).unwrap().as_millis();
+    let kept = queue.status(&format!("later@{due_ms}")).await.unwrap();
+    assert!(kept.is_some(), "the occurrence that was due must still run");
 }
 
 #[tokio::test]
@@ -57,6 +65,33 @@ async fn a_lost_schedule_does_not_stop_the_queue_and_can_be_stored_again() {
     let mut deliveries = Deliveries::start(&server, &queue).await;
     queue.schedule("tick", every(), 1).await.unwrap();
     assert_eq!(*deliveries.next().await.unwrap().payload(), 1);
+}
+
+#[tokio::test]
+async fn storing_the_same_schedule_mends_a_lost_index() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    let store = async || queue.schedule("tick", Schedule::every(millis(10)), 0).await;
+    store().await.unwrap();
+    server.ask::<()>("DEL duewheel:{jobs}:schedule-times");
+    assert_eq!(store().await.unwrap(), Scheduled::Unchanged);
+    sleep(millis(10)).await;
+    assert!(claim(&queue).await.id().starts_with("tick@"));
+}
+
+#[tokio::test]
+async fn a_full_server_gets_no_occurrences_but_can_be_drained() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    let store = async |name| queue.schedule(name, Schedule::every(millis(10)), 0).await;
+    queue.add_all(numbered(2)).await.unwrap();
+    store("tick").await.unwrap();
+    server.ask::<()>("CONFIG SET maxmemory 1");
+    sleep(millis(20)).await;
+    assert_eq!(store("tick").await.unwrap(), Scheduled::Unchanged);
+    assert_fails(store("new").await, Error::is_full, "out of memory");
+    assert_eq!(drain(&queue).await.len(), 2);
+    assert!(queue.unschedule("tick").await.unwrap());
 }
 
 #[tokio::test]

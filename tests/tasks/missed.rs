@@ -103,6 +103,20 @@ async fn a_busy_worker_or_consumer_misses_none() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_repeated_copy_does_not_rewind_a_schedule() {
+    let (source, _, first) = scheduled(Schedule::every(HOUR).missed(Missed::RunAll)).await;
+    let target = Fixture::open(Kind::Memory).await;
+    let queue = target
+        .jobs_with(lasting().remember_done(Duration::ZERO))
+        .await;
+    source.store.copy_to(&target.store).await.unwrap();
+    sleep_until(&target, first + HOUR / 2).await;
+    assert_eq!(run(&queue).await, [first]);
+    source.store.copy_to(&target.store).await.unwrap();
+    assert!(run(&queue).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_order_of_a_maps_keys_is_no_change() {
     let queue = Fixture::open(Kind::Memory).await.jobs_with(lasting()).await;
     let map = || HashMap::<_, _>::from_iter((0..20).map(|key| (key, key)));

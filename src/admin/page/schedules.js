@@ -26,7 +26,7 @@ function newScheduleRow(queue, { name, every_ms, cron, zone, next_ms, last_ms })
   const run = element("button", { textContent: "Run now", ariaLabel: `Run ${name} now` });
   const remove = element("button", { textContent: "Remove", ariaLabel: `Remove ${name}`, className: "danger" });
   onUse(run, async () => {
-    if (!(await confirmed(`Run “${name}” now? Its next run stays as it is.`, "Run now"))) return;
+    if (!(await confirmed(`Run “${name}” now? Its future runs stay as they are.`, "Run now"))) return;
     const { id } = await post("run-schedule", { queue, name });
     setText(last, formatTime(Number(id.split("@").at(-1))));
     notify(`Added the task “${id}”.`);

@@ -13,7 +13,7 @@ pub const MAX_SCHEDULE_TASKS: usize = 128;
 #[derive(Clone, PartialEq, Eq)]
 pub struct StoredSchedule {
     pub name: String,
-    /// Differs after each write. It is from 1 to 2⁵³.
+    /// Differs after each change. It is from 1 to 2⁵³.
     pub revision: u64,
     /// The first occurrence that is not yet a task.
     pub next_ms: u64,

@@ -1,10 +1,12 @@
-//! Storing, listing, removing and copying schedules.
+//! `TaskQueue`'s calls on schedules.
 
 use serde::Serialize;
 
-use super::advance::Batch;
+use super::advance::{Batch, occurrence};
 use super::definition::Definition;
+use super::occurrences::runs_alone;
 use super::schedule::END_MS;
+use super::whole_queue::Pages;
 use super::{Schedule, ScheduleStatus, Scheduled};
 use crate::client::payload;
 use crate::error::{Error, Kind};
@@ -16,12 +18,11 @@ use crate::tasks::model::time::floor_millis;
 
 /// Leaves room in an id for the `@` and the time.
 const MAX_NAME_BYTES: usize = 480;
-/// Marks a schedule that a copy wrote and nothing has changed since. No other revision is so low.
-const COPIED: u64 = 1;
 
 impl<T> TaskQueue<T> {
     /// Stores a schedule under `name`, which is any text of 1 to 480 bytes. Each of its occurrences
     /// becomes one ordinary task with this payload, the id `NAME@UNIX_MS`, and that time as its due time.
+    /// A retry moves the due time, so read the occurrence's own time from the id.
     ///
     /// Call it at start-up in every instance. The same schedule and payload change nothing. Different
     /// ones take effect from the next occurrence, unless their [version](Schedule::version) is lower.
@@ -47,6 +48,7 @@ impl<T> TaskQueue<T> {
     /// # Errors
     ///
     /// [`Error::is_invalid_input`] for a name, a period or a payload that is outside the limits.
+    /// [`Error::is_incompatible`] if what is stored under the name is damaged: `unschedule` it first.
     pub async fn schedule(
         &self,
         name: &str,
@@ -69,9 +71,12 @@ impl<T> TaskQueue<T> {
             {
                 None => Scheduled::New,
                 Some(old) if old.version > definition.version => return Ok(Scheduled::Outdated),
-                Some(old) if old.is_same_as(&definition) => return Ok(Scheduled::Unchanged),
+                Some(old) if old.is_same_as(&definition) => Scheduled::Unchanged,
                 Some(_) => Scheduled::Replaced,
             };
+            if let (Scheduled::Unchanged, Some(stored)) = (outcome, &stored) {
+                return write_back(handle, stored).await.map(|()| outcome);
+            }
             let replace = |write: &mut ScheduleWrite| {
                 let last_ms = write.new.as_ref().and_then(|old| old.last_ms);
                 // After the last occurrence too, in case the clock was set back.
@@ -99,7 +104,7 @@ impl<T> TaskQueue<T> {
     }
 
     /// Removes a schedule, and returns `false` if there was none. No later occurrence runs, but those
-    /// that are due already still do.
+    /// that are due already become tasks, even while the queue is paused.
     ///
     /// An instance that calls [`schedule`](Self::schedule) afterwards stores it again.
     pub async fn unschedule(&self, name: &str) -> Result<bool, Error> {
@@ -117,7 +122,7 @@ impl<T> TaskQueue<T> {
         Ok(false)
     }
 
-    /// The queue's schedules, sorted by name.
+    /// The queue's schedules, sorted by name. It fails with [`Error::is_incompatible`] if one is damaged.
     pub async fn schedules(&self) -> Result<Vec<ScheduleStatus>, Error> {
         let (mut all, mut pages) = (Vec::new(), Pages::of(self.handle()));
         while let Some(page) = pages.next().await? {
@@ -128,17 +133,22 @@ impl<T> TaskQueue<T> {
         Ok(all)
     }
 
-    /// Adds an extra occurrence that is due now, and gives its id. `None` if there is no such schedule.
+    /// Adds an extra occurrence that is due now, and gives its id. If one was overdue, that is added instead.
+    /// `None` if there is no such schedule.
     #[cfg(feature = "admin")]
     pub(crate) async fn run_schedule(&self, name: &str) -> Result<Option<String>, Error> {
         check_name(name)?;
         while let (Some(stored), now_ms) = read(self.handle(), name).await? {
             let payload = Definition::decode(&stored.definition)?.payload.into();
-            let task = super::advance::occurrence(name, now_ms, &payload);
-            let id = task.id.clone();
+            let task = occurrence(name, now_ms, &payload);
+            let mut id = task.id.clone();
             let add = |write: &mut ScheduleWrite| {
-                // Otherwise it has an occurrence at this very millisecond.
-                if let Some(new) = write.new.as_mut().filter(|new| new.last_ms != Some(now_ms)) {
+                if let Some(overdue) = write.tasks.last() {
+                    id.clone_from(&overdue.id);
+                } else if let Some(new) = &mut write.new
+                    // It may have an occurrence at this very millisecond.
+                    && new.last_ms != Some(now_ms)
+                {
                     (new.revision, new.last_ms) = (next_token(), Some(now_ms));
                     write.tasks.push(task);
                 }
@@ -161,7 +171,10 @@ fn check_name(name: &str) -> Result<(), Error> {
 }
 
 /// With the store's time in milliseconds.
-async fn read(handle: &Handle, name: &str) -> Result<(Option<StoredSchedule>, u64), Error> {
+pub(super) async fn read(
+    handle: &Handle,
+    name: &str,
+) -> Result<(Option<StoredSchedule>, u64), Error> {
     let query = ScheduleQuery::Named(name.to_owned());
     let mut page = handle.store.read_schedules(query, Caller::User).await?;
     Ok((page.schedules.pop(), floor_millis(page.now)))
@@ -185,109 +198,56 @@ async fn try_change(
         batch.writes.push(ScheduleWrite {
             name: name.to_owned(),
             expected: stored.as_ref().map(|stored| stored.revision),
-            new: stored,
+            new: stored.clone(),
             tasks: Vec::new(),
         });
     }
+    let write = &mut batch.writes[0];
     if is_caught_up {
-        change(&mut batch.writes[0]);
+        change(write);
+    }
+    if let Some(old) = stored.filter(|old| next_ms.is_none() && old.next_ms <= now_ms) {
+        keep_stored_occurrence(&handle.name, &old, write, now_ms);
     }
     Ok(batch.commit(handle, Caller::User).await? && is_caught_up)
 }
 
-/// A queue's schedules in order of name, a page at a time.
-struct Pages<'a> {
-    handle: &'a Handle,
-    /// `None` after the last page.
-    after: Option<String>,
+/// For an overdue schedule whose times this build cannot work out. If the write replaces or removes it,
+/// the one occurrence whose time is stored can still run.
+fn keep_stored_occurrence(
+    queue: &str,
+    old: &StoredSchedule,
+    write: &mut ScheduleWrite,
+    now_ms: u64,
+) {
+    let (schedule, mut from_ms) = (&old.name, old.next_ms);
+    if write.new.as_ref().is_some_and(|new| new.next_ms == from_ms) {
+        return;
+    }
+    if let Ok(definition) = Definition::decode(&old.definition)
+        && runs_alone(definition.missed, from_ms, now_ms)
+    {
+        write
+            .tasks
+            .push(occurrence(schedule, from_ms, &definition.payload.into()));
+        if let Some(new) = &mut write.new {
+            new.last_ms = Some(from_ms);
+        }
+        from_ms += 1;
+    }
+    tracing::warn!(queue, schedule, from_ms, "missed occurrences will not run");
 }
 
-impl<'a> Pages<'a> {
-    fn of(handle: &'a Handle) -> Self {
-        Self {
-            handle,
-            after: Some(String::new()),
-        }
+/// Stores a schedule again as it is. On Redis that waits for the replicas, which an earlier call may have
+/// failed to do, and mends an index that was lost.
+async fn write_back(handle: &Handle, stored: &StoredSchedule) -> Result<(), Error> {
+    let mut batch = Batch::default();
+    batch
+        .writes
+        .push(ScheduleWrite::over(stored, Some(stored.clone())));
+    match batch.commit(handle, Caller::User).await {
+        // A service must be able to start on a full store, to drain it.
+        Err(error) if !error.is_full() => Err(error),
+        _ => Ok(()),
     }
-
-    async fn next(&mut self) -> Result<Option<Vec<StoredSchedule>>, Error> {
-        let Some(after) = self.after.take() else {
-            return Ok(None);
-        };
-        let page = self
-            .handle
-            .store
-            .read_schedules(ScheduleQuery::After(after), Caller::User)
-            .await?;
-        self.after = page
-            .schedules
-            .last()
-            .filter(|_| page.has_more)
-            .map(|last| last.name.clone());
-        Ok(Some(page.schedules))
-    }
-}
-
-/// For deleting a queue. Unlike `unschedule`, it adds no task.
-pub async fn remove_all(handle: &Handle) -> Result<(), Error> {
-    remove_if(handle, |_| true).await
-}
-
-async fn remove_if(
-    handle: &Handle,
-    is_chosen: impl Fn(&StoredSchedule) -> bool,
-) -> Result<(), Error> {
-    let mut pages = Pages::of(handle);
-    while let Some(page) = pages.next().await? {
-        let mut batch = Batch::default();
-        let chosen = page.iter().filter(|stored| is_chosen(stored));
-        batch
-            .writes
-            .extend(chosen.map(|stored| ScheduleWrite::over(stored, None)));
-        if !batch.commit(handle, Caller::User).await? {
-            // A consumer has advanced one of them meanwhile.
-            pages.after = Some(String::new());
-        }
-    }
-    Ok(())
-}
-
-/// First drops what an interrupted copy wrote. A schedule of the target's own stays only if its version
-/// is higher, as it would if the source's instances had called `schedule` there.
-pub async fn copy_all(from: &Handle, to: &Handle) -> Result<(), Error> {
-    remove_if(to, |stored| stored.revision == COPIED).await?;
-    let version = |stored: &StoredSchedule| {
-        Definition::decode(&stored.definition)
-            .map(|it| it.version)
-            .ok()
-    };
-    let mut pages = Pages::of(from);
-    while let Some(page) = pages.next().await? {
-        let write = |stored: &StoredSchedule, own: Option<StoredSchedule>| ScheduleWrite {
-            expected: own.map(|own| own.revision),
-            ..ScheduleWrite::over(
-                stored,
-                Some(StoredSchedule {
-                    revision: COPIED,
-                    ..stored.clone()
-                }),
-            )
-        };
-        let put = |writes| to.store.write_schedules(writes, to.policy, Caller::User);
-        if page.is_empty() {
-            break;
-        }
-        let accepted = put(Vec::from_iter(
-            page.iter().map(|stored| write(stored, None)),
-        ))
-        .await?;
-        for (stored, mut is_settled) in page.iter().zip(accepted) {
-            while !is_settled {
-                let (own, _) = read(to, &stored.name).await?;
-                is_settled = own.as_ref().and_then(version) > version(stored)
-                    || put(vec![write(stored, own)]).await?[0];
-            }
-        }
-    }
-    Ok(())
 }

@@ -14,9 +14,10 @@ mod occurrences;
 mod schedule;
 mod status;
 mod ticker;
+mod whole_queue;
 
 pub(super) use advance::{Progress, advance_or_warn};
-pub(super) use calls::{copy_all, remove_all};
 pub use schedule::{Missed, Schedule};
 pub use status::{ScheduleStatus, Scheduled};
 pub(super) use ticker::Ticker;
+pub(super) use whole_queue::{copy_all, remove_all};

@@ -34,7 +34,7 @@ pub struct ScheduleStatus {
     /// Its period, if it has one.
     #[serde(rename = "every_ms", serialize_with = "millis::optional_duration")]
     pub every: Option<Duration>,
-    /// Its cron expression, if it has one.
+    /// Its cron expression, if it has one, in capitals and without stray spaces.
     pub cron: Option<String>,
     /// The time zone of that expression.
     pub zone: Option<String>,

@@ -1,7 +1,7 @@
 //! `postgres://`: the model's rules as functions in the database, so that a task can commit together
 //! with the user's own rows.
 //!
-//! `calls` and `queue` put each call in one of four mailboxes, which all the store's queues share. Each has a
+//! `calls` and `queue` put each call in one of five mailboxes, which all the store's queues share. Each has a
 //! `driver` with one `connection`, and sends its calls as a `batch`, as `claims`, or as single
 //! `statement`s. `answers` and `records` read the results, and the `listener` wakes consumers. `transaction` has
 //! the calls that go through the user's connection instead. The functions are in `sql/`.
@@ -51,6 +51,8 @@ pub struct Postgres {
     /// Calls on leases, apart so that they never wait behind adds.
     leases: Mailbox<CallTo<Batches>>,
     claims: Mailbox<CallTo<Claims>>,
+    /// Apart, so that no occurrence waits behind a count.
+    schedules: Mailbox<CallTo<Statements>>,
     /// Everything else. Some of it is slow, such as counting.
     statements: Arc<Mailbox<CallTo<Statements>>>,
     listener: Listener,
@@ -67,6 +69,7 @@ impl Postgres {
             changes: start(Batches, &settings, &closing, background),
             leases: start(Batches, &settings, &closing, background),
             claims: start(Claims, &settings, &closing, background),
+            schedules: start(Statements, &settings, &closing, background),
             listener: Listener::start(listen_settings, statements.clone(), &closing, background),
             statements,
             settings,

@@ -11,7 +11,7 @@ use super::connection::column;
 use super::failure::wrong_shape;
 use super::queue::PostgresQueue;
 use super::records::{bytea, retention_ms};
-use super::statement::argument;
+use super::statement::{argument, query_one};
 use crate::error::Error;
 use crate::tasks::backend::{
     MAX_CALL_BYTES, MAX_PAGE_SCHEDULES, SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule,
@@ -40,7 +40,7 @@ pub(super) async fn read(
         argument(MAX_CALL_BYTES as i32, Type::INT4),
     ];
     let sql = "select duewheel.read_schedules($1, $2, $3, $4, $5, $6, $7)";
-    let row = queue.query(sql, arguments).await?;
+    let row = query_one(&queue.store.schedules, sql, arguments).await?;
     let (now_us, has_more, rows): (_, _, Vec<Columns>) =
         serde_json::from_str(column(&row, 0)?).map_err(|_| wrong_shape())?;
     let schedule = |(name, revision, next_ms, last_ms, definition): Columns| {
@@ -91,10 +91,6 @@ pub(super) async fn write(
         ),
         argument(retention_ms(policy.remember_ms), Type::INT8),
     ];
-    column(
-        &queue
-            .query("select duewheel.write_schedules($1, $2, $3, $4)", arguments)
-            .await?,
-        0,
-    )
+    let sql = "select duewheel.write_schedules($1, $2, $3, $4)";
+    column(&query_one(&queue.store.schedules, sql, arguments).await?, 0)
 }

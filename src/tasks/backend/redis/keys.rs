@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::scripts::{CHANGE, CLAIM, READ_SCHEDULES, Script, WRITE_SCHEDULES};
+use super::scripts::{CHANGE, CLAIM, READ_SCHEDULES, REMOVE_SCHEDULES, Script, WRITE_SCHEDULES};
 
 /// What is escaped in a prefix or a queue's name. Braces must be, or they would change the hash tag.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -20,7 +20,13 @@ pub(super) struct Keys {
 impl Keys {
     /// The last four are sent only to the scripts that use them, which spares every add and ack.
     pub fn for_script(&self, script: &Script) -> &[String] {
-        let with_all = [&CLAIM, &CHANGE, &READ_SCHEDULES, &WRITE_SCHEDULES];
+        let with_all = [
+            &CLAIM,
+            &CHANGE,
+            &READ_SCHEDULES,
+            &WRITE_SCHEDULES,
+            &REMOVE_SCHEDULES,
+        ];
         &self.all[..if with_all.contains(&script) { 11 } else { 7 }]
     }
 

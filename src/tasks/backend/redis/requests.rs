@@ -77,7 +77,11 @@ pub(super) fn schedule_query(query: &ScheduleQuery, caller: Caller) -> Request {
 }
 
 pub(super) fn schedule_writes(writes: &[ScheduleWrite], policy: Policy, caller: Caller) -> Request {
-    let mut request = alone(row(&scripts::WRITE_SCHEDULES, NO_ARGUMENTS));
+    let script = match writes.iter().all(|write| write.new.is_none()) {
+        true => &scripts::REMOVE_SCHEDULES,
+        false => &scripts::WRITE_SCHEDULES,
+    };
+    let mut request = alone(row(script, NO_ARGUMENTS));
     for write in writes {
         (request.arguments.arg(&write.name))
             .arg(write.expected.map(packed::revision).unwrap_or_default())

@@ -88,7 +88,8 @@ writing_scripts! {
     BULK, change: "views", "pages", "bulk";
     CLEAR, change: "clear";
     IMPORT, add: "import";
-    WRITE_SCHEDULES, change: "adding", "write_schedules";
+    WRITE_SCHEDULES, add: "adding", "write_schedules";
+    REMOVE_SCHEDULES, change: "adding", "write_schedules";
 }
 
 // It does not wait for replicas, since a claim that they did not confirm is a reason to run it.

@@ -149,7 +149,7 @@ begin
     from generate_series(1, cardinality(bookmark), 3) i));
   if rate is not null then
     -- Limited claims take turns until they commit. Each reads the clock only once it is its turn.
-    perform pg_advisory_xact_lock(key);
+    perform duewheel.wait_for_turn(key);
   end if;
   now_us := duewheel.now_us();
   now_ms := now_us / 1000;

@@ -5,6 +5,12 @@ begin
   return (select l from duewheel.claim_log l where ~queue_key = ~key order by place desc limit 1);
 end $$;
 
+-- It waits for its rivals' commits as a matter of course, so it has longer than the rest of a claim.
+create function duewheel.wait_for_turn(key bigint) returns void language plpgsql set lock_timeout = 2000 as $$
+begin
+  perform pg_advisory_xact_lock(key);
+end $$;
+
 -- How many tasks may be claimed now, and when to ask again once they have been.
 create function duewheel.allowance(key bigint, rate bigint, window_us bigint, now_us bigint, out allowed bigint, out again_us bigint)
 language plpgsql as $$

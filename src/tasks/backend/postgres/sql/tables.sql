@@ -77,7 +77,7 @@ create index queues_by_key on duewheel.queues (queue_key);
 create table duewheel.schedules (
   queue_key bigint not null,
   name bytea not null,
-  revision bigint not null,        -- differs after each write
+  revision bigint not null,        -- differs after each change
   next_ms bigint not null,         -- the first occurrence that is not yet a task
   last_ms bigint,
   definition text not null,
