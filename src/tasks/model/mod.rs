@@ -16,7 +16,7 @@ pub mod time;
 pub use headers::Headers;
 pub use rate::{ClaimLog, LoggedClaim, RateLimit};
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
-pub use record::{ActiveLease, Job};
-pub use record::{Ended, Phase, Rank, Record};
+pub use record::ActiveLease;
+pub use record::{Ended, Job, Phase, Rank, Record};
 pub use request::{Edit, Edited, Ending, NewTask, Policy, Suspects};
 pub use rules::{Entry, Transition, is_suspect};
