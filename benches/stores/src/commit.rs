@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::all_stores::{AllStores, HEADINGS, median_ratio};
 
-const PAIRS: usize = 21;
+const PAIRS: usize = 61;
 
 /// Two builds of `bin/worker_rate.rs`.
 #[derive(clap::Args)]
