@@ -241,11 +241,11 @@ fn keep_stored_occurrence(
 /// Stores a schedule again as it is. On Redis that waits for the replicas, which an earlier call may have
 /// failed to do, and mends an index that was lost.
 async fn write_back(handle: &Handle, stored: &StoredSchedule) -> Result<(), Error> {
-    let mut batch = Batch::default();
-    batch
-        .writes
-        .push(ScheduleWrite::over(stored, Some(stored.clone())));
-    match batch.commit(handle, Caller::User).await {
+    let writes = vec![ScheduleWrite::over(stored, Some(stored.clone()))];
+    let writing = handle
+        .store
+        .write_schedules(writes, handle.policy, Caller::User);
+    match writing.await {
         // A service must be able to start on a full store, to drain it.
         Err(error) if !error.is_full() => Err(error),
         _ => Ok(()),

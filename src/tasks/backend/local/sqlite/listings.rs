@@ -1,6 +1,6 @@
 //! The table `queues`: one row for each queue that the store lists.
 
-use rusqlite::{Connection, Result, Row, params};
+use rusqlite::{Connection, Result, params};
 
 use super::super::context::Listing;
 use super::super::state::StoreState;
@@ -29,22 +29,17 @@ pub(super) fn write(connection: &Connection, name: &str, listing: Option<&Listin
 }
 
 pub(super) fn load(connection: &Connection, state: &mut StoreState) -> Result<()> {
-    for (name, listing) in read_all(connection)? {
-        state.last_number = state.last_number.max(listing.reserved_arrival);
-        state.queue(&name).restore_listing(Some(listing));
-    }
-    Ok(())
-}
-
-fn read_all(connection: &Connection) -> Result<Vec<(String, Listing)>> {
-    let read = |row: &Row<'_>| {
+    let mut select = connection.prepare("SELECT * FROM queues")?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let name: String = row.get(0)?;
         let listing = Listing {
             is_paused: row.get(1)?,
             copy_marker: row.get(2)?,
             reserved_arrival: row.get::<_, i64>(3)?.cast_unsigned(),
         };
-        Ok((row.get(0)?, listing))
-    };
-    let mut select = connection.prepare("SELECT * FROM queues")?;
-    select.query_map([], read)?.collect()
+        state.last_number = state.last_number.max(listing.reserved_arrival);
+        state.queue(&name).restore_listing(Some(listing));
+    }
+    Ok(())
 }
