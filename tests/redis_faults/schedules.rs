@@ -95,6 +95,27 @@ async fn a_full_server_gets_no_occurrences_but_can_be_drained() {
 }
 
 #[tokio::test]
+async fn a_full_server_lets_an_overdue_schedule_be_changed_or_removed() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    // Four of these fill a call, so the overdue occurrences take several.
+    let large = "x".repeat(250_000);
+    let store = Store::open(&server.url()).await.unwrap();
+    let texts = store.queue::<String>("texts", lasting()).await.unwrap();
+    let often = || Schedule::every(millis(10));
+    texts.schedule("large", often(), large).await.unwrap();
+    queue.schedule("tick", often(), 0).await.unwrap();
+    server.ask::<()>("CONFIG SET maxmemory 1");
+    sleep(millis(100)).await;
+
+    assert!(texts.unschedule("large").await.unwrap());
+    assert!(texts.schedules().await.unwrap().is_empty());
+    let changed = queue.schedule("tick", Schedule::every(FAR), 0).await;
+    assert_eq!(changed.unwrap(), Scheduled::Replaced);
+    assert!(drain(&queue).await.len() >= 9);
+}
+
+#[tokio::test]
 async fn a_consumer_at_its_limit_or_with_idle_schedules_does_not_poll() {
     let server = Redis::start("");
     let store = Store::open(&server.url()).await.unwrap();

@@ -53,6 +53,8 @@ pub struct ScheduleWrite {
     pub new: Option<StoredSchedule>,
     /// To add, as `add` does. They have only an id, a payload and a time.
     pub tasks: Vec<NewTask>,
+    /// Whether Redis takes it past `maxmemory`. It always takes a removal.
+    pub is_allowed_when_full: bool,
 }
 
 impl ScheduleWrite {
@@ -62,6 +64,7 @@ impl ScheduleWrite {
             expected: Some(old.revision),
             new,
             tasks: Vec::new(),
+            is_allowed_when_full: false,
         }
     }
 }

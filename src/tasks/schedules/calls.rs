@@ -200,9 +200,12 @@ async fn try_change(
             expected: stored.as_ref().map(|stored| stored.revision),
             new: stored.clone(),
             tasks: Vec::new(),
+            is_allowed_when_full: false,
         });
     }
     let write = &mut batch.writes[0];
+    // The schedule may be what filled the store, and the deploy that changes it must be able to start.
+    write.is_allowed_when_full = stored.is_some();
     if is_caught_up {
         change(write);
     }

@@ -209,6 +209,7 @@ impl QueueStore for RedisQueue {
                         expected: None,
                         new: None,
                         tasks: Vec::new(),
+                        is_allowed_when_full: true,
                     }
                 };
                 let writes = Vec::from_iter(lost.into_iter().map(drop_name));

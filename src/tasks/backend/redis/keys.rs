@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::scripts::{CHANGE, CLAIM, READ_SCHEDULES, REMOVE_SCHEDULES, Script, WRITE_SCHEDULES};
+use super::scripts::{CHANGE, CHANGE_SCHEDULES, CLAIM, READ_SCHEDULES, Script, WRITE_SCHEDULES};
 
 /// What is escaped in a prefix or a queue's name. Braces must be, or they would change the hash tag.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -25,7 +25,7 @@ impl Keys {
             &CHANGE,
             &READ_SCHEDULES,
             &WRITE_SCHEDULES,
-            &REMOVE_SCHEDULES,
+            &CHANGE_SCHEDULES,
         ];
         &self.all[..if with_all.contains(&script) { 11 } else { 7 }]
     }

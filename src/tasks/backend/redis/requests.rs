@@ -77,8 +77,10 @@ pub(super) fn schedule_query(query: &ScheduleQuery, caller: Caller) -> Request {
 }
 
 pub(super) fn schedule_writes(writes: &[ScheduleWrite], policy: Policy, caller: Caller) -> Request {
-    let script = match writes.iter().all(|write| write.new.is_none()) {
-        true => &scripts::REMOVE_SCHEDULES,
+    let is_allowed_when_full =
+        |write: &ScheduleWrite| write.is_allowed_when_full || write.new.is_none();
+    let script = match writes.iter().all(is_allowed_when_full) {
+        true => &scripts::CHANGE_SCHEDULES,
         false => &scripts::WRITE_SCHEDULES,
     };
     let mut request = alone(row(script, NO_ARGUMENTS));

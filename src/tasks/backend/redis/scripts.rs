@@ -89,7 +89,7 @@ writing_scripts! {
     CLEAR, change: "clear";
     IMPORT, add: "import";
     WRITE_SCHEDULES, add: "adding", "write_schedules";
-    REMOVE_SCHEDULES, change: "adding", "write_schedules";
+    CHANGE_SCHEDULES, change: "adding", "write_schedules";
 }
 
 // It does not wait for replicas, since a claim that they did not confirm is a reason to run it.

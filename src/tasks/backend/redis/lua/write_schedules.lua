@@ -2,7 +2,7 @@
 --         many tasks to add, and those tasks as `adding.lua` describes them.
 -- Result  for each write, 1 if it took effect
 --
--- A full server refuses it, unless all the writes are removals: see `scripts.rs`.
+-- A full server refuses it, unless it is sent as `CHANGE_SCHEDULES`: see `requests.rs`.
 
 -- The front of a schedule's record: revision, next time. `packed.rs` has the rest.
 local SCHEDULE = '>c7I6'
