@@ -54,6 +54,17 @@ async fn a_schedule_that_cannot_be_read_is_left_alone_and_holds_up_nothing() {
     assert!(kept.is_some(), "the occurrence that was due must still run");
 }
 
+#[cfg(feature = "cron")]
+#[tokio::test]
+async fn a_cron_schedule_is_stored_with_its_zones_offset() {
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    let daily = Schedule::cron("@daily", "Asia/Shanghai").unwrap();
+    queue.schedule("daily", daily, 0).await.unwrap();
+    let record = server.ask::<Vec<u8>>("HGET duewheel:{jobs}:schedules daily");
+    assert!(String::from_utf8_lossy(&record).contains(r#""utc_offset_s":28800,"#));
+}
+
 #[tokio::test]
 async fn a_lost_schedule_does_not_stop_the_queue_and_can_be_stored_again() {
     let server = Redis::start("");

@@ -139,13 +139,15 @@ impl Batch {
         stored: &StoredSchedule,
         now_ms: u64,
     ) -> Result<u64, Error> {
-        let definition = Definition::decode(&stored.definition)?;
+        let mut definition = Definition::decode(&stored.definition)?;
         let schedule = definition.schedule()?;
-        let payload = Arc::<str>::from(definition.payload);
+        let payload = Arc::<str>::from(definition.payload.as_str());
         let room = (MAX_CALL_BYTES.saturating_sub(self.bytes) / payload.len().max(1)).max(1);
         let due = occurrences::due(
             &schedule,
-            stored.next_ms,
+            schedule
+                .rule
+                .time_to_run(stored.next_ms, definition.utc_offset_s),
             now_ms,
             room.min(MAX_SCHEDULE_TASKS - self.tasks),
         );
@@ -153,6 +155,14 @@ impl Batch {
             let (schedule, from_ms) = (&stored.name, stored.next_ms);
             tracing::warn!(queue, schedule, from_ms, "missed occurrences will not run");
         }
+        let utc_offset_s = schedule.rule.utc_offset_s(due.next_ms);
+        let encoded = match utc_offset_s == definition.utc_offset_s {
+            true => stored.definition.clone(),
+            false => {
+                definition.utc_offset_s = utc_offset_s;
+                definition.encode()
+            }
+        };
         self.tasks += due.times.len();
         self.bytes += due.times.len() * payload.len() + stored.definition.len();
         self.writes.push(ScheduleWrite {
@@ -167,6 +177,7 @@ impl Batch {
                     revision: next_token(),
                     next_ms: due.next_ms,
                     last_ms: due.times.last().copied().or(stored.last_ms),
+                    definition: encoded,
                     ..stored.clone()
                 }),
             )
@@ -209,5 +220,59 @@ pub(super) fn occurrence(name: &str, due_ms: u64, payload: &Arc<str>) -> NewTask
         priority: 0,
         version: 0,
         on_duplicate: OnDuplicate::KeepFirst,
+    }
+}
+
+#[cfg(all(test, feature = "cron"))]
+mod tests {
+    use super::*;
+
+    const MINUTE_MS: u64 = 60_000;
+
+    /// The times at which a schedule in UTC runs until noon, as HHMM. Its next occurrence was stored for
+    /// `stored` by rules that gave the zone an offset of `offset_h`.
+    fn runs(expression: &str, stored: u64, offset_h: i32) -> Vec<u64> {
+        let offset_s = offset_h * 3600;
+        let mut schedule = StoredSchedule {
+            name: "job".to_owned(),
+            revision: 1,
+            next_ms: (stored / 100 * 60 + stored % 100) * MINUTE_MS,
+            last_ms: None,
+            definition: format!(
+                r#"{{"cron":"{expression}","zone":"UTC","utc_offset_s":{offset_s},"version":0,"missed":"skip","payload":"0"}}"#
+            )
+            .into(),
+        };
+        let mut runs = Vec::new();
+        for minute in 0..12 * 60 {
+            if schedule.next_ms <= minute * MINUTE_MS {
+                let mut batch = Batch::default();
+                batch
+                    .advance("jobs", &schedule, minute * MINUTE_MS)
+                    .unwrap();
+                let write = batch.writes.remove(0);
+                runs.extend(write.tasks.iter().map(|_| minute / 60 * 100 + minute % 60));
+                schedule = write.new.unwrap();
+            }
+        }
+        runs
+    }
+
+    #[test]
+    fn an_occurrence_that_new_zone_rules_put_later_runs_once_at_its_new_time() {
+        assert_eq!(runs("0 9 * * *", 800, 1), [900]);
+        assert_eq!(runs("0 9,10 * * *", 900, 1), [1000]);
+        assert_eq!(runs("0 */2 * * *", 900, 1), [1000]);
+    }
+
+    #[test]
+    fn an_occurrence_that_new_zone_rules_put_earlier_runs_at_its_old_time() {
+        assert_eq!(runs("0 9 * * *", 1000, -1), [1000]);
+        assert_eq!(runs("0,30 9,11 * * *", 1030, -1), [1030, 1100, 1130]);
+    }
+
+    #[test]
+    fn new_zone_rules_leave_no_gap_in_a_schedule_that_follows_the_clock() {
+        assert_eq!(runs("*/30 * * * *", 1030, 1), [1030, 1100, 1130]);
     }
 }

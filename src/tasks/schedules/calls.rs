@@ -60,7 +60,8 @@ impl<T> TaskQueue<T> {
     {
         check_name(name).and(schedule.check())?;
         let handle = self.handle();
-        let definition = Definition::new(&schedule, payload::encode(&payload, handle.max_payload)?);
+        let mut definition =
+            Definition::new(&schedule, payload::encode(&payload, handle.max_payload)?);
         drop(payload);
         loop {
             let (stored, now_ms) = read(handle, name).await?;
@@ -82,11 +83,13 @@ impl<T> TaskQueue<T> {
                 // After the last occurrence too, in case the clock was set back.
                 let next_ms = schedule
                     .rule
-                    .first_from(now_ms.max(last_ms.unwrap_or(0)) + 1);
+                    .first_from(now_ms.max(last_ms.unwrap_or(0)) + 1)
+                    .unwrap_or(END_MS);
+                definition.utc_offset_s = schedule.rule.utc_offset_s(next_ms);
                 write.new = Some(StoredSchedule {
                     name: name.to_owned(),
                     revision: next_token(),
-                    next_ms: next_ms.unwrap_or(END_MS),
+                    next_ms,
                     last_ms,
                     definition: definition.encode(),
                 });

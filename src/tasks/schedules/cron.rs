@@ -73,6 +73,24 @@ impl Cron {
         first?.as_millisecond().try_into().ok()
     }
 
+    /// The zone's offset from UTC at a time.
+    pub fn utc_offset_s(&self, ms: u64) -> Option<i32> {
+        let time = Timestamp::from_millisecond(ms.try_into().ok()?).ok()?;
+        Some(self.zone.to_offset(time).seconds())
+    }
+
+    /// The new time of an occurrence that was stored under other rules for the zone, if today's rules
+    /// put it later. It would otherwise run early, and then again.
+    pub fn moved_later(&self, stored_ms: u64, stored_offset_s: i32) -> Option<u64> {
+        let later_s = stored_offset_s.checked_sub(self.utc_offset_s(stored_ms)?)?;
+        match u64::try_from(later_s).ok()? {
+            0 => None,
+            // Moving `* * * * *` by an hour would leave that hour without a run.
+            _ if self.follows_clock => self.first_from(stored_ms),
+            later_s => Some(stored_ms + later_s * 1000),
+        }
+    }
+
     /// Searches from one change of the clocks to the next. So a skipped time never comes, and a
     /// repeated one comes twice.
     fn first_on_the_clock(&self, mut from: Timestamp) -> Option<Timestamp> {

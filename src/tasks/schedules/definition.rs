@@ -18,6 +18,10 @@ pub(super) struct Definition {
     pub cron: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// The zone's offset at the next occurrence, by the rules that gave its time. It shows whether
+    /// those rules have changed since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub utc_offset_s: Option<i32>,
     pub version: u64,
     pub missed: Missed,
     /// JSON.
@@ -39,6 +43,7 @@ impl Definition {
             every_ms,
             cron,
             zone,
+            utc_offset_s: None,
             version: schedule.version,
             missed: schedule.missed,
             payload,

@@ -6,8 +6,6 @@ use super::schedule::{END_MS, Missed, Rule, Schedule};
 const MISSED_AFTER_MS: u64 = 60_000;
 /// The most missed occurrences that `RunAll` catches up.
 const MOST_CAUGHT_UP: usize = 1_000;
-/// The furthest that new rules for a time zone are taken to have moved an occurrence.
-const MOST_MOVED_MS: u64 = 3 * 60 * 60 * 1000;
 
 pub(super) struct Due {
     pub times: Vec<u64>,
@@ -20,7 +18,6 @@ pub(super) struct Due {
 /// Up to `most` occurrences, from `next_ms` to `now_ms`.
 pub(super) fn due(schedule: &Schedule, next_ms: u64, now_ms: u64, most: usize) -> Due {
     let rule = &schedule.rule;
-    let next_ms = moved_later(rule, next_ms).unwrap_or(next_ms);
     let first_from = |ms| rule.first_from(ms).unwrap_or(END_MS);
     let on_time_from = now_ms.saturating_sub(MISSED_AFTER_MS);
     let kept = match schedule.missed {
@@ -52,15 +49,6 @@ pub(super) fn runs_alone(missed: Missed, due_ms: u64, now_ms: u64) -> bool {
     missed != Missed::Skip || due_ms + MISSED_AFTER_MS >= now_ms
 }
 
-/// The new time of an occurrence that was stored under older rules for its zone, if they have moved it
-/// later. It would otherwise run early, and then again. One that was moved earlier runs at its stored time.
-fn moved_later(rule: &Rule, stored_ms: u64) -> Option<u64> {
-    let new_ms = rule.first_from(stored_ms)?;
-    let shift = new_ms - stored_ms;
-    let is_nearest = || rule.first_from(stored_ms.saturating_sub(shift)) == Some(new_ms);
-    ((1..=MOST_MOVED_MS).contains(&shift) && is_nearest()).then_some(new_ms)
-}
-
 /// The last occurrence before `end_ms`. It searches back in doubling steps and then bisects, since
 /// walking forward through a long downtime could take millions of steps.
 fn last_before(rule: &Rule, end_ms: u64) -> u64 {
@@ -82,25 +70,4 @@ fn last_before(rule: &Rule, end_ms: u64) -> u64 {
         });
     }
     last
-}
-
-#[cfg(all(test, feature = "cron"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn new_rules_for_a_zone_neither_double_nor_lose_an_occurrence() {
-        const HOUR: u64 = 3_600_000;
-        for (expression, stored, expected) in [
-            ("0 9 * * *", 8, &[9][..]),
-            ("0 9 * * *", 10, &[10]),
-            ("0 9,11 * * *", 10, &[10, 11]),
-        ] {
-            let schedule = Schedule::cron(expression, "UTC").unwrap();
-            let schedule = schedule.missed(Missed::RunAll);
-            let times = due(&schedule, stored * HOUR, 12 * HOUR, 10).times;
-            let hours = Vec::from_iter(times.iter().map(|ms| ms / HOUR));
-            assert_eq!(hours, expected, "{expression}, stored as {stored}:00");
-        }
-    }
 }

@@ -139,4 +139,26 @@ impl Rule {
         };
         first.filter(|&ms| ms < END_MS)
     }
+
+    /// `None` if it has no time zone.
+    #[cfg_attr(not(feature = "cron"), expect(unused_variables))]
+    pub fn utc_offset_s(&self, ms: u64) -> Option<i32> {
+        match self {
+            Self::Every(_) => None,
+            #[cfg(feature = "cron")]
+            Self::Cron(cron) => cron.utc_offset_s(ms),
+        }
+    }
+
+    /// When to run an occurrence that was stored with this offset from UTC. One that new rules for the
+    /// zone put earlier keeps its stored time, since nothing looks at it before then.
+    pub fn time_to_run(&self, stored_ms: u64, stored_offset_s: Option<i32>) -> u64 {
+        match (self, stored_offset_s) {
+            #[cfg(feature = "cron")]
+            (Self::Cron(cron), Some(offset_s)) => {
+                cron.moved_later(stored_ms, offset_s).unwrap_or(stored_ms)
+            }
+            _ => stored_ms,
+        }
+    }
 }

@@ -62,6 +62,7 @@ impl ScheduleStatus {
             version,
             missed,
             payload,
+            ..
         } = Definition::decode(&stored.definition)?;
         Ok(Self {
             name: stored.name,
