@@ -53,7 +53,7 @@ pub struct ScheduleWrite {
     pub new: Option<StoredSchedule>,
     /// To add, as `add` does. They have only an id, a payload and a time.
     pub tasks: Vec<NewTask>,
-    /// Whether Redis takes it past `maxmemory`. It always takes a removal.
+    /// Whether Redis takes it past `maxmemory`.
     pub is_allowed_when_full: bool,
 }
 
@@ -62,9 +62,9 @@ impl ScheduleWrite {
         Self {
             name: old.name.clone(),
             expected: Some(old.revision),
+            is_allowed_when_full: new.is_none(),
             new,
             tasks: Vec::new(),
-            is_allowed_when_full: false,
         }
     }
 }

@@ -77,9 +77,7 @@ pub(super) fn schedule_query(query: &ScheduleQuery, caller: Caller) -> Request {
 }
 
 pub(super) fn schedule_writes(writes: &[ScheduleWrite], policy: Policy, caller: Caller) -> Request {
-    let is_allowed_when_full =
-        |write: &ScheduleWrite| write.is_allowed_when_full || write.new.is_none();
-    let script = match writes.iter().all(is_allowed_when_full) {
+    let script = match writes.iter().all(|write| write.is_allowed_when_full) {
         true => &scripts::CHANGE_SCHEDULES,
         false => &scripts::WRITE_SCHEDULES,
     };
