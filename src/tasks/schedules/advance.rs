@@ -251,7 +251,10 @@ mod tests {
                     .advance("jobs", &schedule, minute * MINUTE_MS)
                     .unwrap();
                 let write = batch.writes.remove(0);
-                runs.extend(write.tasks.iter().map(|_| minute / 60 * 100 + minute % 60));
+                for task in &write.tasks {
+                    assert_eq!(task.id, format!("job@{}", minute * MINUTE_MS));
+                    runs.push(minute / 60 * 100 + minute % 60);
+                }
                 schedule = write.new.unwrap();
             }
         }
@@ -268,6 +271,7 @@ mod tests {
     #[test]
     fn an_occurrence_that_new_zone_rules_put_earlier_runs_at_its_old_time() {
         assert_eq!(runs("0 9 * * *", 1000, -1), [1000]);
+        assert_eq!(runs("0 9,11 * * *", 1000, -1), [1000, 1100]);
         assert_eq!(runs("0,30 9,11 * * *", 1030, -1), [1030, 1100, 1130]);
     }
 
