@@ -1,5 +1,5 @@
-//! What the dashboard promises. It needs `chromedriver`, so `scripts/test` leaves it out and
-//! `scripts/test-page` runs it. `DUEWHEEL_SCREENSHOTS=DIR` saves pictures, of which `dashboard.png`
+//! What the dashboard promises. It needs Chromium and `chromedriver`, which `scripts/test`
+//! installs. `DUEWHEEL_SCREENSHOTS=DIR` saves pictures, of which `dashboard.png`
 //! is the README's.
 
 use std::sync::Arc;
@@ -124,7 +124,6 @@ async fn type_keys(page: &Page, keys: &str) {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn it_shows_counts_lag_and_pauses_as_they_change() {
     let site = Site::start().await;
     let (emails, webhooks) = (
@@ -174,7 +173,6 @@ async fn it_shows_counts_lag_and_pauses_as_they_change() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn someone_on_call_pages_through_tasks_and_changes_them() {
     let site = Site::start().await;
     let page = Page::open(&site.at("/")).await;
@@ -243,7 +241,6 @@ async fn someone_on_call_pages_through_tasks_and_changes_them() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn text_stays_text_the_keyboard_is_enough_and_a_read_only_page_offers_no_change() {
     const TEXT: &str = "<img src=x>&amp; #?=+/";
     let site = Site::start().await;
@@ -290,7 +287,6 @@ async fn text_stays_text_the_keyboard_is_enough_and_a_read_only_page_offers_no_c
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn no_row_moves_from_under_the_pointer() {
     let site = Site::start().await;
     open(&site.store, "deleted").await.pause().await.unwrap();
@@ -314,7 +310,6 @@ async fn no_row_moves_from_under_the_pointer() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn it_fits_a_phone() {
     let site = Site::start().await;
     let long = "long".repeat(30);
@@ -347,7 +342,6 @@ async fn it_fits_a_phone() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn schedules_are_listed_run_and_removed() {
     use duewheel::tasks::Schedule;
 

@@ -1,5 +1,5 @@
-//! What the shop's page promises. It needs `chromedriver`, so `scripts/test` leaves it out and
-//! `scripts/test-page` runs it. `DUEWHEEL_SCREENSHOTS=DIR` saves pictures, of which `shop.png` is
+//! What the shop's page promises. It needs Chromium and `chromedriver`, which `scripts/test`
+//! installs. `DUEWHEEL_SCREENSHOTS=DIR` saves pictures, of which `shop.png` is
 //! the README's.
 
 use std::io::{Read, Write};
@@ -30,7 +30,6 @@ fn start_at(address: &str, data: &TempDir) -> Example {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn a_customer_orders_pays_extends_and_sees_expiry_through_a_crash() {
     let (data, address) = (tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
     let shop = start_at(&address, &data);
@@ -77,7 +76,6 @@ async fn a_customer_orders_pays_extends_and_sees_expiry_through_a_crash() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn a_phone_shows_the_countdown_and_both_buttons_beside_the_id() {
     let (shop, _data) = new_shop();
     let long = "W".repeat(40);
@@ -124,7 +122,6 @@ async fn a_phone_shows_the_countdown_and_both_buttons_beside_the_id() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn a_double_click_or_a_double_enter_places_one_order() {
     let (shop, _data) = new_shop();
     let page = Page::open(&shop.url("/")).await;
@@ -146,7 +143,6 @@ async fn a_double_click_or_a_double_enter_places_one_order() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn the_order_under_the_pointer_is_paid_whatever_others_order_meanwhile() {
     let (shop, _data) = new_shop();
     assert_eq!(shop.create("mine", HOUR_MS), 201);
@@ -164,7 +160,6 @@ async fn the_order_under_the_pointer_is_paid_whatever_others_order_meanwhile() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn an_order_can_be_paid_with_eight_tabs_open() {
     let (shop, _data) = new_shop();
     assert_eq!(shop.create("A1", HOUR_MS), 201);
@@ -179,7 +174,6 @@ async fn an_order_can_be_paid_with_eight_tabs_open() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn a_pending_order_can_be_paid_however_many_are_newer() {
     let (shop, _data) = new_shop();
     assert_eq!(
@@ -199,7 +193,6 @@ async fn a_pending_order_can_be_paid_however_many_are_newer() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn what_is_typed_is_read_as_meant_or_refused_in_plain_words() {
     let (shop, _data) = new_shop();
     let page = Page::open(&shop.url("/")).await;
@@ -228,7 +221,6 @@ async fn what_is_typed_is_read_as_meant_or_refused_in_plain_words() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn the_page_says_that_the_shop_hangs_and_recovers() {
     let (shop, _data) = new_shop();
     let page = Page::open(&shop.url("/")).await;
@@ -239,7 +231,6 @@ async fn the_page_says_that_the_shop_hangs_and_recovers() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn the_page_recovers_from_a_bad_gateway() {
     let (data, address) = (tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
     let shop = start_at(&address, &data);
@@ -264,7 +255,6 @@ async fn the_page_recovers_from_a_bad_gateway() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn a_failure_is_shown_in_view_names_its_order_and_is_cleared() {
     let (shop, _data) = new_shop();
     // Ten years is the limit, so extending this order soon fails.
@@ -285,7 +275,6 @@ async fn a_failure_is_shown_in_view_names_its_order_and_is_cleared() {
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium: scripts/test-page runs it"]
 async fn a_row_shows_its_time_as_a_clock_and_names_its_buttons_by_order() {
     let (shop, _data) = new_shop();
     let page = Page::open(&shop.url("/")).await;
