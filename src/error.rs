@@ -3,59 +3,81 @@
 use std::fmt;
 use std::sync::Arc;
 
-type Source = Arc<dyn std::error::Error + Send + Sync>;
-
 /// Why a call failed. The message names the cause and never shows a password.
 ///
-/// The message includes that of its `source`, whose type may change in any release.
+/// An error means that nothing was changed, unless it [`is_unavailable`](Self::is_unavailable). The
+/// calls that work in steps, such as `add_all`, say what their earlier steps leave.
+///
+/// The message is the whole story, so there is no `source` to print a second time.
 #[derive(Debug, Clone)]
 pub struct Error(Arc<Details>);
 
 #[derive(Debug)]
 struct Details {
-    kind: Kind,
+    kind: ErrorKind,
     message: String,
-    source: Option<Source>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+/// What kind of [`Error`] it is. Each is described by the predicate of the same name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// See [`Error::is_invalid_input`].
     InvalidInput,
+    /// See [`Error::is_unavailable`], which also holds for `Full`.
     Unavailable,
+    /// See [`Error::is_full`].
     Full,
+    /// See [`Error::is_lease_lost`].
     LeaseLost,
+    /// See [`Error::is_decode`].
     Decode,
+    /// See [`Error::is_closed`].
     Closed,
+    /// See [`Error::is_incompatible`].
     Incompatible,
+    /// See [`Error::is_denied`].
     Denied,
+    /// See [`Error::is_conflict`].
     Conflict,
 }
 
-impl Kind {
-    pub fn error(self, message: impl Into<String>) -> Error {
+pub(crate) use ErrorKind as Kind;
+
+impl ErrorKind {
+    pub(crate) fn error(self, message: impl Into<String>) -> Error {
         Error(Arc::new(Details {
             kind: self,
             message: message.into(),
-            source: None,
         }))
     }
 
-    pub fn because(
+    /// Libraries differ on whether a message includes its source's, so each is added only if it is new.
+    pub(crate) fn because(
         self,
         context: impl fmt::Display,
-        source: impl std::error::Error + Send + Sync + 'static,
+        cause: impl std::error::Error,
     ) -> Error {
-        Error(Arc::new(Details {
-            kind: self,
-            message: format!("{context}: {source}"),
-            source: Some(Arc::new(source)),
-        }))
+        let mut message = format!("{context}: {cause}");
+        for source in std::iter::successors(cause.source(), |source| source.source()) {
+            let source = source.to_string();
+            if !message.contains(&source) {
+                message = format!("{message}: {source}");
+            }
+        }
+        self.error(message)
     }
 }
 
 impl Error {
     pub(crate) fn closed() -> Self {
         Kind::Closed.error("the queue is closed")
+    }
+
+    /// Its kind, to match on.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
     }
 
     /// An argument, option or URL was refused, and nothing was changed.
@@ -123,8 +145,4 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
-    }
-}
+impl std::error::Error for Error {}

@@ -157,6 +157,7 @@ impl<C: Call> Mailbox<C> {
     fn timed_out(&self, limit: Duration) -> Error {
         let message = format!("no answer within the time limit of {limit:?}");
         match self.shared.lock().outage.clone() {
+            Some(cause) if cause.is_full() => Kind::Full.because(message, cause),
             Some(cause) => Kind::Unavailable.because(message, cause),
             None => Kind::Unavailable.error(message),
         }

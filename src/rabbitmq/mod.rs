@@ -38,7 +38,7 @@ mod subscription;
 mod topology;
 mod version;
 
-pub use crate::error::Error;
+pub use crate::error::{Error, ErrorKind};
 pub use consumer::Consumer;
 pub use delivery::Delivery;
 pub use ladder::MAX_DELAY;

@@ -1,6 +1,5 @@
 //! The state that a `RabbitQueue` shares with its clones, consumers and deliveries.
 
-use std::error::Error as _;
 use std::sync::Arc;
 
 use super::broker::Broker;
@@ -10,7 +9,7 @@ use super::publisher;
 use super::topology::Topology;
 use crate::client::closing::Closing;
 use crate::client::mailbox::Mailbox;
-use crate::error::{Error, Kind};
+use crate::error::Error;
 
 pub(super) struct Shared {
     pub broker: Arc<Broker>,
@@ -24,17 +23,6 @@ impl Shared {
     /// Returns once the broker has confirmed the message.
     pub async fn publish(&self, request: Message) -> Result<(), Error> {
         let call = |responder| publisher::Call { request, responder };
-        self.publisher.call(call).await.map_err(|error| {
-            // A call that ran out of time has what it was waiting for as its source.
-            match error
-                .source()
-                .and_then(|source| source.downcast_ref::<Error>())
-            {
-                Some(cause) if cause.is_full() && !error.is_full() => {
-                    Kind::Full.because("could not publish", error)
-                }
-                _ => error,
-            }
-        })
+        self.publisher.call(call).await
     }
 }

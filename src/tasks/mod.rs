@@ -61,7 +61,7 @@ mod worker;
 
 #[doc(no_inline)]
 pub use crate::Cancel;
-pub use crate::error::Error;
+pub use crate::error::{Error, ErrorKind};
 #[cfg(feature = "postgres")]
 pub(crate) use backend::postgres::SCHEMA as POSTGRES_SCHEMA;
 pub use consumer::Consumer;
