@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::backend::postgres::Postgres;
 #[cfg(feature = "redis")]
 use super::backend::redis;
-use super::backend::{Backend, MAX_NAME_BYTES, Opening, QueueStore, local};
+use super::backend::{Backend, MAX_NAME_BYTES, Opening, QueueNames, QueueStore, local};
 use super::background::Background;
 use super::handle::{Handle, Shared};
 use super::metrics::{Metrics, Samplers};
@@ -213,10 +213,21 @@ impl Store {
     /// The sorted names of the queues that have been added to, scheduled or paused, until they
     /// are [deleted](Self::delete_queue). Opening a queue does not list it, and emptying it does not
     /// take it off.
+    ///
+    /// While a shard of a Redis Cluster is down, its queues are left out, and a warning names it.
     pub async fn queues(&self) -> Result<Vec<String>, Error> {
-        let mut names = self.backend.queues().await?;
-        names.sort_unstable();
+        let QueueNames { names, unreachable } = self.queue_names().await?;
+        for error in unreachable {
+            tracing::warn!(%error, "could not list a shard's queues");
+        }
         Ok(names)
+    }
+
+    /// As [`queues`](Self::queues), for a caller that must know whether the list is whole.
+    pub(crate) async fn queue_names(&self) -> Result<QueueNames, Error> {
+        let mut found = self.backend.queues().await?;
+        found.names.sort_unstable();
+        Ok(found)
     }
 
     /// Removes a queue's schedules and its tasks in every state, ends its pause, and takes it off the

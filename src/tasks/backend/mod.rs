@@ -30,7 +30,7 @@ pub use schedules::{
     Caller, MAX_PAGE_SCHEDULES, MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite,
     StoredSchedule,
 };
-pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo};
+pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo, QueueNames};
 
 /// Of a queue's name.
 pub const MAX_NAME_BYTES: usize = 128;
@@ -70,7 +70,7 @@ pub trait Backend: fmt::Debug + Send + Sync {
     }
 
     /// In any order, the queues that were added to, scheduled or paused, and not forgotten since.
-    fn queues(&self) -> Answer<'_, Vec<String>>;
+    fn queues(&self) -> Answer<'_, QueueNames>;
 
     /// The store's time, since 1970.
     fn now(&self) -> Answer<'_, Duration>;

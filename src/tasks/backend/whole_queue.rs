@@ -2,8 +2,24 @@
 
 use std::time::Duration;
 
+use crate::error::Error;
 use crate::tasks::State;
 use crate::tasks::model::Record;
+
+/// The queues of a store.
+#[derive(Default)]
+pub struct QueueNames {
+    pub names: Vec<String>,
+    /// One for each shard of a Redis Cluster that did not answer. Its queues are not in `names`.
+    pub unreachable: Vec<Error>,
+}
+
+impl From<Vec<String>> for QueueNames {
+    fn from(names: Vec<String>) -> Self {
+        let unreachable = Vec::new();
+        Self { names, unreachable }
+    }
+}
 
 /// What a store keeps about a queue, beside its tasks.
 #[derive(Default)]

@@ -14,7 +14,7 @@ use super::memory_clock::{MemoryClock, is_paused};
 use super::queue::Queue;
 use super::state::StoreState;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Backend, Observer, QueueStore};
+use crate::tasks::backend::{Answer, Backend, Observer, QueueNames, QueueStore};
 
 /// Paused time has no steps to look for, and a test may skip years of it. There is a limit still,
 /// because before tokio 1.54 a very long sleep could stall the runtime's other timers.
@@ -57,8 +57,8 @@ impl Backend for Memory {
         Box::pin(LocalQueue::open(self, name, observer))
     }
 
-    fn queues(&self) -> Answer<'_, Vec<String>> {
-        Box::pin(async { self.with_state(|state| state.names()) })
+    fn queues(&self) -> Answer<'_, QueueNames> {
+        Box::pin(async { self.with_state(|state| state.names().into()) })
     }
 
     fn now(&self) -> Answer<'_, Duration> {

@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueStore};
+use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore};
 use crate::client::closing::Closing;
 use crate::client::mailbox::Mailbox;
 use crate::error::Error;
@@ -83,13 +83,12 @@ impl Backend for Postgres {
         Box::pin(async move { Ok(Arc::new(PostgresQueue::open(self, name, observer).await?) as _) })
     }
 
-    fn queues(&self) -> Answer<'_, Vec<String>> {
+    fn queues(&self) -> Answer<'_, QueueNames> {
         Box::pin(async {
             let rows =
                 statement::query(&self.statements, "select duewheel.queue_names()", vec![]).await?;
-            rows.iter()
-                .map(|row| answers::read_text(column(row, 0)?))
-                .collect()
+            let names = rows.iter().map(|row| answers::read_text(column(row, 0)?));
+            Ok(names.collect::<Result<Vec<_>, _>>()?.into())
         })
     }
 

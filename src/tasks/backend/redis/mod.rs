@@ -33,7 +33,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueStore};
+use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore};
 use crate::client::closing::Closing;
 use crate::client::mailbox;
 use crate::error::Error;
@@ -227,9 +227,10 @@ impl Backend for Redis {
         Box::pin(async move { Ok(Arc::new(self.start_for_tool(name, observer, opening)) as _) })
     }
 
-    fn queues(&self) -> Answer<'_, Vec<String>> {
+    fn queues(&self) -> Answer<'_, QueueNames> {
         let settings = &self.discovery.settings;
-        Box::pin(self.ask_server(|connection| listing::queues(connection, settings, &self.pool)))
+        let names = self.ask_server(|connection| listing::queues(connection, settings, &self.pool));
+        Box::pin(async { Ok(names.await?.into()) })
     }
 
     fn now(&self) -> Answer<'_, Duration> {

@@ -28,7 +28,9 @@ use super::queue::Queue;
 use crate::client::closing::Closing;
 use crate::client::mailbox::{self, Mailbox};
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Backend, Observer, Opening, QueueStore, system_now};
+use crate::tasks::backend::{
+    Answer, Backend, Observer, Opening, QueueNames, QueueStore, system_now,
+};
 use message::Message;
 
 pub struct Sqlite {
@@ -76,8 +78,8 @@ impl Backend for Sqlite {
         Box::pin(LocalQueue::open(self, name, observer))
     }
 
-    fn queues(&self) -> Answer<'_, Vec<String>> {
-        Box::pin(self.mailbox.call(Message::Names))
+    fn queues(&self) -> Answer<'_, QueueNames> {
+        Box::pin(async { Ok(self.mailbox.call(Message::Names).await?.into()) })
     }
 
     fn now(&self) -> Answer<'_, Duration> {
