@@ -7,7 +7,8 @@
 //! | `closing` | Tells drivers to finish, and waits until they have |
 //! | `backoff` | The pauses between tries |
 //! | `parameters` | Reads the parameters of a URL |
-//! | `payload`, `tls` | JSON payloads, and certificates |
+//! | `payload`, `lossless` | Payloads as JSON, and refusing those that JSON would change |
+//! | `tls` | Certificates |
 //!
 //! Nothing here knows any one server. Each driver says which of its errors are worth a retry.
 
@@ -21,6 +22,7 @@ pub mod closing;
     feature = "postgres",
     feature = "rabbitmq"
 ))]
+mod lossless;
 pub mod mailbox;
 #[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]
 pub mod parameters;
