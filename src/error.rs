@@ -112,7 +112,7 @@ impl Error {
         self.0.kind == Kind::Decode
     }
 
-    /// `close` has been called.
+    /// `close` has been called, or the runtime that served this handle has ended.
     #[must_use]
     pub fn is_closed(&self) -> bool {
         self.0.kind == Kind::Closed

@@ -167,7 +167,7 @@ impl<C: Call> Mailbox<C> {
         if self.closing.is_set() {
             return Error::closed();
         }
-        Kind::Unavailable.error(
+        Kind::Closed.error(
             "the driver has panicked or its runtime has ended; open the store or the broker again",
         )
     }

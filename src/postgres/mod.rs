@@ -18,10 +18,11 @@ mod with_tokio_postgres_0_7;
 
 use std::fmt;
 
-/// The SQL that creates the schema `duewheel`, for a migration tool. Run it in one transaction.
+/// The SQL that creates or upgrades the schema `duewheel`, for a migration tool. Run it in one
+/// transaction.
 ///
-/// [`Store::open`](crate::tasks::Store::open) runs it by itself if the schema is missing and the
-/// role may create it.
+/// [`Store::open`](crate::tasks::Store::open) runs it by itself if the schema is missing or old, and
+/// the role may.
 pub const SCHEMA_SQL: &str = crate::tasks::POSTGRES_SCHEMA;
 
 /// A connection or a transaction of any driver, to the database that the store was opened on.

@@ -1,9 +1,11 @@
 //! The loop that the consumer and the worker share: claim, and wait until it is worth claiming again.
 
+use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::backend::Claimed;
 use super::claims::{self, Unread};
@@ -18,9 +20,21 @@ pub(super) struct Claimer {
     handle: Arc<Handle>,
     list: Option<Arc<LeaseList>>,
     wake_ups: watch::Receiver<()>,
-    pause_until: Option<Instant>,
+    pause: Option<Pause>,
     failures: u32,
     ticker: Ticker,
+}
+
+#[derive(Clone, Copy)]
+enum Pause {
+    /// Nothing could be claimed. A wake-up ends it early.
+    Idle {
+        until: Option<Instant>,
+        passed_over_suspects: bool,
+    },
+    Outage {
+        until: Instant,
+    },
 }
 
 impl Claimer {
@@ -31,26 +45,67 @@ impl Claimer {
             ticker: Ticker::start(&handle),
             handle,
             list,
-            pause_until: None,
+            pause: None,
             failures: 0,
         }
     }
 
     /// Waits until a claim is worth making. Cancel-safe.
     pub async fn pause(&mut self) {
-        match self.pause_until {
-            // Closing the store closes the channel, which also ends the wait.
-            Some(until) if self.failures == 0 => {
-                drop(timeout_at(until, self.wake_ups.changed()).await)
+        match self.pause {
+            Some(Pause::Idle {
+                until,
+                passed_over_suspects,
+            }) => {
+                let time_is_up = async {
+                    match until {
+                        Some(until) => sleep_until(until).await,
+                        None => pending().await,
+                    }
+                };
+                tokio::select! {
+                    biased;
+                    // Closing the store closes the channel, which also ends the wait.
+                    _ = self.wake_ups.changed() => {}
+                    () = self.handle.shared.suspects.until_over(), if passed_over_suspects => {}
+                    () = time_is_up => {}
+                }
             }
-            Some(until) => sleep_until(until).await,
+            Some(Pause::Outage { until }) => sleep_until(until).await,
             None => {}
         }
-        self.pause_until = None;
+        self.pause = None;
     }
 
-    /// Claims up to `limit` tasks, and sets the next pause. `None` once the store is closed.
-    pub async fn claim(
+    /// Claims up to `limit` tasks that are no suspects, and sets the next pause. `None` once the store is
+    /// closed.
+    pub async fn claim(&mut self, limit: usize) -> Option<Result<Claimed<Unread>, Error>> {
+        let suspects = match self.handle.shared.suspects.is_taken() {
+            true => Suspects::PassOver,
+            false => Suspects::StopBefore,
+        };
+        self.ask(limit, suspects).await
+    }
+
+    /// After [`Claimed::SuspectIsNext`], claims that task with a turn of up to `longest`. It may be an
+    /// ordinary task or none by now, since someone else can have been first.
+    pub async fn claim_suspect(
+        &mut self,
+        longest: Duration,
+    ) -> Option<Result<Claimed<Unread>, Error>> {
+        let Some(turn) = self.handle.shared.suspects.try_take(longest) else {
+            return self.ask(1, Suspects::PassOver).await;
+        };
+        let claimed = self.ask(1, Suspects::Claim).await;
+        if let Some(Ok(Claimed::Tasks(tasks))) = &claimed
+            && tasks[0].is_suspect()
+        {
+            tasks[0].keep_turn(turn);
+        }
+        claimed
+    }
+
+    async fn ask(
         &mut self,
         limit: usize,
         suspects: Suspects,
@@ -59,15 +114,24 @@ impl Claimer {
         self.wake_ups.mark_unchanged();
         self.ticker.note_claim();
         let claimed = claims::claim(&self.handle, limit, suspects, self.list.as_ref()).await;
-        let failures = std::mem::take(&mut self.failures);
+        let (queue, failures) = (&self.handle.name, std::mem::take(&mut self.failures));
         match &claimed {
-            Ok(Claimed::Nothing { wait }) => self.pause_until = Some(Instant::now() + *wait),
+            Ok(Claimed::Nothing { wait }) => {
+                self.pause = Some(Pause::Idle {
+                    until: Instant::now().checked_add(*wait),
+                    passed_over_suspects: suspects == Suspects::PassOver,
+                });
+            }
             Ok(Claimed::Tasks(_) | Claimed::SuspectIsNext | Claimed::ScheduleIsDue) => {}
-            Err(error) if error.is_closed() => return None,
+            Err(_) if self.handle.shared.background.closing.is_set() => return None,
             Err(error) => {
-                tracing::warn!(queue = self.handle.name, %error, "could not claim");
+                tracing::warn!(queue, %error, "could not claim");
+                if error.is_closed() {
+                    return None;
+                }
                 self.failures = failures.saturating_add(1);
-                self.pause_until = Some(Instant::now() + Backoff::OUTAGE.after(self.failures));
+                let until = Instant::now() + Backoff::OUTAGE.after(self.failures);
+                self.pause = Some(Pause::Outage { until });
             }
         }
         Some(claimed)

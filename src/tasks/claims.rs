@@ -15,6 +15,7 @@ use super::heartbeat::{LeaseList, Registration};
 use super::lease_state::LeaseState;
 use super::model::time::When;
 use super::model::{Ending, Suspects};
+use super::suspects::Turn;
 use super::{Lease, schedules};
 use crate::client::backoff::Backoff;
 use crate::client::payload;
@@ -31,6 +32,10 @@ impl Unread {
         self.state.claim.is_suspect
     }
 
+    pub fn keep_turn(&self, turn: Turn) {
+        self.state.keep_turn(turn);
+    }
+
     /// Takes the task for the user's code, unless it waited too long to be read. The heartbeat
     /// renews the lease for as long as the registration is kept.
     pub fn read(mut self) -> Option<(Arc<LeaseState>, Option<Registration>)> {
@@ -45,7 +50,7 @@ impl Unread {
     /// does not decode is settled here.
     pub async fn into_lease<T: DeserializeOwned>(self) -> Option<Lease<T>> {
         let (state, _) = self.read()?;
-        let ending = match decode(&state) {
+        let ending = match decode(&state, |attempt| Backoff::FAILED_TASK.after(attempt)) {
             Ok(lease) => return Some(lease),
             Err(ending) => ending,
         };
@@ -62,7 +67,10 @@ impl Drop for Unread {
 }
 
 /// Gives the lease with its payload, or else the way to end it.
-pub(super) fn decode<T: DeserializeOwned>(state: &Arc<LeaseState>) -> Result<Lease<T>, Ending> {
+pub(super) fn decode<T: DeserializeOwned>(
+    state: &Arc<LeaseState>,
+    delay_after: impl FnOnce(u32) -> Duration,
+) -> Result<Lease<T>, Ending> {
     let error = match payload::decode(state.claim.payload.as_bytes()) {
         Ok(payload) => return Ok(Lease::new(state.clone(), payload)),
         Err(error) => payload::shorten(error.to_string()),
@@ -73,7 +81,7 @@ pub(super) fn decode<T: DeserializeOwned>(state: &Arc<LeaseState>) -> Result<Lea
     let (queue, id, attempt) = (&state.handle.name, state.id(), state.claim.attempt);
     tracing::warn!(queue, id, attempt, "payload does not decode");
     Err(Ending::Retry {
-        when: When::After(Backoff::FAILED_TASK.after(attempt)),
+        when: When::After(delay_after(attempt)),
         error: Some(error),
     })
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_core::future::BoxFuture;
 use futures_core::{FusedStream, Stream};
@@ -14,7 +15,6 @@ use super::backend::Claimed;
 use super::claimer::Claimer;
 use super::handle::Handle;
 use super::heartbeat::Heartbeat;
-use super::model::Suspects;
 use crate::error::Error;
 
 /// The next item, and the source to go on with. `None` once the store is closed.
@@ -22,6 +22,8 @@ type Next<T> = Option<(Result<Lease<T>, Error>, Source)>;
 
 struct Source {
     claimer: Claimer,
+    /// Half a lease, since a caller who gathers several leases ends none until it has the next.
+    longest_turn: Duration,
     /// Gives back a claim that the consumer does not come back for.
     _heartbeat: Option<Heartbeat>,
 }
@@ -31,6 +33,9 @@ struct Source {
 ///
 /// It claims one task at a time, and only when polled. It reports an outage as an `Err`, waits a
 /// little longer each time, and carries on.
+///
+/// After repeated [crashes](super::Worker#crashes) it yields one suspect at a time. The next waits until
+/// that lease has ended or been dropped, or for half a lease. Other tasks go on meanwhile.
 ///
 /// # Cancel safety
 ///
@@ -51,6 +56,7 @@ impl<T: DeserializeOwned + Send + 'static> Consumer<T> {
             let heartbeat = needs_heartbeat.then(|| Heartbeat::start(&handle));
             let list = heartbeat.as_ref().map(|heartbeat| heartbeat.list().clone());
             let source = Source {
+                longest_turn: handle.lease_length() / 2,
                 claimer: Claimer::new(handle, list),
                 _heartbeat: heartbeat,
             };
@@ -65,7 +71,10 @@ impl<T: DeserializeOwned + Send + 'static> Consumer<T> {
 async fn next<T: DeserializeOwned>(mut source: Source) -> Next<T> {
     loop {
         source.claimer.pause().await;
-        let claimed = source.claimer.claim(1, Suspects::Claim).await?;
+        let mut claimed = source.claimer.claim(1).await?;
+        if let Ok(Claimed::SuspectIsNext) = claimed {
+            claimed = source.claimer.claim_suspect(source.longest_turn).await?;
+        }
         let task = match claimed.map(Claimed::into_first) {
             Ok(Some(task)) => task,
             Ok(None) => continue,

@@ -1,8 +1,8 @@
 //! Copies every queue of one store into another, written once for all the stores.
 //!
-//! A copy first leaves a *marker* on each queue of the target, which stops claims there. It then
-//! imports the tasks, and only then drops the markers. A later copy from the same source knows an
-//! interrupted one by them.
+//! A copy goes only into queues that the target does not have. It leaves a *marker* on each, which stops
+//! claims and changes there, so a marked queue holds nothing but what the copy brought. A later copy from
+//! the same source simply empties it and starts again. The markers go once every queue is filled.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,44 +12,53 @@ use super::model::Entry;
 use super::{Store, schedules};
 use crate::error::{Error, Kind};
 
+/// Later than every arrival, and still a number on every store.
+const ALL_ARRIVALS: u64 = i64::MAX as u64;
+
 #[derive(Serialize, Deserialize)]
 struct Marker {
-    source: String,
-    /// A resumed copy drops the tasks that arrived no later, which are those that it had imported.
-    /// Once all is imported it is the whole source's, and shows whether that has been added to since.
+    copy_of: String,
+    /// Only on the last queue, whose marker goes last.
+    filled: Option<Filled>,
+}
+
+/// Every queue has been filled, and some may have lost their markers and be in use.
+#[derive(Clone, Serialize, Deserialize)]
+struct Filled {
+    count: u64,
+    source: Fingerprint,
+}
+
+/// Enough of a store's state to show that it has been in use.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Fingerprint {
     last_arrival: u64,
-    /// Every queue has been imported, and some may have lost their markers and be in use.
-    is_imported: bool,
+    /// The tasks that are neither done nor dead, in the queues that can be counted exactly.
+    unfinished: u64,
 }
 
 /// One queue, in both stores.
 struct Pair {
     from: Handle,
     to: Handle,
-    /// What an interrupted copy left.
-    marker: Option<Marker>,
 }
 
 impl Store {
-    /// Copies every queue into `target`, and returns how many ids those queues then hold. The stores
-    /// can be of any kinds, and this one is left as it was.
+    /// Moves a stopped service to another store: copies every queue into `target`, and returns how many
+    /// ids that was. The stores can be of any kinds, and this one is left as it was.
     ///
-    /// It is no snapshot, so **stop everything that uses this store first**. Every task keeps its
-    /// state, times, attempts, error, headers and place in the order, and every schedule its next
-    /// and last times. A paused queue stays paused.
-    /// A leased task arrives due with its attempt given back, or done if it has a successor.
+    /// Every task keeps its state, times, attempts, error, headers and place in the order, and every
+    /// schedule its next and last times. A paused queue stays paused. A leased task arrives due with its
+    /// attempt given back, or done if it has a successor.
     ///
-    /// Nothing can be claimed from those queues of `target` until the copy ends. If it fails, is
-    /// dropped or is killed, call it again: it starts afresh. So **do not use `target` until the copy
-    /// has ended**: a task that is cancelled there comes back. One that is added there stays, unless
-    /// this store has the same id at the same or a higher version. To give the copy up,
-    /// [delete](Self::delete_queue) the queues there.
+    /// Until the copy ends, those queues of `target` deliver nothing and refuse changes. If it fails, is
+    /// dropped or is killed, call it again. To give it up, [delete](Self::delete_queue) the queues there.
     ///
     /// ```
     /// # use duewheel::tasks::{Error, Store};
     /// # async fn grow() -> Result<(), Error> {
     /// let old = Store::open_existing("sqlite:shop.db").await?;
-    /// let new = Store::open("redis://cache").await?;
+    /// let new = Store::open("redis://queues").await?;
     /// old.copy_to(&new).await?;
     /// # Ok(())
     /// # }
@@ -57,139 +66,181 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::is_invalid_input`], with nothing copied, if `target` already has tasks in one of
-    /// these queues, or if either store has an unfinished copy from elsewhere.
+    /// - [`Error::is_invalid_input`], with nothing copied, if `target` already [lists](Self::queues) one
+    ///   of these queues, even an empty one, or if either store has an unfinished copy from elsewhere.
+    /// - [`Error::is_unavailable`] if this store is found to have been in use during the copy.
     pub async fn copy_to(&self, target: &Store) -> Result<u64, Error> {
         let source = self.backend.identity();
         if source == target.backend.identity() {
             return refuse(format!("{source} cannot be copied to itself"));
         }
-        let mut pairs = Vec::new();
-        for name in self.queues().await? {
-            let (from, to) = (
-                self.inspect_as(&name, Opening::Existing).await?,
-                target.inspect(&name).await?,
-            );
-            pairs.push(Pair::read(from, to, &source).await?);
-        }
-        let mut markers = pairs.iter().filter_map(|pair| pair.marker.as_ref());
-        let count = match markers.find(|marker| marker.is_imported) {
-            Some(marker) if last_arrival(&pairs).await? > marker.last_arrival => {
+        let (names, mut pairs) = (self.every_queue().await?, Vec::new());
+        for name in &names {
+            let from = self.inspect_as(name, Opening::Existing).await?;
+            if from.store.info().await?.copy_marker.is_some() {
                 return refuse(format!(
-                    "{source} was added to after an earlier copy had all but finished, and the target may be in use: to copy again, delete the target's queues"
+                    "the source's queue {name:?} is itself an unfinished copy: finish that first"
                 ));
             }
-            Some(_) => count_all(&pairs).await?,
-            None => import_all(&pairs, &source).await?,
+            let to = target.inspect(name).await?;
+            pairs.push(Pair { from, to });
+        }
+        let filled = match pairs.last() {
+            Some(last) => last.marker(&source).await?.and_then(|marker| marker.filled),
+            None => None,
         };
-        // In order, so that the marker which says that all is imported goes last.
+        let count = match filled {
+            Some(filled) if filled.source.has_changed(&pairs).await? => {
+                return refuse(format!(
+                    "{source} was used after an earlier copy had all but finished, and the target may be in use: to copy again, delete the target's queues"
+                ));
+            }
+            Some(filled) => filled.count,
+            None => {
+                for pair in &pairs {
+                    pair.check_target(&source).await?;
+                }
+                target.delete_leftovers(&source, &names).await?;
+                fill_all(&pairs, &source).await?
+            }
+        };
         for pair in &pairs {
-            pair.to.store.change(QueueChange::EndCopy).await?;
+            pair.finish().await?;
         }
         Ok(count)
     }
+
+    async fn every_queue(&self) -> Result<Vec<String>, Error> {
+        let mut found = self.queue_names().await?;
+        found.unreachable.pop().map_or(Ok(found.names), Err)
+    }
+
+    /// Deletes what an interrupted copy brought of the queues that its source no longer has.
+    async fn delete_leftovers(&self, source: &str, kept: &[String]) -> Result<(), Error> {
+        for name in self.every_queue().await? {
+            if kept.binary_search(&name).is_ok() {
+                continue;
+            }
+            let queue = self.inspect_as(&name, Opening::Existing).await?;
+            let marker = match queue.store.info().await {
+                // A queue in another format is not this copy's.
+                Err(error) if error.is_incompatible() => None,
+                info => info?.copy_marker.as_deref().and_then(Marker::decode),
+            };
+            if marker.is_some_and(|marker| marker.copy_of == source) {
+                queue.empty().await?;
+                queue.store.change(QueueChange::Forget).await?;
+            }
+        }
+        Ok(())
+    }
 }
 
-async fn import_all(pairs: &[Pair], source: &str) -> Result<u64, Error> {
-    for pair in pairs.iter().filter(|pair| pair.marker.is_none()) {
-        pair.check_target_is_empty().await?;
+async fn fill_all(pairs: &[Pair], source: &str) -> Result<u64, Error> {
+    let (before, mut count) = (Fingerprint::of(pairs).await?, 0);
+    for pair in pairs {
+        pair.mark(source, None).await?;
     }
     for pair in pairs {
-        pair.prepare(source).await?;
+        count += pair.fill().await?;
+    }
+    let interrupted = |why| Err(Kind::Unavailable.error(format!("{why}, and copy again")));
+    if before.has_changed(pairs).await? {
+        return interrupted(format!(
+            "{source} was in use during the copy: stop what uses it"
+        ));
     }
     for pair in pairs {
-        pair.import().await?;
+        if pair.marker(source).await?.is_none() {
+            let name = &pair.to.name;
+            return interrupted(format!(
+                "the target's queue {name:?} was deleted during the copy: delete what is left of it"
+            ));
+        }
     }
-    let count = count_all(pairs).await?;
     if let Some(last) = pairs.last() {
-        last.mark(source, Some(last_arrival(pairs).await?), true)
-            .await?;
+        let filled = Filled {
+            count,
+            source: before,
+        };
+        last.mark(source, Some(filled)).await?;
     }
     Ok(count)
 }
 
-/// In the whole source.
-async fn last_arrival(pairs: &[Pair]) -> Result<u64, Error> {
-    let mut last = 0;
-    for pair in pairs {
-        last = last.max(pair.from.store.info().await?.last_arrival);
+impl Marker {
+    fn decode(json: &str) -> Option<Self> {
+        serde_json::from_str(json).ok()
     }
-    Ok(last)
 }
 
-/// Counted afterwards, since an export may give a record twice.
-async fn count_all(pairs: &[Pair]) -> Result<u64, Error> {
-    let mut count = 0;
-    for pair in pairs {
-        count += pair.to.store.counts().await?.total();
+impl Fingerprint {
+    async fn of(pairs: &[Pair]) -> Result<Self, Error> {
+        let mut print = Self::default();
+        for Pair { from, .. } in pairs {
+            print.last_arrival = (print.last_arrival).max(from.store.info().await?.last_arrival);
+            let stats = from.store.stats().await?;
+            if !stats.estimated {
+                print.unfinished += stats.counts.waiting + stats.counts.due + stats.counts.leased;
+            }
+        }
+        Ok(print)
     }
-    Ok(count)
+
+    async fn has_changed(&self, pairs: &[Pair]) -> Result<bool, Error> {
+        let now = Self::of(pairs).await?;
+        Ok(now.last_arrival > self.last_arrival || now.unfinished != self.unfinished)
+    }
 }
 
 impl Pair {
-    async fn read(from: Handle, to: Handle, source: &str) -> Result<Self, Error> {
-        let name = &from.name;
-        if from.store.info().await?.copy_marker.is_some() {
-            return refuse(format!(
-                "the source's queue {name:?} is itself an unfinished copy: finish that first"
-            ));
-        }
-        let marker = (to.store.info().await?.copy_marker.as_deref())
-            .map(serde_json::from_str::<Marker>)
-            .transpose()
-            .map_err(|error| Kind::Incompatible.because("a copy's marker is damaged", error))?;
-        if let Some(other) = marker.as_ref().filter(|marker| marker.source != source) {
-            return refuse(format!(
-                "the target's queue {name:?} is an unfinished copy of {}: finish that, or delete the queue",
-                other.source
-            ));
-        }
-        Ok(Self { from, to, marker })
+    /// The target's marker. It refuses one that is not from `source`.
+    async fn marker(&self, source: &str) -> Result<Option<Marker>, Error> {
+        let Some(json) = self.to.store.info().await?.copy_marker else {
+            return Ok(None);
+        };
+        let other = match Marker::decode(&json) {
+            Some(marker) if marker.copy_of == source => return Ok(Some(marker)),
+            Some(marker) => format!("of {}: finish that, or delete the queue", marker.copy_of),
+            None => "by another release: delete the queue".to_owned(),
+        };
+        let name = &self.to.name;
+        refuse(format!(
+            "the target's queue {name:?} is an unfinished copy {other}"
+        ))
     }
 
-    async fn check_target_is_empty(&self) -> Result<(), Error> {
-        match self.to.store.stats().await?.counts.total() {
-            0 => Ok(()),
-            _ => refuse(format!(
-                "the target already has tasks in the queue {:?}",
+    /// A queue stays listed when it is empty, so this also knows one that has run an earlier copy's tasks.
+    async fn check_target(&self, source: &str) -> Result<(), Error> {
+        if self.marker(source).await?.is_none() && self.to.store.info().await?.is_listed {
+            return refuse(format!(
+                "the target already has tasks or schedules in the queue {:?}, or has had: to replace them, delete that queue first",
                 self.to.name
-            )),
+            ));
         }
+        Ok(())
     }
 
-    async fn prepare(&self, source: &str) -> Result<(), Error> {
-        // The source may have been used since the interrupted copy, so none of that is kept.
-        let Some(Marker { last_arrival, .. }) = self.marker else {
-            return self.mark(source, None, false).await;
-        };
-        self.to.bulk(Bulk::Clear { last_arrival }).await?;
-        // What is left was added to the target. A higher bound would let the next try drop it.
-        let has_own_tasks = self.to.store.stats().await?.counts.total() > 0;
-        self.mark(source, has_own_tasks.then_some(last_arrival), false)
-            .await
-    }
-
-    async fn mark(&self, source: &str, bound: Option<u64>, is_imported: bool) -> Result<(), Error> {
-        let last_arrival = self.from.store.info().await?.last_arrival;
-        let marker = Marker {
-            source: source.to_owned(),
-            last_arrival: bound.unwrap_or(last_arrival),
-            is_imported,
-        };
+    async fn mark(&self, source: &str, filled: Option<Filled>) -> Result<(), Error> {
+        let copy_of = source.to_owned();
+        let marker = serde_json::to_string(&Marker { copy_of, filled });
         let change = QueueChange::MarkCopy {
-            marker: serde_json::to_string(&marker).expect("a marker always encodes"),
-            last_arrival,
+            marker: marker.expect("a marker always encodes"),
+            last_arrival: self.from.store.info().await?.last_arrival,
         };
         self.to.store.change(change).await
     }
 
-    async fn import(&self) -> Result<(), Error> {
+    /// Gives the number of ids.
+    async fn fill(&self) -> Result<u64, Error> {
         let (from, to) = (&self.from.store, &self.to.store);
-        let mut page = Some(from.export(None).await?);
+        self.to.empty().await?;
+        let (mut page, mut sent) = (Some(from.export(None).await?), 0);
         while let Some(exported) = page {
             let movable =
                 |(id, record)| Some((id, Entry::new(Some(record), exported.now).export()?));
-            let records = exported.records.into_iter().filter_map(movable).collect();
+            let records = Vec::from_iter(exported.records.into_iter().filter_map(movable));
+            sent += records.len() as u64;
             let read_next = async {
                 match exported.next {
                     Some(cursor) => from.export(Some(cursor)).await.map(Some),
@@ -199,11 +250,35 @@ impl Pair {
             (page, ()) = tokio::try_join!(read_next, to.import(records))?;
         }
         schedules::copy_all(&self.from, &self.to).await?;
-        if from.info().await?.is_paused {
-            to.change(QueueChange::Pause).await?;
-        }
         tracing::debug!(queue = self.to.name, "queue copied");
+        // An export may give a record twice, so the target's own count is better where it has one.
+        let stats = to.stats().await?;
+        Ok(if stats.estimated {
+            sent
+        } else {
+            stats.counts.total()
+        })
+    }
+
+    /// Drops the marker, unless an interrupted copy has.
+    async fn finish(&self) -> Result<(), Error> {
+        let to = &self.to.store;
+        if to.info().await?.copy_marker.is_some() {
+            if self.from.store.info().await?.is_paused {
+                to.change(QueueChange::Pause).await?;
+            }
+            to.change(QueueChange::EndCopy).await?;
+        }
         Ok(())
+    }
+}
+
+impl Handle {
+    /// Removes all that a copy brought.
+    async fn empty(&self) -> Result<(), Error> {
+        schedules::remove_all(self).await?;
+        let last_arrival = ALL_ARRIVALS;
+        self.bulk(Bulk::Clear { last_arrival }).await.map(drop)
     }
 }
 

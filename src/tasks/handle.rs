@@ -12,6 +12,7 @@ use super::metrics::{Metrics, Samplers};
 use super::model::time::{MAX_DELAY, When, ceil_millis};
 use super::model::{Policy, RateLimit};
 use super::schedules::Progress;
+use super::suspects::Turns;
 use super::task::Time;
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
@@ -34,8 +35,7 @@ pub(super) struct Handle {
 /// What all the queues of one store share, above the seam.
 pub(super) struct Shared {
     pub background: Arc<Background>,
-    /// Held while a suspect runs, so that two workers do not run theirs side by side.
-    pub suspect_lock: tokio::sync::Mutex<()>,
+    pub suspects: Turns,
     pub samplers: Samplers,
 }
 

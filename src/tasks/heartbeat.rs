@@ -16,8 +16,6 @@ use super::claim_in_flight::Watched;
 use super::handle::Handle;
 use super::lease_state::LeaseState;
 
-/// Before tokio 1.54, a very long sleep could stall the runtime's other timers.
-const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
 /// A handler is reported once it has run for this many leases, and then at each doubling.
 const LEASES_BEFORE_WARNING: u32 = 10;
 
@@ -56,7 +54,7 @@ impl Heartbeat {
             entries: Mutex::default(),
             claim: Mutex::default(),
             on_insert: Notify::new(),
-            interval: (handle.lease_length() / 3).min(LONGEST_INTERVAL),
+            interval: handle.lease_length() / 3,
         });
         let background = &handle.shared.background;
         let (mut closing, scanned) = (background.closing.watch(), list.clone());

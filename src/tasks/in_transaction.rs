@@ -6,11 +6,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::backend::postgres::transaction;
+use super::cancel::Cancellation;
 use super::handle::{Handle, check_id, out_of_range, postponement};
 use super::model::Edited;
 use super::{Added, Lease, Status, Task, TaskQueue};
 use crate::Cancel;
-use crate::client::payload;
 use crate::error::{Error, Kind};
 use crate::postgres::Executor;
 
@@ -59,13 +59,14 @@ impl<T> TaskQueue<T> {
         T: DeserializeOwned,
     {
         check_store(self.handle()).and(check_id(id))?;
-        Ok(
-            match transaction::cancel(transaction, self.name(), id).await? {
-                Cancel::Cancelled(json) => Cancel::Cancelled(payload::decode(json.as_bytes())?),
-                Cancel::TooLate => Cancel::TooLate,
-                Cancel::NotFound => Cancel::NotFound,
-            },
-        )
+        let mut cancellation = Cancellation::new();
+        loop {
+            let answer =
+                transaction::cancel(transaction, self.name(), id, cancellation.decodable());
+            if let Some(outcome) = cancellation.read(answer.await?)? {
+                return Ok(outcome);
+            }
+        }
     }
 
     /// As [`postpone`](Self::postpone), in your transaction.

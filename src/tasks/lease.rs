@@ -17,8 +17,8 @@ use crate::error::Error;
 /// [`retry_after`](Self::retry_after), [`snooze`](Self::snooze) or [`bury`](Self::bury). However it
 /// ends, a higher version that was added meanwhile takes over.
 ///
-/// A lease that is dropped, or whose process dies, expires, and the task is delivered again up to
-/// `max_attempts`. So delivery is at-least-once; acknowledging before the work makes it
+/// A lease that is dropped, or whose process dies, expires, and the task is delivered again, unless
+/// that was its last attempt or the fifth such expiry in a row. So delivery is at-least-once; acknowledging before the work makes it
 /// at-most-once.
 ///
 /// # Errors

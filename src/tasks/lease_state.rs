@@ -13,6 +13,7 @@ use super::backend::ClaimedTask;
 use super::handle::Handle;
 use super::metrics::{self, Counted};
 use super::model::Ending;
+use super::suspects::Turn;
 use crate::error::{Error, Kind};
 
 /// How often [`LeaseState::lost`] asks the store whether the task was removed.
@@ -43,6 +44,8 @@ struct Known {
     /// `ack_in` was called. We cannot see whether that transaction is open, committed or rolled
     /// back, so from then on a refusal or a locked row is no sign of trouble.
     is_acked_in_transaction: bool,
+    /// A suspect's, until the lease is over.
+    turn: Option<Turn>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +70,7 @@ impl LeaseState {
             renewed: now,
             ending: None,
             is_acked_in_transaction: false,
+            turn: None,
         };
         Self {
             handle,
@@ -95,12 +99,19 @@ impl LeaseState {
         let is_allowed = from.contains(&known.stage);
         if is_allowed {
             known.stage = to;
+            if matches!(to, Stage::Ended(_) | Stage::Lost) {
+                known.turn = None;
+            }
             drop(known);
             if to == Stage::Lost {
                 self.on_lost.notify_waiters();
             }
         }
         is_allowed
+    }
+
+    pub fn keep_turn(&self, turn: Turn) {
+        self.known().turn = Some(turn);
     }
 
     /// The time since it was claimed or last renewed.
@@ -176,7 +187,9 @@ impl LeaseState {
 
     /// Tells anyone who still has the lease that the worker has ended it for them.
     pub fn revoke(&self) {
-        self.known().stage = Stage::Lost;
+        let mut known = self.known();
+        (known.stage, known.turn) = (Stage::Lost, None);
+        drop(known);
         self.on_lost.notify_waiters();
     }
 

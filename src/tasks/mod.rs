@@ -27,7 +27,7 @@
 //! - An id has one entry: see [`TaskQueue::add`].
 //! - Delivery is at-least-once: see [`Lease`].
 //! - No answer comes before the state behind it is committed. A call that fails with
-//!   [`Error::is_unavailable`] may or may not have taken effect.
+//!   [`Error::is_unavailable`] may or may not have taken effect. Any other error changed nothing.
 //! - A call whose future is dropped happens wholly or not at all, except for `add_all` and the
 //!   calls on many tasks, which say so.
 //!
@@ -35,6 +35,7 @@
 
 mod backend;
 mod background;
+mod cancel;
 mod claim_in_flight;
 mod claimer;
 mod claims;
@@ -56,6 +57,7 @@ mod queue;
 mod schedules;
 mod status;
 mod store;
+mod suspects;
 mod task;
 mod worker;
 

@@ -27,12 +27,12 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             lease: Duration::from_secs(30),
-            max_attempts: 10,
+            max_attempts: 60,
             remember_done: Duration::from_secs(60 * 60),
             keep_dead: Duration::MAX,
             rate_limit: None,
             max_payload: payload::DEFAULT_MAX_BYTES,
-            retry_undecodable: false,
+            retry_undecodable: true,
         }
     }
 }
@@ -45,7 +45,11 @@ impl Options {
         self
     }
 
-    /// How often a task is delivered before it is dead: at least 1. The default is 10.
+    /// How often a task is delivered before it is dead: at least 1. The default is 60, which with a
+    /// worker's default [backoff](super::Worker::backoff) spans 24 to 50 hours.
+    ///
+    /// A task is also dead once five of its leases have expired in a row: see
+    /// [Crashes](super::Worker#crashes).
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.max_attempts = attempts;
         self
@@ -86,11 +90,10 @@ impl Options {
         self
     }
 
-    /// Whether a payload that does not decode fails one attempt, and is tried again after a
-    /// backoff that starts at one second. By default the task is dead at once.
+    /// Whether a payload that does not decode fails one attempt, as it does by default, or makes its
+    /// task dead at once. Retrying lets a task that only new instances understand outlast a deploy.
     ///
-    /// Switch this on if old and new instances run side by side during a deploy. A task that only
-    /// the new ones understand then waits for one of them.
+    /// A worker waits as it does after any failure. Otherwise the waits are a worker's default ones.
     pub fn retry_undecodable(mut self, retry: bool) -> Self {
         self.retry_undecodable = retry;
         self

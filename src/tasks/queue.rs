@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS};
+use super::cancel::Cancellation;
 use super::claims;
 use super::handle::{Handle, check_id, out_of_range, postponement};
 use super::metrics::{self, Counted};
@@ -18,6 +19,9 @@ use super::{Added, Consumer, Counts, Lease, Page, State, Status, Task, Worker};
 use crate::Cancel;
 use crate::client::payload;
 use crate::error::{Error, Kind};
+
+/// A page of tasks ends once it has this much of payloads, headers and errors.
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// A named queue of tasks whose payloads are `T`, stored as JSON. Clones share it.
 ///
@@ -54,6 +58,11 @@ impl<T: Serialize> TaskQueue<T> {
     /// A successor is held until the lease ends, and the old version then never runs again.
     /// Meanwhile `add`, `cancel`, `reschedule`, `postpone` and `set_priority` treat it as the
     /// waiting task.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`] for a payload that JSON would change: a NaN or an infinity, a `Some`
+    /// of something that is written as `null`, or an object with the same key twice.
     pub async fn add(&self, task: Task<T>) -> Result<Added, Error> {
         let tasks = vec![self.prepare(task)?];
         Ok(self.store(tasks).await?[0])
@@ -136,25 +145,29 @@ impl<T: DeserializeOwned> TaskQueue<T> {
     ///
     /// # Errors
     ///
-    /// If the payload does not decode, the task is cancelled and the call then fails with
-    /// [`Error::is_decode`].
+    /// [`Error::is_decode`] if the payload does not decode. The task then stays, and
+    /// [`remove`](Self::remove) can take it out.
     pub async fn cancel(&self, id: &str) -> Result<Cancel<T>, Error> {
         check_id(id)?;
-        Ok(match self.handle.store.cancel(id.to_owned()).await? {
-            Cancel::Cancelled(json) => {
-                tracing::debug!(queue = self.name(), id, "task cancelled");
-                metrics::count(self.name(), Counted::Cancelled, 1);
-                Cancel::Cancelled(payload::decode(json.as_bytes())?)
+        let (store, mut cancellation) = (&self.handle.store, Cancellation::new());
+        loop {
+            let answer = store
+                .cancel(id.to_owned(), cancellation.decodable())
+                .await?;
+            if let Some(outcome) = cancellation.read(answer)? {
+                if outcome.is_cancelled() {
+                    tracing::debug!(queue = self.name(), id, "task cancelled");
+                    metrics::count(self.name(), Counted::Cancelled, 1);
+                }
+                return Ok(outcome);
             }
-            Cancel::TooLate => Cancel::TooLate,
-            Cancel::NotFound => Cancel::NotFound,
-        })
+        }
     }
 
     /// Leases the first due task, without waiting for one. It gives `None` too while the queue is
     /// [paused](Self::pause) or at its [rate limit](super::Options::rate_limit).
     ///
-    /// A task whose payload does not decode is buried or [retried](super::Options::retry_undecodable),
+    /// A task whose payload does not decode is [retried later](super::Options::retry_undecodable),
     /// and the next one is tried. If the future is dropped, or the store's reply is lost, the task
     /// is given back and spends no attempt.
     pub async fn claim(&self) -> Result<Option<Lease<T>>, Error> {
@@ -276,7 +289,7 @@ impl<T> TaskQueue<T> {
     /// Up to `limit` tasks in one state, in no promised order. Start with `None`, then pass each
     /// page's [`next`](Page::next) for as long as the store stays open.
     ///
-    /// A task that does not change meanwhile appears exactly once.
+    /// A page also ends once it holds 4 MiB. A task that does not change meanwhile appears exactly once.
     ///
     /// # Errors
     ///
@@ -290,13 +303,14 @@ impl<T> TaskQueue<T> {
         if limit == 0 {
             return Err(Kind::InvalidInput.error("a page's limit must be at least 1"));
         }
-        let mut tasks = Vec::new();
+        let (mut tasks, mut bytes) = (Vec::new(), 0);
         let mut cursor = cursor.map(str::to_owned);
         loop {
             let wanted = (limit - tasks.len()).min(MAX_CALL_TASKS);
             let part = self.handle.store.list(state, cursor, wanted).await?;
+            bytes += part.tasks.iter().map(Status::bytes).sum::<usize>();
             tasks.extend(part.tasks);
-            if part.next.is_none() || tasks.len() >= limit {
+            if part.next.is_none() || tasks.len() >= limit || bytes >= MAX_PAGE_BYTES {
                 return Ok(Page { tasks, ..part });
             }
             cursor = part.next;

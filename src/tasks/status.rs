@@ -75,7 +75,7 @@ impl FromStr for State {
 ///
 /// Serialized, each time or duration is whole milliseconds, and its name ends in `_ms`. A time
 /// counts from 1970.
-#[derive(Debug, Clone, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
     /// Its id.
@@ -90,7 +90,6 @@ pub struct Status {
     #[serde(rename = "due_ms", serialize_with = "millis::time")]
     pub due: SystemTime,
     /// How long it has yet to wait, on the store's clock. It is zero in any state but `Waiting`.
-    /// `==` ignores it, so that two looks at an unchanged task are equal.
     #[serde(rename = "remaining_ms", serialize_with = "millis::duration")]
     pub remaining: Duration,
     /// How often this version has been claimed.
@@ -112,29 +111,12 @@ pub struct Status {
     pub successor: Option<Box<Status>>,
 }
 
-impl PartialEq for Status {
-    fn eq(&self, other: &Self) -> bool {
-        // Taken apart, so that a new field cannot be left out by mistake.
-        let Self {
-            id,
-            state,
-            version,
-            priority,
-            due,
-            remaining: _,
-            attempts,
-            payload,
-            headers,
-            last_error,
-            leased_until,
-            ended,
-            successor,
-        } = self;
-        (id, state, version) == (&other.id, &other.state, &other.version)
-            && (priority, due, attempts) == (&other.priority, &other.due, &other.attempts)
-            && (payload, headers, last_error) == (&other.payload, &other.headers, &other.last_error)
-            && (leased_until, ended) == (&other.leased_until, &other.ended)
-            && *successor == other.successor
+impl Status {
+    /// Of the parts that can be large.
+    pub(super) fn bytes(&self) -> usize {
+        let headers = self.headers.iter().flat_map(|(name, value)| [name, value]);
+        let texts = headers.chain(&self.payload).chain(&self.last_error);
+        texts.map(String::len).sum::<usize>() + self.successor.as_deref().map_or(0, Self::bytes)
     }
 }
 
@@ -183,9 +165,10 @@ pub struct Stats {
     pub estimated: bool,
     /// Whether it is [paused](super::TaskQueue::pause).
     pub paused: bool,
-    /// Whether a [copy](super::Store::copy_to) into it is unfinished, which also stops claims.
+    /// Whether a [copy](super::Store::copy_to) into it is unfinished, which stops claims and changes.
     pub copying: bool,
-    /// How long ago the oldest due task fell due, whatever its priority. Zero if none is due.
+    /// How long ago the oldest due task fell due, whatever its priority. An occurrence of a schedule
+    /// counts too, until it has become a task. Zero if nothing is due.
     #[serde(rename = "lag_ms", serialize_with = "millis::duration")]
     pub lag: Duration,
     /// When the next waiting task falls due. Tasks that are due already do not count.
@@ -197,7 +180,7 @@ pub struct Stats {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Page {
-    /// As many as were asked for, unless this is the last page, which may be empty.
+    /// As many as were asked for, unless they are large or this is the last page, which may be empty.
     pub tasks: Vec<Status>,
     /// The cursor of the next page, or `None` after the last. It is opaque, and safe in a URL.
     pub next: Option<String>,

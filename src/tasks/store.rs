@@ -41,7 +41,7 @@ impl Store {
     fn new(backend: impl Backend + 'static, background: impl Into<Arc<Background>>) -> Self {
         let shared = Shared {
             background: background.into(),
-            suspect_lock: tokio::sync::Mutex::new(()),
+            suspects: Default::default(),
             samplers: Samplers::default(),
         };
         Self {

@@ -21,10 +21,10 @@ use futures_core::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::model::{
-    Edit, Edited, Ending, Headers, NewTask, Policy, RateLimit, Record, Suspects, Transition,
+    Cancelling, Edit, Edited, Ending, Headers, NewTask, Policy, RateLimit, Record, Suspects,
+    Transition,
 };
 use super::{Added, Counts, Page, State, Stats, Status};
-use crate::Cancel;
 use crate::error::{Error, Kind};
 pub use schedules::{
     Caller, MAX_PAGE_SCHEDULES, MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite,
@@ -91,6 +91,9 @@ pub trait Backend: fmt::Debug + Send + Sync {
 ///
 /// Every call answers only once its effects are committed. If the store must first catch up with
 /// the clock, say by ending many expired leases, it does so in bounded steps within the call.
+///
+/// While the queue has a copy's marker, `add`, `cancel`, `remove`, `edit` and reading a schedule by
+/// name fail with [`copy_is_unfinished`], since the copy could undo what they did.
 pub trait QueueStore: Send + Sync {
     /// Gives one outcome for each task.
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>>;
@@ -113,7 +116,7 @@ pub trait QueueStore: Send + Sync {
     /// same ending with the same token, so that the call can safely be repeated.
     fn end_lease(&self, lease: LeaseId, ending: Ending) -> Answer<'_, bool>;
 
-    fn cancel(&self, id: String) -> Answer<'_, Cancel<Arc<str>>>;
+    fn cancel(&self, id: String, decodable: Decodable) -> Answer<'_, Cancelling>;
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>>;
 
@@ -123,7 +126,7 @@ pub trait QueueStore: Send + Sync {
 
     fn counts(&self) -> Answer<'_, Counts>;
 
-    /// The page may be short although more follow.
+    /// The page may be short although more follow. It ends once it has about [`MAX_CALL_BYTES`].
     fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page>;
 
     /// Unlike `counts`, it must be quick however many tasks there are.
@@ -175,6 +178,15 @@ pub trait LostClaims: Sync {
     fn release(&self, token: u64) -> Answer<'_, ()>;
 }
 
+/// How a store can tell that a payload will decode as the caller's type.
+#[derive(Clone)]
+pub struct Decodable {
+    /// For a store in this process.
+    pub check: fn(&str) -> bool,
+    /// For a server, which can only compare: one that does.
+    pub known: Option<Arc<str>>,
+}
+
 #[derive(Clone, Copy)]
 pub struct Claim {
     pub limit: usize,
@@ -195,9 +207,11 @@ pub enum Claimed<T = ClaimedTask> {
     Tasks(Vec<T>),
     /// The first due task is a suspect, and the claim was to stop before one.
     SuspectIsNext,
-    /// A schedule is due, and nothing was leased. Only a store gives this: `claims` deals with it.
+    /// A schedule is due or the clock has been set back since one was written, and nothing was leased.
+    /// Only a store gives this: `claims` deals with it.
     ScheduleIsDue,
-    /// Nothing is due, or the rate limit is reached. Ask again after `wait`, or on a wake-up.
+    /// Nothing is due, or the rate limit is reached. Ask again on a wake-up, or after `wait` unless it
+    /// is `Duration::MAX`.
     Nothing { wait: Duration },
 }
 
@@ -241,6 +255,12 @@ pub struct Event {
 /// Events do not travel with the call's result, because they must be reported even if the caller
 /// has stopped waiting or a later step of the call fails.
 pub type Observer = Arc<dyn Fn(&[Event]) + Send + Sync>;
+
+pub fn copy_is_unfinished() -> Error {
+    Kind::Unavailable.error(
+        "the queue takes no changes, since it is an unfinished copy: finish the copy, or delete the queue",
+    )
+}
 
 /// The system clock, since 1970.
 pub fn system_now() -> Duration {

@@ -42,6 +42,8 @@ pub struct SchedulePage {
     pub has_more: bool,
     /// The store's time, since 1970.
     pub now: Duration,
+    /// The latest `as_of_ms` that the queue's schedules were written with.
+    pub written_ms: u64,
 }
 
 /// It takes effect wholly, or not at all if the schedule's revision is not the expected one.
@@ -53,13 +55,20 @@ pub struct ScheduleWrite {
     pub new: Option<StoredSchedule>,
     /// To add, as `add` does. They have only an id, a payload and a time.
     pub tasks: Vec<NewTask>,
+    /// The time from which `new` was worked out.
+    pub as_of_ms: u64,
     /// Whether Redis takes it past `maxmemory`.
     pub is_allowed_when_full: bool,
 }
 
 impl ScheduleWrite {
-    pub fn over(old: &StoredSchedule, new: Option<StoredSchedule>) -> Self {
+    pub fn removing(old: &StoredSchedule) -> Self {
+        Self::over(old, None, 0)
+    }
+
+    pub fn over(old: &StoredSchedule, new: Option<StoredSchedule>, as_of_ms: u64) -> Self {
         Self {
+            as_of_ms,
             name: old.name.clone(),
             expected: Some(old.revision),
             is_allowed_when_full: new.is_none(),

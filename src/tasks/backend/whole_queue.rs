@@ -40,10 +40,12 @@ pub enum QueueChange {
     Pause,
     /// Does not list the queue.
     Resume,
-    /// Lists the queue, stops claims, and makes later adds arrive after `last_arrival`.
+    /// Lists the queue, stops claims and changes, and makes later adds arrive after `last_arrival`.
     MarkCopy { marker: String, last_arrival: u64 },
     /// Drops the marker. A pause stays.
     EndCopy,
+    /// The schedules have been rewound, so no [page](super::SchedulePage) asks for that any more.
+    SchedulesRewound,
     /// Drops the pause and the marker. If no task or schedule is left, it drops all that the store has of
     /// the queue, and takes it off the list. Handles go on working, and the next add lists it again.
     Forget,
@@ -58,6 +60,7 @@ impl QueueChange {
             Self::Resume => "resume",
             Self::MarkCopy { .. } => "mark copy",
             Self::EndCopy => "end copy",
+            Self::SchedulesRewound => "rewound",
             Self::Forget => "forget",
         }
     }

@@ -18,5 +18,5 @@ pub use rate::{ClaimLog, LoggedClaim, RateLimit};
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 pub use record::ActiveLease;
 pub use record::{Ended, Job, Phase, Rank, Record};
-pub use request::{Edit, Edited, Ending, NewTask, Policy, Suspects};
+pub use request::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Suspects};
 pub use rules::{Entry, Transition, is_suspect};

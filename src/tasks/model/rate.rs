@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use super::time::is_set_back;
+
 /// The log keeps at least this many entries, for a handle with a longer window that has yet to claim.
 const FEWEST_KEPT: usize = 256;
 
@@ -15,7 +17,7 @@ pub struct RateLimit {
 /// The tasks that one call claimed under a rate limit.
 #[derive(Clone, Copy)]
 pub struct LoggedClaim {
-    /// Since 1970. It never goes back, even if the clock does.
+    /// Since 1970. It is never before that of the entry in front.
     pub at_us: u64,
     /// How many were claimed before these, and how many with them. A window's count is a difference.
     pub total_before: u64,
@@ -29,6 +31,19 @@ pub struct LoggedClaim {
 pub struct ClaimLog(pub VecDeque<LoggedClaim>);
 
 impl ClaimLog {
+    /// If the clock has been set back, the claims that still count become one entry, made now. Gives
+    /// that entry and all that it replaces.
+    pub fn rewind(&mut self, now_us: u64) -> Option<(LoggedClaim, Vec<LoggedClaim>)> {
+        let last = *(self.0.back()).filter(|last| is_set_back(last.at_us / 1000, now_us / 1000))?;
+        let merged = LoggedClaim {
+            at_us: now_us,
+            total_before: self.0[self.count_outside(last.widest.window_us, now_us)].total_before,
+            ..last
+        };
+        let replaced = std::mem::replace(&mut self.0, [merged].into());
+        Some((merged, replaced.into()))
+    }
+
     /// How many tasks may be claimed now, and when to ask again if that is none.
     pub fn allowance(&self, limit: RateLimit, now_us: u64) -> (u64, u64) {
         let first = self.0.get(self.count_outside(limit.window_us, now_us));

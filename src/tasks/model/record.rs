@@ -20,6 +20,8 @@ pub struct Job {
     /// Counts up with each add, and breaks ties in the order of delivery.
     pub arrival: u64,
     pub attempts: u32,
+    /// How many of its leases have expired in a row, as they do when the process crashes.
+    pub expiries: u8,
     pub priority: u8,
     /// It has been claimed, or was due before its due time changed. Either makes it too late to
     /// cancel, whatever `due_ms` says.
@@ -55,6 +57,8 @@ pub struct Ended {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ActiveLease {
     pub token: u64,
+    /// When it was granted or last renewed.
+    pub since_ms: u64,
     pub until_ms: u64,
     pub max_attempts: u32,
     pub remember_ms: u64,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Headers;
 use super::time::When;
+use crate::Cancel;
 use crate::tasks::OnDuplicate;
 
 /// A task to add, with its payload as JSON.
@@ -46,6 +47,14 @@ pub enum Edited {
     TooFar,
 }
 
+/// What came of asking to cancel a task on condition that its payload decodes.
+pub enum Cancelling {
+    /// With the payload, if it was cancelled.
+    Answered(Cancel<Arc<str>>),
+    /// It was in time, but it stays, because this payload is not known to decode.
+    Kept(Arc<str>),
+}
+
 /// What a claim does on reaching a [suspect](super::is_suspect).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Suspects {
@@ -53,6 +62,8 @@ pub enum Suspects {
     Claim,
     /// It stops, so that the worker can make room to run the suspect alone.
     StopBefore,
+    /// It goes on to the next task, since another suspect is running.
+    PassOver,
 }
 
 /// How the holder of a lease ends it.
@@ -83,6 +94,18 @@ impl Edit {
             Self::Postpone { .. } => "postpone",
             Self::SetPriority(_) => "set_priority",
             Self::Revive => "revive",
+        }
+    }
+}
+
+/// The stores on servers send it by name.
+#[cfg(any(feature = "redis", feature = "postgres"))]
+impl Suspects {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Claim => "claim",
+            Self::StopBefore => "stop",
+            Self::PassOver => "pass",
         }
     }
 }

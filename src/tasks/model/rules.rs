@@ -6,13 +6,18 @@ use std::time::Duration;
 
 use super::Headers;
 use super::record::{ActiveLease, Ended, Job, Phase, Record};
-use super::request::{Edit, Edited, Ending, NewTask, Policy};
-use super::time::{MAX_DELAY, When, floor_millis};
+use super::request::{Cancelling, Edit, Edited, Ending, NewTask, Policy};
+use super::time::{MAX_DELAY, When, floor_millis, is_set_back};
 use crate::Cancel;
 use crate::tasks::{Added, OnDuplicate, Status};
 
 const LEASE_EXPIRED: &str = "the lease expired";
 const OUT_OF_ATTEMPTS: &str = "out of attempts";
+/// A task is dead once this many of its leases have expired in a row.
+const FATAL_EXPIRIES: u8 = 5;
+/// After one crash the tasks run side by side again, so that a restart is not slowed. Suspecting them
+/// after two leaves three more crashes before a bystander could die.
+const SUSPECT_EXPIRIES: u8 = 2;
 
 /// Something that happened to a task and that the result of the call does not show.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,6 +65,7 @@ impl Entry {
             transitions: Vec::new(),
             now,
         };
+        entry.rewind_lease();
         entry.expire_lease();
         let now_ms = entry.now_ms();
         while let Some(forgotten) = entry.record.take_if(|record| record.is_forgotten(now_ms)) {
@@ -70,6 +76,17 @@ impl Entry {
 
     fn now_ms(&self) -> u64 {
         floor_millis(self.now)
+    }
+
+    /// A lease from a clock that has since been set back has its length from now.
+    fn rewind_lease(&mut self) {
+        let now_ms = self.now_ms();
+        if let Some(Phase::Leased(lease)) = self.record.as_mut().map(|record| &mut record.phase)
+            && is_set_back(lease.since_ms, now_ms)
+        {
+            lease.until_ms -= lease.since_ms - now_ms;
+            lease.since_ms = now_ms;
+        }
     }
 
     fn expire_lease(&mut self) {
@@ -91,8 +108,9 @@ impl Entry {
         };
         // Dated from the expiry, so that the result is the same however late this runs.
         let expiry = Duration::from_millis(lease.until_ms);
+        let expiries = job.expiries.saturating_add(1);
         self.transitions.push(Transition::Expired);
-        self.end_lease_at(retry, expiry);
+        self.end_lease_at(retry, expiry, expiries);
     }
 
     pub fn status(&self, id: &str) -> Option<Status> {
@@ -109,6 +127,7 @@ impl Entry {
             due_ms: task.when.due_ms(self.now),
             arrival,
             attempts: 0,
+            expiries: 0,
             priority: task.priority,
             fell_due: false,
             error: None,
@@ -143,6 +162,7 @@ impl Entry {
         record.job.fell_due = true;
         record.phase = Phase::Leased(Box::new(ActiveLease {
             token,
+            since_ms: floor_millis(self.now),
             until_ms: lease_end(self.now, policy),
             max_attempts: policy.max_attempts,
             remember_ms: policy.remember_ms,
@@ -152,21 +172,24 @@ impl Entry {
         Some(&record.job)
     }
 
-    /// Gives the payload if the task was cancelled.
-    pub fn cancel(&mut self) -> Cancel<Arc<str>> {
+    /// The caller is to get the payload, so a task stays unless that `decodes`.
+    pub fn cancel(&mut self, decodes: impl Fn(&str) -> bool) -> Cancelling {
         let now_ms = self.now_ms();
         let Some(record) = &mut self.record else {
-            return Cancel::NotFound;
+            return Cancelling::Answered(Cancel::NotFound);
         };
         let Some(job) = record.pending().filter(|job| !job.has_fallen_due(now_ms)) else {
-            return Cancel::TooLate;
+            return Cancelling::Answered(Cancel::TooLate);
         };
-        let payload = job.payload.take().unwrap_or_default();
+        let payload = job.payload.clone().unwrap_or_default();
+        if !decodes(&payload) {
+            return Cancelling::Kept(payload);
+        }
         match &mut record.phase {
             Phase::Leased(lease) => lease.successor = None,
             _ => self.record = record.earlier.take().map(|done| *done),
         }
-        Cancel::Cancelled(payload)
+        Cancelling::Answered(Cancel::Cancelled(payload))
     }
 
     /// Frees the id in any state, and gives what was there.
@@ -202,18 +225,10 @@ impl Entry {
 
     /// The record as another store is to receive it. No lease can move, so one is given back.
     pub fn export(mut self) -> Option<Record> {
-        if let Phase::Leased(_) = self.record.as_ref()?.phase {
-            self.end_lease_at(Ending::Release, self.now);
+        if let Phase::Leased(lease) = &self.record.as_ref()?.phase {
+            self.end_lease(lease.token, Ending::Release);
         }
         self.record
-    }
-
-    /// Takes an exported record in place of this one, unless this one's version is higher.
-    pub fn import(&mut self, record: Record) {
-        let is_higher = |own: &Record| own.job.version > record.job.version;
-        if !self.record.as_ref().is_some_and(is_higher) {
-            self.record = Some(record);
-        }
     }
 
     /// Whether the lease with this token is in force.
@@ -223,16 +238,21 @@ impl Entry {
 
     /// False if the lease with this token has ended.
     pub fn renew(&mut self, token: u64, policy: Policy) -> bool {
-        let until_ms = lease_end(self.now, policy);
+        let span = (self.now_ms(), lease_end(self.now, policy));
         let lease = self.lease(token);
-        lease.map(|lease| lease.until_ms = until_ms).is_some()
+        (lease.map(|lease| (lease.since_ms, lease.until_ms) = span)).is_some()
     }
 
     /// False if the lease with this token has ended already.
     pub fn end_lease(&mut self, token: u64, ending: Ending) -> bool {
         let is_held = self.holds(token);
         if is_held {
-            self.end_lease_at(ending, self.now);
+            // A task whose handler came to an end did not crash the process.
+            let expiries = match (&ending, &self.record) {
+                (Ending::Release, Some(record)) => record.job.expiries,
+                _ => 0,
+            };
+            self.end_lease_at(ending, self.now, expiries);
         }
         is_held
     }
@@ -244,7 +264,7 @@ impl Entry {
         }
     }
 
-    fn end_lease_at(&mut self, ending: Ending, time: Duration) {
+    fn end_lease_at(&mut self, ending: Ending, time: Duration, expiries: u8) {
         let record = self.record.as_mut().expect("the caller found a lease");
         let Phase::Leased(lease) = std::mem::replace(&mut record.phase, Phase::Waiting) else {
             unreachable!("the caller found a lease");
@@ -258,15 +278,20 @@ impl Entry {
             return self.transitions.push(Transition::Superseded);
         }
         let job = &mut record.job;
+        job.expiries = expiries;
         match ending {
             Ending::Ack => return finish(record, kept_for(lease.remember_ms)),
             Ending::Retry { when, error } => {
-                job.error = error.map(Arc::new).or(job.error.take());
-                if job.attempts < lease.max_attempts {
+                let error = error.map(Arc::new);
+                if job.attempts < lease.max_attempts && expiries < FATAL_EXPIRIES {
+                    job.error = error.or(job.error.take());
                     job.due_ms = when.due_ms(time);
                     return self.transitions.push(Transition::Retried);
                 }
-                (job.error).get_or_insert_with(|| Arc::new(OUT_OF_ATTEMPTS.to_owned()));
+                // An earlier expiry is not what it died of.
+                let earlier = job.error.take().filter(|error| **error != LEASE_EXPIRED);
+                let unknown = || Arc::new(OUT_OF_ATTEMPTS.to_owned());
+                job.error = Some(error.or(earlier).unwrap_or_else(unknown));
             }
             Ending::Snooze { when } => return give_back(job, when.due_ms(time)),
             Ending::Release => return give_back(job, job.due_ms),
@@ -277,14 +302,11 @@ impl Entry {
     }
 }
 
-/// A *suspect* is a task whose next attempt is its last, and whose latest failure was an expired
-/// lease. Either it or a neighbour may have crashed the process, and running it alone shows which.
+/// A *suspect* is a task whose last two leases expired, or whose last one did and which has one attempt
+/// left. Either it or a neighbour may have crashed the process, and running it alone shows which.
 pub fn is_suspect(job: &Job, policy: Policy) -> bool {
-    job.attempts.saturating_add(1) >= policy.max_attempts
-        && job
-            .error
-            .as_deref()
-            .is_some_and(|error| error == LEASE_EXPIRED)
+    let is_last = job.attempts.saturating_add(1) >= policy.max_attempts;
+    job.expiries >= SUSPECT_EXPIRIES || (job.expiries > 0 && is_last)
 }
 
 fn give_back(job: &mut Job, due_ms: u64) {
@@ -302,6 +324,7 @@ fn replace_or_keep(old: &mut Job, mut new: Job, rule: OnDuplicate, now_ms: u64) 
         // The same version is the same work, so it gains no attempts and no new chance to cancel.
         (Ordering::Equal, _) => {
             new.attempts = old.attempts;
+            new.expiries = old.expiries;
             new.fell_due = old.has_fallen_due(now_ms);
             new.error = old.error.take();
         }
@@ -314,6 +337,7 @@ fn replace_or_keep(old: &mut Job, mut new: Job, rule: OnDuplicate, now_ms: u64) 
 fn revive(record: &mut Record, now_ms: u64) {
     record.phase = Phase::Waiting;
     record.job.attempts = 0;
+    record.job.expiries = 0;
     record.job.error = None;
     record.job.due_ms = now_ms;
 }

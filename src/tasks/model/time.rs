@@ -6,6 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 pub const MAX_DELAY: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 /// As a time, never. As a length, for ever.
 pub const NEVER: u64 = u64::MAX;
+/// A time that the store noted shows that the clock has been set back, once it is this far ahead of it.
+/// A smaller step is waited out.
+pub const CLOCK_SLACK_MS: u64 = 5_000;
 
 /// A due time as the caller gave it. Only the store can resolve it, since only its clock counts.
 #[derive(Debug, Clone, Copy)]
@@ -29,6 +32,11 @@ impl When {
             floor_millis(time)
         }
     }
+}
+
+/// Whether the clock has been set back since it showed `noted_ms`.
+pub fn is_set_back(noted_ms: u64, now_ms: u64) -> bool {
+    noted_ms > now_ms + CLOCK_SLACK_MS
 }
 
 pub fn floor_millis(time: Duration) -> u64 {

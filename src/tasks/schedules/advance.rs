@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::definition::Definition;
 use super::occurrences;
+use super::rewind::rewind_all;
 use super::schedule::END_MS;
 use crate::error::Error;
 use crate::tasks::OnDuplicate;
@@ -15,7 +16,7 @@ use crate::tasks::backend::{
 use crate::tasks::claims::next_token;
 use crate::tasks::handle::Handle;
 use crate::tasks::metrics::{self, Counted};
-use crate::tasks::model::time::{When, floor_millis};
+use crate::tasks::model::time::{When, floor_millis, is_set_back};
 use crate::tasks::model::{Headers, NewTask};
 
 /// How long to pass over the schedules that this build cannot run. It is under the minute after which
@@ -88,6 +89,13 @@ async fn advance(handle: &Handle, caller: Caller) -> Result<(), Error> {
         };
         let page = handle.store.read_schedules(query, caller).await?;
         let now_ms = floor_millis(page.now);
+        if began_ms.is_none()
+            && is_set_back(page.written_ms, now_ms)
+            && !rewind_all(handle, caller).await?
+        {
+            let until_ms = floor_millis(page.now + PASS_OVER_UNKNOWN);
+            handle.raise_schedule_floor(until_ms, PASS_OVER_UNKNOWN);
+        }
         let began_ms = *began_ms.get_or_insert(now_ms);
         let (mut batch, mut has_more, mut is_behind) = (Batch::default(), page.has_more, false);
         for stored in page.schedules {
@@ -143,14 +151,13 @@ impl Batch {
         let schedule = definition.schedule()?;
         let payload = Arc::<str>::from(definition.payload.as_str());
         let room = (MAX_CALL_BYTES.saturating_sub(self.bytes) / payload.len().max(1)).max(1);
-        let due = occurrences::due(
-            &schedule,
-            schedule
-                .rule
-                .time_to_run(stored.next_ms, definition.utc_offset_s),
-            now_ms,
-            room.min(MAX_SCHEDULE_TASKS - self.tasks),
-        );
+        let mut from_ms = (schedule.rule).time_to_run(stored.next_ms, definition.utc_offset_s);
+        // It was rewound, and the clock has come back to what has run already.
+        if let Some(last_ms) = stored.last_ms.filter(|ms| (from_ms..=now_ms).contains(ms)) {
+            from_ms = schedule.rule.first_from(last_ms + 1).unwrap_or(END_MS);
+        }
+        let most = room.min(MAX_SCHEDULE_TASKS - self.tasks);
+        let due = occurrences::due(&schedule, from_ms, now_ms, most);
         if due.has_dropped {
             let (schedule, from_ms) = (&stored.name, stored.next_ms);
             tracing::warn!(queue, schedule, from_ms, "missed occurrences will not run");
@@ -180,6 +187,7 @@ impl Batch {
                     definition: encoded,
                     ..stored.clone()
                 }),
+                now_ms,
             )
         });
         Ok(due.next_ms)

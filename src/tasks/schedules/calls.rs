@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::advance::{Batch, occurrence};
 use super::definition::Definition;
 use super::occurrences::runs_alone;
-use super::schedule::END_MS;
+use super::rewind::next_occurrence;
 use super::whole_queue::Pages;
 use super::{Schedule, ScheduleStatus, Scheduled};
 use crate::client::payload;
@@ -80,11 +80,7 @@ impl<T> TaskQueue<T> {
             }
             let replace = |write: &mut ScheduleWrite| {
                 let last_ms = write.new.as_ref().and_then(|old| old.last_ms);
-                // After the last occurrence too, in case the clock was set back.
-                let next_ms = schedule
-                    .rule
-                    .first_from(now_ms.max(last_ms.unwrap_or(0)) + 1)
-                    .unwrap_or(END_MS);
+                let next_ms = next_occurrence(&schedule.rule, last_ms, now_ms);
                 definition.utc_offset_s = schedule.rule.utc_offset_s(next_ms);
                 write.new = Some(StoredSchedule {
                     name: name.to_owned(),
@@ -129,7 +125,7 @@ impl<T> TaskQueue<T> {
     pub async fn schedules(&self) -> Result<Vec<ScheduleStatus>, Error> {
         let (mut all, mut pages) = (Vec::new(), Pages::of(self.handle()));
         while let Some(page) = pages.next().await? {
-            for stored in page {
+            for stored in page.schedules {
                 all.push(ScheduleStatus::of(stored)?);
             }
         }
@@ -174,10 +170,7 @@ fn check_name(name: &str) -> Result<(), Error> {
 }
 
 /// With the store's time in milliseconds.
-pub(super) async fn read(
-    handle: &Handle,
-    name: &str,
-) -> Result<(Option<StoredSchedule>, u64), Error> {
+async fn read(handle: &Handle, name: &str) -> Result<(Option<StoredSchedule>, u64), Error> {
     let query = ScheduleQuery::Named(name.to_owned());
     let mut page = handle.store.read_schedules(query, Caller::User).await?;
     Ok((page.schedules.pop(), floor_millis(page.now)))
@@ -203,6 +196,7 @@ async fn try_change(
             expected: stored.as_ref().map(|stored| stored.revision),
             new: stored.clone(),
             tasks: Vec::new(),
+            as_of_ms: now_ms,
             is_allowed_when_full: false,
         });
     }
@@ -247,7 +241,7 @@ fn keep_stored_occurrence(
 /// Stores a schedule again as it is. On Redis that waits for the replicas, which an earlier call may have
 /// failed to do, and mends an index that was lost.
 async fn write_back(handle: &Handle, stored: &StoredSchedule) -> Result<(), Error> {
-    let writes = vec![ScheduleWrite::over(stored, Some(stored.clone()))];
+    let writes = vec![ScheduleWrite::over(stored, Some(stored.clone()), 0)];
     let writing = handle
         .store
         .write_schedules(writes, handle.policy, Caller::User);

@@ -11,6 +11,7 @@ mod calls;
 mod cron;
 mod definition;
 mod occurrences;
+mod rewind;
 mod schedule;
 mod status;
 mod ticker;

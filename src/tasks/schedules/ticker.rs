@@ -14,8 +14,6 @@ use crate::tasks::handle::Handle;
 /// Longer than an idle consumer sleeps on any durable store, so that this asks nothing then. Twice
 /// this is well within the minute after which an occurrence is missed.
 const TICK: Duration = Duration::from_secs(10);
-/// Before tokio 1.54, a very long sleep could stall the runtime's other timers.
-const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Dropping it stops it.
 pub struct Ticker {
@@ -74,12 +72,12 @@ async fn sleep_until_next(handle: &Handle) {
         skip: 0,
     };
     if let Ok(page) = handle.store.read_schedules(query, Caller::Background).await {
-        let next = (page.schedules.first())
-            .map_or(Duration::MAX, |first| Duration::from_millis(first.next_ms));
-        let _ = timeout(
-            next.saturating_sub(page.now).min(LONGEST_SLEEP),
-            wake_ups.changed(),
-        )
-        .await;
+        match page.schedules.first() {
+            Some(first) => {
+                let wait = Duration::from_millis(first.next_ms).saturating_sub(page.now);
+                let _ = timeout(wait, wake_ups.changed()).await;
+            }
+            None => drop(wake_ups.changed().await),
+        }
     }
 }

@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing::Instrument;
 
+use super::monitor::HeldSlot;
 use super::settings::Settings;
 use crate::client::payload::{self, panic_message};
 use crate::tasks::Lease;
@@ -40,7 +42,7 @@ enum Outcome {
 }
 
 impl<F> Attempts<F> {
-    pub async fn run<T, Fut, E>(&self, task: Unread)
+    pub async fn run<T, Fut, E>(&self, task: Unread, mut slot: HeldSlot)
     where
         T: DeserializeOwned,
         F: Fn(Lease<T>) -> Fut,
@@ -56,7 +58,9 @@ impl<F> Attempts<F> {
         }
         let (queue, id, attempt) = (&state.handle.name, state.id(), state.claim.attempt);
         let span = tracing::info_span!("task", queue, id, attempt);
-        let lease = match span.in_scope(|| claims::decode(&state)) {
+        let lease = match span
+            .in_scope(|| claims::decode(&state, |attempt| self.settings.retry.after(attempt)))
+        {
             Ok(lease) => lease,
             Err(ending) => return settle(&state, ending).await,
         };
@@ -72,17 +76,21 @@ impl<F> Attempts<F> {
         if self.settings.timeout.is_some() {
             registration.renew_until(None);
         }
+        slot.has_timed_out = matches!(outcome, Outcome::TimedOut(_));
         self.store(&state, outcome).await;
     }
 
     /// Drops `work` at the timeout, or at the end of the shutdown grace.
     async fn within_limits(&self, work: impl Future<Output = Result<(), String>>) -> Outcome {
-        let timed_out = async {
-            let Some(timeout) = self.settings.timeout else {
-                return pending().await;
-            };
-            tokio::time::sleep(timeout).await;
-            Outcome::TimedOut(timeout)
+        let finished = async {
+            work.await
+                .map_or_else(Outcome::Failed, |()| Outcome::Succeeded)
+        };
+        let within_timeout = async {
+            match self.settings.timeout {
+                Some(limit) => (timeout(limit, finished).await).unwrap_or(Outcome::TimedOut(limit)),
+                None => finished.await,
+            }
         };
         let shut_down = async {
             match self.settings.shutdown_grace {
@@ -93,9 +101,7 @@ impl<F> Attempts<F> {
         tokio::select! {
             biased;
             () = shut_down => Outcome::ShutDown,
-            // The timer comes before the work so that it starts even if the first poll blocks.
-            outcome = timed_out => outcome,
-            result = work => result.map_or_else(Outcome::Failed, |()| Outcome::Succeeded),
+            outcome = within_timeout => outcome,
         }
     }
 
@@ -123,7 +129,9 @@ impl<F> Attempts<F> {
             }
             Outcome::TimedOut(timeout) => {
                 tracing::warn!(queue, id, attempt, "handler timed out");
-                retry(format!("the handler timed out after {timeout:?}"))
+                retry(format!(
+                    "the handler timed out after {timeout:?} (Worker::timeout)"
+                ))
             }
             Outcome::ShutDown => Ending::Release,
         };

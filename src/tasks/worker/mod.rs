@@ -19,10 +19,6 @@ use crate::client::backoff::Backoff;
 pub use monitor::Monitor;
 use settings::{RetryDelays, Settings};
 
-/// A time limit beyond this counts as none. Before tokio 1.54, a sleep of about two years could
-/// stall the runtime's other timers.
-const LONGEST_LIMIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-
 /// Runs an async handler for each due task. Get one from
 /// [`TaskQueue::worker`](super::TaskQueue::worker).
 ///
@@ -35,8 +31,7 @@ const LONGEST_LIMIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// | outlasts the [`shutdown_grace`](Self::shutdown_grace) | due again, at no attempt |
 /// | has ended the lease itself | left as it is; if that call met an outage, the worker repeats it |
 ///
-/// In production set both of those limits: by default a handler may hang for ever. Each handler
-/// runs in a `tracing` span called `task`, with the fields `queue`, `id` and `attempt`.
+/// Each handler runs in a `tracing` span called `task`, with the fields `queue`, `id` and `attempt`.
 ///
 /// # Leases
 ///
@@ -47,11 +42,12 @@ const LONGEST_LIMIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 ///
 /// # Crashes
 ///
-/// If the process dies, the lease of every running task expires and costs it an attempt. So that
-/// one task which crashes the process does not use up its neighbours' attempts, a last attempt that
-/// follows an expired lease is run alone. The worker stops claiming, waits up to one lease for its
-/// other handlers to end, and runs that task by itself. With `max_attempts(1)` there is no second
-/// attempt, so a crash kills every task that was running.
+/// If the process dies, the lease of every running task expires and costs it an attempt. A task is
+/// dead after five such expiries in a row. So that only the one which crashes the process comes to that,
+/// a task is a *suspect* after two, or after one if it has one attempt left.
+///
+/// A store runs its suspects one at a time, and one whose handler returns is cleared. At first the
+/// worker also keeps its other tasks away from them, for up to one lease in all.
 ///
 /// ```
 /// use duewheel::tasks::{Options, Store, Task};
@@ -64,10 +60,7 @@ const LONGEST_LIMIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// queue.add(Task::new("welcome-17", "Hello".to_owned())).await?;
 ///
 /// let shutdown = tokio::time::sleep(Duration::from_secs(1));
-/// let worker = queue.worker()
-///     .timeout(Duration::from_secs(60))
-///     .shutdown_grace(Duration::from_secs(20));
-/// worker.run_until(shutdown, |lease| async move {
+/// queue.worker().run_until(shutdown, |lease| async move {
 ///     println!("sending {}", lease.payload());
 ///     Ok::<_, std::io::Error>(())
 /// }).await;
@@ -130,20 +123,20 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
         self
     }
 
-    /// How long a handler may run. Then it is dropped, and the attempt fails as timed out. By
-    /// default there is no limit, and one of over a year counts as none.
+    /// How long a handler may run. Then it is dropped, and the attempt fails as timed out. The
+    /// default is five minutes. Over 100 years, as `Duration::MAX` is, means no limit.
     ///
     /// A handler that blocks its thread cannot be dropped. At the timeout its lease stops being
     /// renewed, so it may still be running when its task is delivered again. If it has called
     /// `ack_in`, its open transaction holds the task instead, until the server ends it.
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.settings.timeout = (limit <= LONGEST_LIMIT).then_some(limit);
+        self.settings.timeout = (limit <= MAX_DELAY).then_some(limit);
         self
     }
 
     /// How long running handlers may go on once the shutdown has begun. Then they are dropped, and
-    /// their tasks are due again at once and spend no attempt. By default there is no limit, and
-    /// one of over a year counts as none.
+    /// their tasks are due again at once and spend no attempt. The default is 20 seconds. Over
+    /// 100 years means no limit. The shutdown logs which tasks it is waiting for.
     ///
     /// [`run_until`](Self::run_until) then returns within the grace and one more second. If the
     /// store is away at that time, the leases expire as they would after a crash.
@@ -151,14 +144,13 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     /// A future cannot return unless it is polled. So if handlers may block every thread of the
     /// runtime, await `run_until` in `main` of a multi-thread runtime, and not in a spawned task.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.settings.shutdown_grace = (grace <= LONGEST_LIMIT).then_some(grace);
+        self.settings.shutdown_grace = (grace <= MAX_DELAY).then_some(grace);
         self
     }
 
     /// How long every slot may be held, with none coming free, before [`Monitor::is_healthy`] is
-    /// false. The default is five minutes.
-    ///
-    /// Set it below the [`timeout`](Self::timeout), which would otherwise free a slot first.
+    /// false. The default is four minutes. A slot whose handler reaches the [`timeout`](Self::timeout),
+    /// and is followed by another, has not come free.
     pub fn stuck_after(mut self, limit: Duration) -> Self {
         self.settings.stuck_after = limit;
         self

@@ -39,8 +39,18 @@ pub struct Monitor {
 struct State {
     /// `None` unless the worker is running.
     limits: Option<Limits>,
-    /// When each running handler started.
-    started: Slab<Instant>,
+    held: Slab<Slot>,
+    /// The free slots whose last handlers timed out, if no handler has returned since, each with the time
+    /// at which it came free.
+    timed_out: Vec<(Slot, Instant)>,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    /// When its handler started.
+    started: Instant,
+    /// When the first started of the handlers that have hung in it, one after another.
+    hung_since: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -62,13 +72,13 @@ impl Monitor {
     /// How many slots are held: by a handler, or by the call that stores its result.
     #[must_use]
     pub fn running(&self) -> usize {
-        self.lock().started.len()
+        self.lock().held.len()
     }
 
     /// How long the oldest of those has held its slot, or `None` if none is held.
     #[must_use]
     pub fn longest_running(&self) -> Option<Duration> {
-        let oldest = self.lock().started.iter().map(|(_, time)| *time).min();
+        let oldest = self.lock().held.iter().map(|(_, slot)| slot.started).min();
         oldest.map(|time| time.elapsed())
     }
 
@@ -92,8 +102,8 @@ impl Monitor {
         let Some(limits) = state.limits else {
             return false;
         };
-        let is_full = state.started.len() >= limits.concurrency;
-        let newest = state.started.iter().map(|(_, time)| *time).max();
+        let is_full = state.held.len() >= limits.concurrency;
+        let newest = state.held.iter().map(|(_, slot)| slot.hung_since).max();
         let is_stuck = is_full && newest.is_some_and(|time| time.elapsed() > limits.stuck_after);
         !is_stuck && self.last_error().is_none()
     }
@@ -105,8 +115,19 @@ impl Monitor {
     }
 
     pub(super) fn hold_slot(&self) -> HeldSlot {
-        let key = self.lock().started.insert(Instant::now());
-        HeldSlot(self.state.clone(), key)
+        let (mut state, started) = (self.lock(), Instant::now());
+        let stuck_after = state.limits.map(|limits| limits.stuck_after);
+        let is_recent = |(_, freed): &(Slot, Instant)| Some(started - *freed) < stuck_after;
+        let last = state.timed_out.pop().filter(is_recent);
+        let hung_since = last.map_or(started, |(slot, _)| slot.hung_since);
+        HeldSlot {
+            state: self.state.clone(),
+            key: state.held.insert(Slot {
+                started,
+                hung_since,
+            }),
+            has_timed_out: false,
+        }
     }
 }
 
@@ -118,12 +139,20 @@ impl Drop for Running {
     }
 }
 
-pub(super) struct HeldSlot(Arc<Mutex<State>>, usize);
+pub(super) struct HeldSlot {
+    state: Arc<Mutex<State>>,
+    key: usize,
+    pub has_timed_out: bool,
+}
 
 impl Drop for HeldSlot {
     fn drop(&mut self) {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        state.started.remove(self.1);
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = state.held.remove(self.key);
+        match self.has_timed_out {
+            true => state.timed_out.push((slot, Instant::now())),
+            false => state.timed_out.clear(),
+        }
     }
 }
 

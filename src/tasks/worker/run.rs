@@ -8,18 +8,19 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::attempt::Attempts;
-use super::monitor::{Limits, Monitor};
+use super::monitor::{HeldSlot, Limits, Monitor};
 use super::settings::Settings;
+use crate::error::Error;
 use crate::tasks::Lease;
 use crate::tasks::backend::Claimed;
 use crate::tasks::claimer::Claimer;
 use crate::tasks::claims::Unread;
 use crate::tasks::handle::Handle;
 use crate::tasks::heartbeat::Heartbeat;
-use crate::tasks::model::Suspects;
+use crate::tasks::suspects::Turns;
 
 /// After the grace, the time for handlers to be dropped and to give their tasks back.
 const DROP_TIME: Duration = Duration::from_millis(400);
@@ -40,7 +41,11 @@ pub(super) async fn run<T, F, Fut, E>(
     E: fmt::Display,
 {
     let (concurrency, grace) = (settings.concurrency, settings.shutdown_grace);
-    let longest_alone = settings.timeout.unwrap_or(settings.stuck_after);
+    let isolation = Isolation {
+        longest_turn: settings.timeout.unwrap_or(settings.stuck_after),
+        length: handle.lease_length().min(settings.stuck_after),
+        began: None,
+    };
     let _running = monitor.start(Limits {
         concurrency,
         stuck_after: settings.stuck_after,
@@ -56,13 +61,13 @@ pub(super) async fn run<T, F, Fut, E>(
         handle: &handle,
         claimer: Claimer::new(handle.clone(), Some(heartbeat.list().clone())),
         concurrency,
-        longest_alone,
+        isolation,
         monitor: &monitor,
         is_stopping,
         running: JoinSet::new(),
-        attempt: |task| {
+        attempt: |task, slot| {
             let attempts = attempts.clone();
-            async move { attempts.run(task).await }
+            async move { attempts.run(task, slot).await }
         },
     };
     let shut_down = async {
@@ -73,10 +78,19 @@ pub(super) async fn run<T, F, Fut, E>(
             () = background.closing.wait() => {}
         }
         stop.send_replace(true);
+        let running = || (heartbeat.list().states().into_iter()).filter(|state| !state.is_over());
+        for state in running() {
+            let (queue, id) = (&handle.name, state.id());
+            tracing::info!(queue, id, "shutdown is waiting for a handler");
+        }
         let Some(grace) = grace else {
             return pending().await;
         };
         background.sleep(grace).await;
+        for state in running() {
+            let (queue, id) = (&handle.name, state.id());
+            tracing::warn!(queue, id, ?grace, "handler outlasted the shutdown grace");
+        }
         attempts.grace_is_over.send_replace(true);
         background.sleep(DROP_TIME).await;
         for state in heartbeat.list().states() {
@@ -91,12 +105,32 @@ pub(super) async fn run<T, F, Fut, E>(
     }
 }
 
+/// For how long the worker keeps its other tasks away from suspects.
+struct Isolation {
+    /// How long one suspect may keep the others waiting.
+    longest_turn: Duration,
+    /// How long all the suspects of a crash may keep ordinary tasks waiting.
+    length: Duration,
+    /// When the present spell of suspects began.
+    began: Option<Instant>,
+}
+
+impl Isolation {
+    /// The time until which ordinary tasks wait. Suspects belong to one spell unless the store has run
+    /// none for a whole `length`.
+    fn end(&mut self, turns: &Turns) -> Instant {
+        let is_going_on = |_: &Instant| turns.was_taken_within(self.length);
+        let began = (self.began.filter(is_going_on)).unwrap_or_else(Instant::now);
+        self.began = Some(began);
+        began + self.length
+    }
+}
+
 struct Slots<'a, A> {
     handle: &'a Handle,
     claimer: Claimer,
     concurrency: usize,
-    /// How long a suspect may keep the worker to itself.
-    longest_alone: Duration,
+    isolation: Isolation,
     monitor: &'a Monitor,
     is_stopping: watch::Receiver<bool>,
     running: JoinSet<()>,
@@ -106,7 +140,7 @@ struct Slots<'a, A> {
 
 impl<A, Fut> Slots<'_, A>
 where
-    A: Fn(Unread) -> Fut,
+    A: Fn(Unread, HeldSlot) -> Fut,
     Fut: Future<Output = ()> + Send + 'static,
 {
     /// Claims until the shutdown or until the store is closed, then waits for the handlers.
@@ -127,51 +161,34 @@ where
         while self.running.try_join_next().is_some() {}
         // A claim is not abandoned at shutdown: the process might exit before it was given back.
         let free = self.concurrency - self.running.len();
-        match self.claimer.claim(free, Suspects::StopBefore).await? {
-            Ok(Claimed::Tasks(tasks)) => {
-                for task in tasks {
-                    self.spawn(task);
-                }
-            }
-            Ok(Claimed::SuspectIsNext) => self.run_suspect_alone().await?,
-            Ok(Claimed::Nothing { .. } | Claimed::ScheduleIsDue) | Err(_) => {}
+        match self.claimer.claim(free).await? {
+            Ok(Claimed::SuspectIsNext) => self.run_suspect().await?,
+            claimed => self.spawn_all(claimed),
         }
         Some(())
     }
 
-    fn spawn(&mut self, task: Unread) -> tokio::task::Id {
-        let (slot, attempt) = (self.monitor.hold_slot(), (self.attempt)(task));
-        let spawned = self.running.spawn(async move {
-            attempt.await;
-            drop(slot);
-        });
-        spawned.id()
+    fn spawn_all(&mut self, claimed: Result<Claimed<Unread>, Error>) {
+        if let Ok(Claimed::Tasks(tasks)) = claimed {
+            for task in tasks {
+                (self.running).spawn((self.attempt)(task, self.monitor.hold_slot()));
+            }
+        }
     }
 
-    /// If the process dies during this attempt, the suspect is to blame and only it is dead.
-    ///
-    /// Each wait has a limit, since one hung handler would otherwise stop the whole queue.
-    async fn run_suspect_alone(&mut self) -> Option<()> {
-        let make_room = async {
-            let others_ended = async { while self.running.join_next().await.is_some() {} };
-            let _ = timeout(self.handle.lease_length(), others_ended).await;
-            timeout(self.longest_alone, self.handle.shared.suspect_lock.lock()).await
-        };
-        let _lock = unless_stopping(&mut self.is_stopping, make_room).await?;
-        let claimed = self.claimer.claim(1, Suspects::Claim).await?;
-        let Some(task) = claimed.ok().and_then(Claimed::into_first) else {
-            return Some(());
-        };
-        // Another instance may have taken the suspect meanwhile.
-        let is_suspect = task.is_suspect();
-        let id = self.spawn(task);
-        let suspect_ended = async {
-            while let Some(ended) = self.running.join_next_with_id().await
-                && ended.map_or_else(|error| error.id(), |(ended, ())| ended) != id
-            {}
-        };
+    /// Runs it alone, so that a crash costs no other task anything. Once the time for that is used up, it
+    /// runs beside ordinary tasks, which one crash does not kill.
+    async fn run_suspect(&mut self) -> Option<()> {
+        let alone_until = self.isolation.end(&self.handle.shared.suspects);
+        let others_ended = async { while self.running.join_next().await.is_some() {} };
+        let making_room = timeout_at(alone_until, others_ended);
+        let _ = unless_stopping(&mut self.is_stopping, making_room).await?;
+
+        let claimed = (self.claimer.claim_suspect(self.isolation.longest_turn)).await?;
+        let is_suspect = matches!(&claimed, Ok(Claimed::Tasks(tasks)) if tasks[0].is_suspect());
+        self.spawn_all(claimed);
         if is_suspect {
-            let _ = timeout(self.longest_alone, suspect_ended).await;
+            let _ = timeout_at(alone_until, self.handle.shared.suspects.until_over()).await;
         }
         Some(())
     }

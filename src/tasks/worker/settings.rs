@@ -25,9 +25,10 @@ impl Default for Settings {
         Self {
             concurrency: 16,
             retry: RetryDelays::Backoff(Backoff::FAILED_TASK),
-            timeout: None,
-            shutdown_grace: None,
-            stuck_after: Duration::from_secs(5 * 60),
+            timeout: Some(Duration::from_secs(5 * 60)),
+            // Kubernetes kills a process 30 seconds after it asks it to stop.
+            shutdown_grace: Some(Duration::from_secs(20)),
+            stuck_after: Duration::from_secs(4 * 60),
         }
     }
 }

@@ -8,13 +8,13 @@ use tokio::task::yield_now;
 
 use super::context::Context;
 use super::queue::{CatchingUp, Queue};
-use crate::Cancel;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Exported, LeaseId, Observer, QueueChange,
-    QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
+    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Decodable, Exported, LeaseId, Observer,
+    QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
+    copy_is_unfinished,
 };
-use crate::tasks::model::{Edit, Edited, Ending, Entry, NewTask, Policy, Record};
+use crate::tasks::model::{Cancelling, Edit, Edited, Ending, Entry, NewTask, Policy, Record};
 use crate::tasks::{Added, Counts, Page, State, Stats, Status};
 
 /// A sleep does not notice the system clock being stepped, so consumers look this often.
@@ -85,13 +85,27 @@ impl<E: Executor> LocalQueue<E> {
         Box::pin(self.executor.run(&self.id, Urgency::Normal, work))
     }
 
-    /// Applies one rule to one id.
+    /// As `run`, for a call that an unfinished copy refuses.
+    fn run_change<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Queue, &mut Context<'_>) -> R + Send + 'static,
+    ) -> Answer<'_, R> {
+        let unless_copying = |queue: &mut Queue, context: &mut Context<'_>| {
+            (!queue.is_copying()).then(|| work(queue, context))
+        };
+        let running = self.executor.run(&self.id, Urgency::Normal, unless_copying);
+        Box::pin(async { running.await?.ok_or_else(copy_is_unfinished) })
+    }
+
+    /// Changes one id by one rule.
     fn apply<R: Send + 'static>(
         &self,
         id: String,
         rule: impl FnOnce(&mut Entry, &str) -> R + Send + 'static,
     ) -> Answer<'_, R> {
-        self.run(move |queue, context| queue.apply_to_id(&id, context, |entry| rule(entry, &id)))
+        self.run_change(move |queue, context| {
+            queue.apply_to_id(&id, context, |entry| rule(entry, &id))
+        })
     }
 
     /// Applies one rule to a lease's task, and hands it the lease's token.
@@ -124,7 +138,7 @@ impl<E: Executor> LocalQueue<E> {
 
 impl<E: Executor> QueueStore for LocalQueue<E> {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
-        self.run(move |queue, context| queue.add(&tasks, policy, context))
+        self.run_change(move |queue, context| queue.add(&tasks, policy, context))
     }
 
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
@@ -150,8 +164,8 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
         self.apply_to_lease(lease, move |entry, token| entry.end_lease(token, ending))
     }
 
-    fn cancel(&self, id: String) -> Answer<'_, Cancel<Arc<str>>> {
-        self.apply(id, |entry, _| entry.cancel())
+    fn cancel(&self, id: String, decodable: Decodable) -> Answer<'_, Cancelling> {
+        self.apply(id, move |entry, _| entry.cancel(decodable.check))
     }
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>> {
@@ -163,7 +177,7 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
     }
 
     fn status(&self, id: String) -> Answer<'_, Option<Status>> {
-        self.apply(id, |entry, id| entry.status(id))
+        self.run(move |queue, context| queue.apply_to_id(&id, context, |entry| entry.status(&id)))
     }
 
     fn counts(&self) -> Answer<'_, Counts> {
@@ -214,7 +228,12 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
     }
 
     fn read_schedules(&self, query: ScheduleQuery, _: Caller) -> Answer<'_, SchedulePage> {
-        self.run(|queue, context| queue.read_schedules(query, context))
+        match query {
+            ScheduleQuery::Named(_) => {
+                self.run_change(|queue, context| queue.read_schedules(query, context))
+            }
+            _ => self.run(|queue, context| queue.read_schedules(query, context)),
+        }
     }
 
     fn write_schedules(

@@ -74,6 +74,6 @@ pub(super) struct TaskChange {
 pub(super) struct Listing {
     pub is_paused: bool,
     pub copy_marker: Option<String>,
-    /// A copy may yet import tasks with arrivals up to this one, so no add may take them.
-    pub reserved_arrival: u64,
+    /// The latest time from which a schedule was worked out, in whole seconds so that it seldom changes.
+    pub scheduled_ms: u64,
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::hash::RandomState;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use hashbrown::HashTable;
@@ -10,7 +11,7 @@ use slab::Slab;
 
 use crate::id_hash::IdHash;
 use crate::tasks::Counts;
-use crate::tasks::model::time::NEVER;
+use crate::tasks::model::time::{NEVER, is_set_back};
 use crate::tasks::model::{Ended, Phase, Rank, Record};
 use crate::wheel::{Key, NotYet, Wheel, WorkBudget};
 
@@ -65,6 +66,8 @@ pub(super) struct Index {
     due: BTreeSet<(Rank, Position)>,
     /// No due time in `due` is later than this, so an earlier clock has been set back.
     latest_due_ms: u64,
+    /// Likewise, no lease was granted or renewed later than this.
+    latest_lease_ms: u64,
     /// Here `waiting` includes the due tasks.
     counts: Counts,
 }
@@ -161,6 +164,20 @@ impl Index {
         is_finished
     }
 
+    /// Up to `limit` leases that were granted or renewed before the clock was set back.
+    pub fn leases_ahead_of(&mut self, now_ms: u64, limit: usize) -> Vec<Position> {
+        if !is_set_back(self.latest_lease_ms, now_ms) {
+            return Vec::new();
+        }
+        let is_ahead = |&position: &Position| matches!(&self.get(position).record.phase, Phase::Leased(lease) if is_set_back(lease.since_ms, now_ms));
+        let leases = self.expiries.iter().map(|(.., &position)| position);
+        let ahead = Vec::from_iter(leases.filter(is_ahead).take(limit));
+        if ahead.is_empty() {
+            self.latest_lease_ms = now_ms;
+        }
+        ahead
+    }
+
     /// The due time and position of each due item of one priority, from `first_ms` on.
     fn due_from(&self, priority: u8, first_ms: u64) -> impl Iterator<Item = (u64, Position)> {
         let first = ((Reverse(priority), first_ms, 0), 0);
@@ -186,7 +203,10 @@ impl Index {
                 None
             }
             Phase::Waiting => Some(self.timers.insert(job.due_ms, position)),
-            Phase::Leased(lease) => Some(self.expiries.insert(lease.until_ms, position)),
+            Phase::Leased(lease) => {
+                self.latest_lease_ms = self.latest_lease_ms.max(lease.since_ms);
+                Some(self.expiries.insert(lease.until_ms, position))
+            }
             Phase::Done(Ended { forget_ms, .. }) | Phase::Dead(Ended { forget_ms, .. }) => {
                 (*forget_ms != NEVER).then(|| self.retention.insert(*forget_ms, position))
             }
@@ -228,8 +248,16 @@ impl Index {
         Ok(self.retention.step(now_ms, STEP_BUDGET)?.value)
     }
 
-    pub fn first_due(&self) -> Option<Position> {
-        self.due.first().map(|&(_, position)| position)
+    /// The first due item in the order of delivery, or the one that follows `after`.
+    pub fn next_due(&self, after: Option<Position>) -> Option<Position> {
+        let next = match after {
+            None => self.due.first(),
+            Some(after) => {
+                let key = (self.get(after).record.job.rank(), after);
+                self.due.range((Excluded(key), Unbounded)).next()
+            }
+        };
+        next.map(|&(_, position)| position)
     }
 
     /// The earliest due time among the due items.

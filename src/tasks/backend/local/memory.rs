@@ -16,9 +16,6 @@ use super::state::StoreState;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{Answer, Backend, Observer, QueueNames, QueueStore};
 
-/// Paused time has no steps to look for, and a test may skip years of it. There is a limit still,
-/// because before tokio 1.54 a very long sleep could stall the runtime's other timers.
-const LONGEST_PAUSED_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 /// The store has no thread of its own, so an idle consumer's claims carry a long sweep on.
 const WAIT_WHILE_SWEEPING: Duration = Duration::from_millis(1);
 
@@ -41,7 +38,7 @@ impl Memory {
 
     fn with_state<R>(&self, work: impl FnOnce(&mut StoreState) -> R) -> Result<R, Error> {
         let Ok(mut state) = self.state.lock() else {
-            return Err(Kind::Unavailable.error("an earlier call panicked in the store"));
+            return Err(Kind::Closed.error("an earlier call panicked in the store"));
         };
         state.as_mut().map(work).ok_or_else(Error::closed)
     }
@@ -82,7 +79,8 @@ impl Executor for Memory {
         if self.is_sweeping() {
             WAIT_WHILE_SWEEPING
         } else if is_paused() {
-            LONGEST_PAUSED_WAIT
+            // Paused time has no steps to look for, and a test may skip years of it.
+            Duration::MAX
         } else {
             CLOCK_CHECK_INTERVAL
         }

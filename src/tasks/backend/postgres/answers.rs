@@ -6,11 +6,18 @@ use super::failure::wrong_shape;
 use crate::Cancel;
 use crate::error::Error;
 use crate::tasks::Added;
-use crate::tasks::backend::Event;
-use crate::tasks::model::{Edited, Transition};
+use crate::tasks::backend::{Event, copy_is_unfinished};
+use crate::tasks::model::{Cancelling, Edited, Transition};
 
 /// The row is locked by another transaction, and nothing was done.
 pub(super) const BUSY: &str = "busy";
+
+pub(super) fn refuse_if_copying(answer: &str) -> Result<(), Error> {
+    match answer {
+        "copying" => Err(copy_is_unfinished()),
+        _ => Ok(()),
+    }
+}
 
 pub(super) fn read_added(answer: &str) -> Result<Added, Error> {
     Ok(match answer {
@@ -23,11 +30,13 @@ pub(super) fn read_added(answer: &str) -> Result<Added, Error> {
     })
 }
 
-pub(super) fn read_cancel(answer: &str) -> Result<Cancel<Arc<str>>, Error> {
-    Ok(match (answer, answer.strip_prefix("cancelled ")) {
-        (_, Some(payload)) => Cancel::Cancelled(payload.into()),
-        ("too_late", _) => Cancel::TooLate,
-        ("not_found", _) => Cancel::NotFound,
+/// `payload` is the one that the task had to have.
+pub(super) fn read_cancel(answer: &str, payload: Arc<str>) -> Result<Cancelling, Error> {
+    Ok(match (answer, answer.strip_prefix("kept ")) {
+        (_, Some(other)) => Cancelling::Kept(other.into()),
+        ("cancelled", _) => Cancelling::Answered(Cancel::Cancelled(payload)),
+        ("too_late", _) => Cancelling::Answered(Cancel::TooLate),
+        ("not_found", _) => Cancelling::Answered(Cancel::NotFound),
         _ => return Err(wrong_shape()),
     })
 }

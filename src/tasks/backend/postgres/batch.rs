@@ -1,4 +1,4 @@
-//! Calls on ids, from any of the store's queues, as one call of `duewheel.run_batch`.
+//! Calls on ids, from any of the store's queues, as one call of `duewheel.run_calls`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -78,7 +78,7 @@ impl Sender for Batches {
             .iter()
             .map(|(queue, _)| queue.name.as_bytes())
             .collect();
-        let sql = "select * from duewheel.run_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+        let sql = "select * from duewheel.run_calls($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
         let arguments = [
             (&field(&rows, |row| row.action) as _, Type::TEXT_ARRAY),
             (&queues as _, Type::BYTEA_ARRAY),

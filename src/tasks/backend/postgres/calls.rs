@@ -14,15 +14,15 @@ use super::failure::wrong_shape;
 use super::queue::{PostgresQueue, row};
 use super::statement::{self, argument};
 use super::{answers, records, schedules};
-use crate::Cancel;
 use crate::client::batcher::ServerCall;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Exported, LeaseId, LostClaims, MAX_CALL_BYTES,
-    MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
+    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Decodable, Exported, LeaseId, LostClaims,
+    MAX_CALL_BYTES, MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore, SchedulePage,
+    ScheduleQuery, ScheduleWrite,
 };
 use crate::tasks::model::time::{When, system_time};
-use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Record};
+use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record};
 use crate::tasks::{Added, Counts, Page, State, Stats, Status};
 
 /// A claim whose reply was lost may still be running, so it is given back twice, this far apart.
@@ -86,8 +86,14 @@ impl QueueStore for PostgresQueue {
         }
     }
 
-    fn cancel(&self, id: String) -> Answer<'_, Cancel<Arc<str>>> {
-        self.run_row(row("cancel", id), answers::read_cancel)
+    fn cancel(&self, id: String, Decodable { known, .. }: Decodable) -> Answer<'_, Cancelling> {
+        // No payload is empty.
+        let payload = known.unwrap_or_default();
+        let row = Row {
+            payload: Some(payload.clone()),
+            ..row("cancel", id)
+        };
+        self.run_row(row, |answer| answers::read_cancel(answer, payload))
     }
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>> {

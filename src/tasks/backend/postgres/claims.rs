@@ -15,7 +15,6 @@ use super::records::{read_headers, retention_ms};
 use crate::client::batcher::Request;
 use crate::error::Error;
 use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId, MAX_CALL_TASKS};
-use crate::tasks::model::Suspects;
 
 /// A bookmark is thrown away this often, so that rows which were edited by hand are found too.
 const BOOKMARK_LIFE: Duration = Duration::from_secs(5 * 60);
@@ -119,7 +118,7 @@ impl Sender for Claims {
             (&max_attempts as _, Type::INT4),
             (&retention_ms(claim.policy.remember_ms) as _, Type::INT8),
             (&retention_ms(claim.policy.keep_dead_ms) as _, Type::INT8),
-            (&(claim.suspects == Suspects::StopBefore) as _, Type::BOOL),
+            (&claim.suspects.name() as _, Type::TEXT),
             (&bookmark.snapshot as _, Type::TEXT),
             (&bookmark.heads as _, Type::INT8_ARRAY),
             (&forgets.then_some(bookmark.forget_from_ms) as _, Type::INT8),

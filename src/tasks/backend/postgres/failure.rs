@@ -49,6 +49,12 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
 /// Chooses the error's kind by its SQLSTATE.
 pub(super) fn explain(server: impl fmt::Display, cause: ExecutorError) -> Error {
     let (kind, what) = match cause.sqlstate() {
@@ -62,10 +68,28 @@ pub(super) fn explain(server: impl fmt::Display, cause: ExecutorError) -> Error 
             (Kind::Incompatible, "lacks duewheel's schema, or part of it")
         }
         Some("53100" | "53200") => (Kind::Full, "is out of disk or memory"),
-        Some(_) => (Kind::Unavailable, "refused the call"),
+        // Only the caller's own transaction can be in this state.
+        Some("25P02") => (
+            Kind::InvalidInput,
+            "was given a transaction that has failed",
+        ),
+        Some(code) if is_passing(code) => (Kind::Unavailable, "refused the call"),
+        // A value, or one past the server's own limits.
+        Some(code) if code.starts_with("22") || code.starts_with("54") => {
+            (Kind::InvalidInput, "refused the input")
+        }
+        // Such as by a constraint, a trigger or a publication that someone has added, or for damage.
+        Some(_) => (Kind::Incompatible, "cannot run the call on this schema"),
         None => (Kind::Unavailable, "could not be reached"),
     };
     kind.because(format_args!("{server} {what}"), cause)
+}
+
+/// Whether a later try can succeed: the trouble is with the connection, a rollback, resources, a lock,
+/// a shutdown, the server's own system or a standby.
+fn is_passing(sqlstate: &str) -> bool {
+    let starts = ["08", "25", "40", "53", "55006", "55P03", "57", "58", "72"];
+    starts.iter().any(|start| sqlstate.starts_with(start))
 }
 
 /// Stands in for the driver's error, whose message could quote a payload.

@@ -108,6 +108,7 @@ impl PostgresQueue {
                 answers[index] = answer;
             }
         }
+        (answers.iter()).try_for_each(|answer| answers::refuse_if_copying(answer))?;
         Ok(answers)
     }
 

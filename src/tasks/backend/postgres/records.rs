@@ -30,6 +30,7 @@ struct Row {
     earlier: Option<JobColumns>,
     earlier_ended_ms: Option<u64>,
     earlier_forget_ms: Option<u64>,
+    expiries: u8,
 }
 
 /// The array that `duewheel.describe` gives.
@@ -83,8 +84,9 @@ impl Row {
         let phase = match &*self.state {
             "waiting" => Phase::Waiting,
             "leased" => Phase::Leased(Box::new(ActiveLease {
-                // Only its holder is told a lease's token.
+                // Only its holder is told a lease's token, and only the server needs its start.
                 token: 0,
+                since_ms: 0,
                 until_ms: self.at_ms,
                 max_attempts: self.max_attempts?,
                 remember_ms: read_retention(self.remember_ms?),
@@ -99,6 +101,7 @@ impl Row {
             _ => return None,
         };
         let mut record = Record::new(self.job.into_job()?, phase);
+        record.job.expiries = self.expiries;
         if let Some(earlier) = self.earlier {
             let done = Phase::Done(ended(self.earlier_ended_ms, self.earlier_forget_ms?)?);
             record.earlier = Some(Box::new(Record::new(earlier.into_job()?, done)));
@@ -120,6 +123,7 @@ impl JobColumns {
             due_ms: self.due_ms,
             arrival: self.arrival,
             attempts: self.attempts,
+            expiries: 0,
             priority: self.priority,
             fell_due: self.fell_due,
             error,
@@ -138,6 +142,7 @@ pub(super) fn to_json(id: &str, record: &Record) -> Value {
         Phase::Waiting | Phase::Leased(_) => "waiting".into(),
     };
     row["at_ms"] = record.ended().map_or(record.job.due_ms, forget_ms).into();
+    row["expiries"] = record.job.expiries.into();
     row["ended_ms"] = record.ended().map(|ended| ended.at_ms).into();
     if let Some(earlier) = &record.earlier {
         row["earlier"] = job_to_json(&earlier.job);

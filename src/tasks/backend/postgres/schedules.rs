@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio_postgres::types::Type;
 
-use super::answers::read_text;
+use super::answers::{read_text, refuse_if_copying};
 use super::batch::at_and_after;
 use super::connection::column;
 use super::failure::wrong_shape;
@@ -41,8 +41,10 @@ pub(super) async fn read(
     ];
     let sql = "select duewheel.read_schedules($1, $2, $3, $4, $5, $6, $7)";
     let row = query_one(&queue.store.schedules, sql, arguments).await?;
-    let (now_us, has_more, rows): (_, _, Vec<Columns>) =
-        serde_json::from_str(column(&row, 0)?).map_err(|_| wrong_shape())?;
+    let answer = column(&row, 0)?;
+    refuse_if_copying(answer)?;
+    let (now_us, written_ms, has_more, rows): (_, _, _, Vec<Columns>) =
+        serde_json::from_str(answer).map_err(|_| wrong_shape())?;
     let schedule = |(name, revision, next_ms, last_ms, definition): Columns| {
         let name = read_text(hex::decode(name).map_err(|_| wrong_shape())?)?;
         Ok(StoredSchedule {
@@ -59,6 +61,7 @@ pub(super) async fn read(
             .map(schedule)
             .collect::<Result<_, Error>>()?,
         has_more,
+        written_ms,
         now: Duration::from_micros(now_us),
     })
 }
@@ -79,6 +82,7 @@ pub(super) async fn write(
             "next_ms": new.map(|new| new.next_ms),
             "last_ms": new.and_then(|new| new.last_ms),
             "definition": new.map(|new| &*new.definition),
+            "as_of_ms": write.as_of_ms,
             "tasks": Value::from_iter(write.tasks.iter().map(task)),
         })
     };

@@ -1,17 +1,14 @@
 //! The calls that go through the user's own connection. Every argument is sent as text, and names
 //! and ids in hex, since text cannot hold a NUL.
 
-use std::sync::Arc;
-
 use super::answers;
 use super::batch::{at_and_after, rule_name};
 use super::failure::explain;
 use super::records::{read_status, retention_ms};
-use crate::Cancel;
 use crate::error::Error;
 use crate::postgres::Executor;
-use crate::tasks::backend::LeaseId;
-use crate::tasks::model::{Edited, NewTask, Policy};
+use crate::tasks::backend::{Decodable, LeaseId};
+use crate::tasks::model::{Cancelling, Edited, NewTask, Policy};
 use crate::tasks::{Added, Status};
 
 const ADD: &str = "select duewheel.add_checked(pg_catalog.decode($1::text, 'hex'), \
@@ -19,7 +16,7 @@ const ADD: &str = "select duewheel.add_checked(pg_catalog.decode($1::text, 'hex'
     nullif($5::text, '')::bigint, $6::text::smallint, $7::text::numeric, $8::text, $9::text::bigint, \
     nullif($10::text, ''))";
 const CHANGE: &str = "select duewheel.change($3::text, pg_catalog.decode($1::text, 'hex'), \
-    pg_catalog.decode($2::text, 'hex'), $4::text::bigint)";
+    pg_catalog.decode($2::text, 'hex'), $4::text::bigint, $5::text)";
 const ACK: &str = "select duewheel.ack(pg_catalog.decode($1::text, 'hex'), \
     pg_catalog.decode($2::text, 'hex'), $3::text::bigint)";
 
@@ -34,7 +31,8 @@ async fn query(
     let (queue, id) = (hex::encode(queue), hex::encode(id));
     let arguments = [&[&*queue, &*id], rest].concat();
     let answer = executor.query_text(sql, &arguments).await;
-    answer.map_err(|cause| explain("PostgreSQL", cause))
+    let answer = answer.map_err(|cause| explain("PostgreSQL", cause))?;
+    answers::refuse_if_copying(&answer).map(|()| answer)
 }
 
 pub async fn add(
@@ -62,8 +60,11 @@ pub async fn cancel(
     executor: &mut impl Executor,
     queue: &str,
     id: &str,
-) -> Result<Cancel<Arc<str>>, Error> {
-    answers::read_cancel(&query(executor, CHANGE, queue, id, &["cancel", "0"]).await?)
+    Decodable { known, .. }: Decodable,
+) -> Result<Cancelling, Error> {
+    let payload = known.unwrap_or_default();
+    let answer = query(executor, CHANGE, queue, id, &["cancel", "0", &payload]).await?;
+    answers::read_cancel(&answer, payload)
 }
 
 pub async fn postpone(
@@ -73,7 +74,7 @@ pub async fn postpone(
     by_ms: u64,
 ) -> Result<Edited, Error> {
     let by_us = (by_ms * 1_000).to_string();
-    answers::read_edited(&query(executor, CHANGE, queue, id, &["postpone", &by_us]).await?)
+    answers::read_edited(&query(executor, CHANGE, queue, id, &["postpone", &by_us, ""]).await?)
 }
 
 pub async fn remove(
@@ -83,7 +84,7 @@ pub async fn remove(
 ) -> Result<Option<Status>, Error> {
     read_status(
         id,
-        &query(executor, CHANGE, queue, id, &["remove", "0"]).await?,
+        &query(executor, CHANGE, queue, id, &["remove", "0", ""]).await?,
     )
 }
 

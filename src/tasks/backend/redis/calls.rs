@@ -1,6 +1,5 @@
 //! The calls of a Redis queue: for each, its script, its arguments and how its result is read.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -15,14 +14,13 @@ use super::requests::{
 };
 use super::script_run::{MAX_RUN_TASKS, Request};
 use super::scripts;
-use crate::Cancel;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Exported, LeaseId, LostClaims, QueueChange,
-    QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
+    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Decodable, Exported, LeaseId, LostClaims,
+    QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
 };
 use crate::tasks::model::time::{MAX_DELAY, floor_millis};
-use crate::tasks::model::{Edit, Edited, Ending, NewTask, Policy, Record, Suspects};
+use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record, Suspects};
 use crate::tasks::{Added, Counts, Options, Page, State, Stats, Status};
 
 impl QueueStore for RedisQueue {
@@ -58,18 +56,13 @@ impl QueueStore for RedisQueue {
             retention(policy.remember_ms),
             retention(policy.keep_dead_ms),
         );
-        let request = Request {
-            tasks: limit,
-            ..row(
-                &scripts::CLAIM,
-                (
-                    limit,
-                    lease,
-                    suspects == Suspects::StopBefore,
-                    schedules,
-                    rate_limit,
-                ),
-            )
+        let arguments = (limit, lease, suspects.name(), schedules, rate_limit);
+        let request = match (row(&scripts::CLAIM, arguments), suspects) {
+            (request, Suspects::PassOver) => alone(request),
+            (request, _) => Request {
+                tasks: limit,
+                ..request
+            },
         };
         Box::pin(async move {
             let read = move |value| replies::read_claimed(value, token);
@@ -109,8 +102,13 @@ impl QueueStore for RedisQueue {
         self.run_row(request, parse)
     }
 
-    fn cancel(&self, id: String) -> Answer<'_, Cancel<Arc<str>>> {
-        self.run_row(row(&scripts::CANCEL, id), replies::read_cancel)
+    fn cancel(&self, id: String, Decodable { known, .. }: Decodable) -> Answer<'_, Cancelling> {
+        let payload = known.unwrap_or_default();
+        let request = Request {
+            bytes: payload.len(),
+            ..row(&scripts::CANCEL, (id, &*payload))
+        };
+        self.run_row(request, |value| replies::read_cancel(value, payload))
     }
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>> {
@@ -209,6 +207,7 @@ impl QueueStore for RedisQueue {
                         expected: None,
                         new: None,
                         tasks: Vec::new(),
+                        as_of_ms: 0,
                         is_allowed_when_full: true,
                     }
                 };

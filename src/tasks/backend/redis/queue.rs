@@ -13,7 +13,10 @@ use super::script_run::{Call, Request, Response, Route};
 use super::scripts;
 use crate::client::mailbox::Mailbox;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Opening};
+use crate::tasks::backend::{Answer, Opening, copy_is_unfinished};
+
+/// What a script answers to a call that an unfinished copy refuses.
+const COPYING: &str = "COPYING";
 
 pub(super) struct RedisQueue {
     pub name: String,
@@ -39,6 +42,10 @@ impl RedisQueue {
         loop {
             let call = |responder| Call { request, responder };
             request = match mailbox.call(call).await? {
+                Response::Results(results) | Response::Unfinished(results, _) if matches!(results.first(), Some(Value::SimpleString(text)) if text == COPYING) =>
+                {
+                    return Err(copy_is_unfinished());
+                }
                 Response::Results(results) if earlier.is_empty() => return Ok(results),
                 Response::Results(results) => return Ok([earlier, results].concat()),
                 Response::Unfinished(results, rest) => {
@@ -58,7 +65,7 @@ impl RedisQueue {
         Box::pin(async move {
             if self.opening == Opening::Existing {
                 return Err(Kind::Incompatible.error(format!(
-                    "the queue {:?} is in Redis key format 1: to upgrade it, stop the instances of duewheel 0.1 and start a service that opens it with Store::open and Store::queue",
+                    "the queue {:?} is in an older Redis key format: to upgrade it, stop the instances of the older release and start a service that opens it with Store::open and Store::queue",
                     self.name
                 )));
             }

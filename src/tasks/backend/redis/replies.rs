@@ -10,7 +10,9 @@ use crate::Cancel;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{BulkStep, Claimed, Event, Exported, LeaseId, QueueInfo, SchedulePage};
 use crate::tasks::model::time::{floor_millis, system_time};
-use crate::tasks::model::{ActiveLease, Edited, Ended, Headers, Job, Phase, Record, Transition};
+use crate::tasks::model::{
+    ActiveLease, Cancelling, Edited, Ended, Headers, Job, Phase, Record, Transition,
+};
 use crate::tasks::{Added, Counts, Page, Stats, Status};
 
 pub(super) type Parsed<T> = Result<T, ParsingError>;
@@ -51,11 +53,13 @@ pub(super) fn read_added(value: Value) -> Parsed<Added> {
     })
 }
 
-pub(super) fn read_cancel(value: Value) -> Parsed<Cancel<Arc<str>>> {
+/// `payload` is the one that the task had to have.
+pub(super) fn read_cancel(value: Value, payload: Arc<str>) -> Parsed<Cancelling> {
     Ok(match value {
-        Value::Int(0) => Cancel::TooLate,
-        Value::Int(_) => Cancel::NotFound,
-        body => Cancel::Cancelled(read_body(&parse::<Vec<u8>>(body)?)?.1),
+        Value::Int(0) => Cancelling::Answered(Cancel::TooLate),
+        Value::Int(1) => Cancelling::Answered(Cancel::NotFound),
+        Value::Int(_) => Cancelling::Answered(Cancel::Cancelled(payload)),
+        body => Cancelling::Kept(read_body(&parse::<Vec<u8>>(body)?)?.1),
     })
 }
 
@@ -123,7 +127,7 @@ pub(super) fn read_bulk_step(value: Value) -> Parsed<BulkStep> {
 
 /// Also gives the names whose records are lost.
 pub(super) fn read_schedules(value: Value) -> Parsed<(SchedulePage, Vec<String>)> {
-    let (now_us, has_more, Value::Array(pairs)) = parse(value)? else {
+    let (now_us, written_ms, has_more, Value::Array(pairs)) = parse(value)? else {
         return Err("not schedules".into());
     };
     let now = Duration::from_micros(now_us);
@@ -132,6 +136,7 @@ pub(super) fn read_schedules(value: Value) -> Parsed<(SchedulePage, Vec<String>)
             schedules: Vec::new(),
             has_more,
             now,
+            written_ms,
         },
         Vec::new(),
     );
@@ -199,8 +204,9 @@ fn read_record(value: Value) -> Parsed<Record> {
         (packed::IS_WAITING, []) => Phase::Waiting,
         (packed::IS_LEASED, &[until_ms, max_attempts, remember_ms, keep_dead_ms]) => {
             Phase::Leased(Box::new(ActiveLease {
-                // Only its holder is told a lease's token.
+                // Only its holder is told a lease's token, and only the server needs its start.
                 token: 0,
+                since_ms: 0,
                 until_ms,
                 max_attempts: max_attempts as u32,
                 remember_ms: packed::read_retention(remember_ms),
@@ -220,8 +226,8 @@ fn read_record(value: Value) -> Parsed<Record> {
 }
 
 fn read_job(value: Value) -> Parsed<Job> {
-    let (arrival, priority, due_ms, version, attempts, fell_due, body, error) =
-        parse::<(_, _, _, Vec<u8>, _, _, Option<Vec<u8>>, Option<String>)>(value)?;
+    let (arrival, priority, due_ms, version, attempts, fell_due, body, error, expiries) =
+        parse::<(_, _, _, Vec<u8>, _, _, Option<Vec<u8>>, Option<String>, _)>(value)?;
     let (headers, payload) = body.as_deref().map(read_body).transpose()?.unzip();
     Ok(Job {
         payload,
@@ -230,6 +236,7 @@ fn read_job(value: Value) -> Parsed<Job> {
         due_ms,
         arrival,
         attempts,
+        expiries,
         priority,
         fell_due,
         error: error.map(Arc::new),

@@ -86,7 +86,7 @@ pub(super) fn schedule_writes(writes: &[ScheduleWrite], policy: Policy, caller: 
         (request.arguments.arg(&write.name))
             .arg(write.expected.map(packed::revision).unwrap_or_default())
             .arg(write.new.as_ref().map(packed::schedule).unwrap_or_default())
-            .arg(write.tasks.len());
+            .arg((write.as_of_ms, write.tasks.len()));
         for task in &write.tasks {
             put_task(&mut request.arguments, task, policy);
         }
@@ -113,6 +113,7 @@ pub(super) fn import_rows(records: &[(String, Record)]) -> Request {
                 record.job.fell_due,
                 error.is_some(),
                 error.unwrap_or_default(),
+                record.job.expiries,
             ))
             .arg(earlier.unwrap_or_default());
     }

@@ -68,7 +68,7 @@ impl Queue {
 
     pub fn import(&mut self, records: Vec<(String, Record)>, context: &mut Context<'_>) {
         for (id, record) in records {
-            self.apply_to_id(&id, context, |entry| entry.import(record));
+            self.apply_to_id(&id, context, |entry| entry.record = Some(record));
         }
     }
 }

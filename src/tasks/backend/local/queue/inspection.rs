@@ -6,7 +6,7 @@ use super::{CatchingUp, Context, Queue, SCAN_STEP};
 use crate::tasks::backend::{Exported, MAX_CALL_BYTES, MAX_CALL_TASKS};
 use crate::tasks::model::Job;
 use crate::tasks::model::time::system_time;
-use crate::tasks::{Counts, Page, State, Stats};
+use crate::tasks::{Counts, Page, State, Stats, Status};
 use crate::wheel::NotYet;
 
 impl Queue {
@@ -25,15 +25,17 @@ impl Queue {
     ) -> Result<Page, CatchingUp> {
         self.catch_up_and_forget(context)?;
         let now_ms = context.now_ms();
-        let mut page = Page::default();
+        let (mut page, mut bytes) = (Page::default(), 0);
         for (position, item) in self.index.scan(first) {
-            if page.tasks.len() == limit || position - first == SCAN_STEP {
+            let is_full = page.tasks.len() == limit || bytes >= MAX_CALL_BYTES;
+            if is_full || position - first == SCAN_STEP {
                 page.next = Some(position.to_string());
                 break;
             }
             let item = item.filter(|item| item.record.state(now_ms) == state);
-            page.tasks
-                .extend(item.map(|item| item.record.status(&item.id, now_ms)));
+            let status = item.map(|item| item.record.status(&item.id, now_ms));
+            bytes += status.as_ref().map_or(0, Status::bytes);
+            page.tasks.extend(status);
         }
         Ok(page)
     }
@@ -46,7 +48,8 @@ impl Queue {
             Err(NotYet::Empty | NotYet::Until(_)) => None,
         };
         let (info, now_ms) = (self.info(context), context.now_ms());
-        let oldest_ms = self.index.oldest_due_ms().unwrap_or(now_ms);
+        let firsts = [self.index.oldest_due_ms(), self.schedules.next_ms(0)];
+        let oldest_ms = firsts.into_iter().flatten().fold(now_ms, u64::min);
         Ok(Stats {
             counts,
             estimated: false,

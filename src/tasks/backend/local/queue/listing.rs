@@ -26,12 +26,13 @@ impl Queue {
                 },
                 listing,
             ) => {
-                let listing = listing.get_or_insert_default();
-                listing.copy_marker = Some(marker);
-                listing.reserved_arrival = listing.reserved_arrival.max(last_arrival);
+                listing.get_or_insert_default().copy_marker = Some(marker);
                 *context.last_number = last_arrival.max(*context.last_number);
             }
             (QueueChange::EndCopy, Some(listing)) => listing.copy_marker = None,
+            (QueueChange::SchedulesRewound, Some(listing)) => {
+                listing.scheduled_ms = context.now_ms();
+            }
             (QueueChange::Forget, listing) => {
                 let is_empty = self.index.is_empty() && self.schedules.is_empty();
                 *listing = (!is_empty).then(Listing::default);
@@ -43,9 +44,17 @@ impl Queue {
                     });
                 }
             }
-            (QueueChange::Resume | QueueChange::EndCopy, None) => {}
+            (_, None) => {}
         }
         self.set_listing(listing, context);
+    }
+
+    pub fn is_copying(&self) -> bool {
+        (self.listing.as_ref()).is_some_and(|listing| listing.copy_marker.is_some())
+    }
+
+    pub(super) fn scheduled_ms(&self) -> u64 {
+        (self.listing.as_ref()).map_or(0, |listing| listing.scheduled_ms)
     }
 
     pub(super) fn stops_claims(&self) -> bool {

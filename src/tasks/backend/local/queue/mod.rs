@@ -102,16 +102,18 @@ impl Queue {
             });
         }
         let now_ms = context.now_ms();
-        let schedule_ms = self
-            .schedules
-            .next_ms(claim.schedule_floor_ms)
-            .unwrap_or(NEVER);
+        let schedule_ms = (self.next_schedule_ms(claim.schedule_floor_ms, now_ms)).unwrap_or(NEVER);
         if schedule_ms <= now_ms && claim.stops_for_schedules {
             return Ok(Claimed::ScheduleIsDue);
         }
-        let until = |ms| Duration::from_millis(ms).saturating_sub(context.now);
+        let now = context.now;
+        let until = |ms| match ms {
+            NEVER => Duration::MAX,
+            ms => Duration::from_millis(ms).saturating_sub(now),
+        };
         let mut most = claim.limit;
         if let Some(limit) = claim.rate_limit {
+            self.rewind_claim_log(context);
             let (allowed, again_us) = self.claim_log.allowance(limit, context.now_us());
             if allowed == 0 {
                 let wait =
@@ -120,19 +122,19 @@ impl Queue {
             }
             most = most.min(allowed as usize);
         }
-        let mut tasks = Vec::new();
+        let (mut tasks, mut passed) = (Vec::new(), None);
         while tasks.len() < most
-            && let Some(position) = self.index.first_due()
+            && let Some(position) = self.index.next_due(passed)
         {
-            let job = &self.index.get(position).record.job;
-            let is_suspect = is_suspect(job, claim.policy);
-            if is_suspect && claim.suspects == Suspects::StopBefore {
-                match tasks.is_empty() {
-                    true => return Ok(Claimed::SuspectIsNext),
-                    false => break,
+            let is_suspect = is_suspect(&self.index.get(position).record.job, claim.policy);
+            match claim.suspects {
+                Suspects::PassOver if is_suspect => passed = Some(position),
+                Suspects::StopBefore if is_suspect && tasks.is_empty() => {
+                    return Ok(Claimed::SuspectIsNext);
                 }
+                Suspects::StopBefore if is_suspect => break,
+                _ => tasks.extend(self.lease(position, claim, is_suspect, context)),
             }
-            tasks.extend(self.lease(position, claim, is_suspect, context));
         }
         if !tasks.is_empty() {
             if let Some(limit) = claim.rate_limit {
@@ -153,8 +155,16 @@ impl Queue {
             false => now_ms + 1,
         };
         self.asleep_until_ms = self.asleep_until_ms.max(next_ms);
-        let wait = Duration::from_millis(next_ms.min(schedule_ms)).saturating_sub(context.now);
+        let wait = until(next_ms.min(schedule_ms));
         Ok(Claimed::Nothing { wait })
+    }
+
+    fn rewind_claim_log(&mut self, context: &mut Context<'_>) {
+        if let Some((merged, replaced)) = self.claim_log.rewind(context.now_us()) {
+            for (added, dropped) in [(None, replaced), (Some(merged), Vec::new())] {
+                (context.on_change)(Change::ClaimLog { added, dropped });
+            }
+        }
     }
 
     fn lease(
@@ -183,6 +193,12 @@ impl Queue {
     /// Ranks what has fallen due and ends expired leases. Gives the time at which there may be more.
     fn catch_up(&mut self, context: &mut Context<'_>) -> Result<u64, CatchingUp> {
         if !self.index.rewind(context.now_ms(), CATCH_UP_STEP) {
+            return Err(CatchingUp);
+        }
+        // Making the entry is what rewinds a lease.
+        let ahead = self.index.leases_ahead_of(context.now_ms(), CATCH_UP_STEP);
+        if !ahead.is_empty() {
+            (ahead.into_iter()).for_each(|position| self.apply(position, context, |_| ()));
             return Err(CatchingUp);
         }
         for _ in 0..CATCH_UP_STEP {

@@ -5,11 +5,12 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use super::super::context::ScheduleChange;
-use super::{Change, Context, Listing, Queue};
+use super::{Change, Context, Queue};
 use crate::tasks::backend::{
     MAX_CALL_BYTES, MAX_PAGE_SCHEDULES, SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule,
 };
 use crate::tasks::model::Policy;
+use crate::tasks::model::time::is_set_back;
 
 #[derive(Default)]
 pub(super) struct Schedules {
@@ -35,6 +36,14 @@ impl Schedules {
 }
 
 impl Queue {
+    /// When the schedules next need attention, other than at or before `floor_ms`.
+    pub(super) fn next_schedule_ms(&self, floor_ms: u64, now_ms: u64) -> Option<u64> {
+        match is_set_back(self.scheduled_ms(), now_ms) && now_ms > floor_ms {
+            true => Some(now_ms),
+            false => self.schedules.next_ms(floor_ms),
+        }
+    }
+
     pub fn read_schedules(&self, query: ScheduleQuery, context: &Context<'_>) -> SchedulePage {
         let (all, now_ms) = (&self.schedules, context.now_ms());
         let found: Box<dyn Iterator<Item = &StoredSchedule>> = match query {
@@ -56,6 +65,7 @@ impl Queue {
             schedules: Vec::new(),
             has_more: false,
             now: context.now,
+            written_ms: self.scheduled_ms(),
         };
         let mut bytes = 0;
         for stored in found {
@@ -79,9 +89,9 @@ impl Queue {
         if before.as_ref().map(|stored| stored.revision) != write.expected {
             return false;
         }
-        if self.listing.is_none() {
-            self.set_listing(Some(Listing::default()), context);
-        }
+        let mut listing = self.listing.clone().unwrap_or_default();
+        listing.scheduled_ms = listing.scheduled_ms.max(write.as_of_ms / 1000 * 1000);
+        self.set_listing(Some(listing), context);
         self.add(&write.tasks, policy, context);
         self.restore_schedule(&write.name, write.new.clone());
         (context.on_change)(Change::Schedule(Box::new(ScheduleChange {

@@ -41,6 +41,9 @@ fn explain(path: &Path, error: rusqlite::Error, retry: impl FnOnce() -> io::Resu
         Some(ErrorCode::NotADatabase) => (Kind::Incompatible, "is not a database"),
         // An error without an SQLite code comes from reading a row that has an unexpected value.
         Some(ErrorCode::DatabaseCorrupt) | None => (Kind::Incompatible, "is damaged"),
+        Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::Unknown) => {
+            (Kind::Incompatible, "does not have the tables of its format")
+        }
         Some(ErrorCode::DiskFull) => return describe(path, Kind::Full, error),
         Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
             return describe(path, Kind::Denied, error);

@@ -16,7 +16,7 @@ use crate::tasks::backend::{Opening, system_now};
 use crate::tasks::model::time::floor_millis;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"DUEW");
-const FORMAT: i32 = 2;
+const FORMAT: i32 = 3;
 /// Lets a file be shrunk in steps. It takes effect only on an empty file, or at a `VACUUM`.
 pub(super) const ALLOW_SHRINKING: &str = "PRAGMA auto_vacuum = INCREMENTAL;";
 
@@ -24,7 +24,7 @@ pub(super) const ALLOW_SHRINKING: &str = "PRAGMA auto_vacuum = INCREMENTAL;";
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Found {
     Empty,
-    Format1,
+    Older { format: i32 },
     Current,
 }
 
@@ -49,7 +49,7 @@ impl Database {
         let (connection, found) = connect(path, opening)?;
         let (prepare, change) = match found {
             Found::Empty => (ALLOW_SHRINKING, create_sql()),
-            Found::Format1 => ("", upgrade_sql()),
+            Found::Older { format } => ("", upgrade_sql(format)),
             Found::Current => ("", String::new()),
         };
         // Before any write, so that a damaged file is left as it was.
@@ -66,7 +66,7 @@ impl Database {
         let state = loaded.map_or_else(|| load(&connection), Ok).map_err(fail)?;
         connection.execute_batch("COMMIT").map_err(fail)?;
         keep_log_on_close(&connection, false).map_err(fail)?;
-        if found == Found::Format1 {
+        if let Found::Older { .. } = found {
             tracing::warn!(path = %path.display(), format = FORMAT, "file upgraded");
         }
         lock.watch_log()?;
@@ -96,8 +96,8 @@ pub(super) fn create_sql() -> String {
     format!("{tables} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};")
 }
 
-fn upgrade_sql() -> String {
-    let upgrade = upgrade::from_format_1(floor_millis(system_now()));
+fn upgrade_sql(from: i32) -> String {
+    let upgrade = upgrade::from_format(from, floor_millis(system_now()));
     format!("{upgrade} PRAGMA user_version = {FORMAT};")
 }
 
@@ -128,8 +128,8 @@ fn connect(path: &Path, opening: Opening) -> Result<(Connection, Found), Error> 
     (connection.pragma_update(None, "locking_mode", "EXCLUSIVE")).map_err(fail)?;
     match (identify(&connection, path)?, opening) {
         (Found::Empty, Opening::Existing) => Err(no_store(path)),
-        (Found::Format1, Opening::Existing) => Err(Kind::Incompatible.error(format!(
-            "{} is in format 1, and looking at a store never upgrades it: \
+        (Found::Older { format }, Opening::Existing) => Err(Kind::Incompatible.error(format!(
+            "{} is in format {format}, and looking at a store never upgrades it: \
              start your service on this release once, since `Store::open` upgrades the file",
             path.display()
         ))),
@@ -163,7 +163,7 @@ fn identify(connection: &Connection, path: &Path) -> Result<Found, Error> {
     let refuse = |why: &str| Err(Kind::Incompatible.error(format!("{} {why}", path.display())));
     match marks {
         (APPLICATION_ID, FORMAT, ..) => Ok(Found::Current),
-        (APPLICATION_ID, 1, ..) => Ok(Found::Format1),
+        (APPLICATION_ID, format @ 1..FORMAT, ..) => Ok(Found::Older { format }),
         (APPLICATION_ID, format, ..) if format > FORMAT => refuse(&format!(
             "is in format {format}, newer than format {FORMAT}, which this duewheel reads"
         )),

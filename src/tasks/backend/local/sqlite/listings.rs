@@ -9,7 +9,7 @@ pub(super) const SCHEMA: &str = "CREATE TABLE queues (
     name TEXT PRIMARY KEY,
     paused INTEGER NOT NULL DEFAULT 0,
     copy_marker TEXT,
-    reserved_arrival INTEGER NOT NULL DEFAULT 0
+    scheduled_ms INTEGER NOT NULL DEFAULT 0
 ) WITHOUT ROWID;";
 
 pub(super) fn write(connection: &Connection, name: &str, listing: Option<&Listing>) -> Result<()> {
@@ -20,7 +20,7 @@ pub(super) fn write(connection: &Connection, name: &str, listing: Option<&Listin
                 name,
                 listing.is_paused,
                 listing.copy_marker,
-                listing.reserved_arrival.cast_signed()
+                listing.scheduled_ms.cast_signed()
             ],
         ),
         None => connection.execute("DELETE FROM queues WHERE name = ?", [name]),
@@ -36,9 +36,8 @@ pub(super) fn load(connection: &Connection, state: &mut StoreState) -> Result<()
         let listing = Listing {
             is_paused: row.get(1)?,
             copy_marker: row.get(2)?,
-            reserved_arrival: row.get::<_, i64>(3)?.cast_unsigned(),
+            scheduled_ms: row.get::<_, i64>(3)?.cast_unsigned(),
         };
-        state.last_number = state.last_number.max(listing.reserved_arrival);
         state.queue(&name).restore_listing(Some(listing));
     }
     Ok(())

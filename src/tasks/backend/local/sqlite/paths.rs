@@ -25,8 +25,7 @@ pub(super) fn from_url(location: &str) -> Result<PathBuf, Error> {
         "" | ":memory:" => {
             refuse("sqlite: needs the path of a file; for a store in memory, open `memory:`")
         }
-        // The first release took this for a file's name, so a store that it made still opens.
-        path if path.starts_with("file:") && !Path::new(path).is_file() => refuse(
+        path if path.starts_with("file:") => refuse(
             "sqlite: takes a path, not a `file:` URI; for a file of that name, write `./file:`",
         ),
         path if path.contains('\0') => refuse("bad path in the URL: it has a zero byte"),

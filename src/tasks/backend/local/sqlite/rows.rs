@@ -32,7 +32,9 @@ pub(super) const SCHEMA: &str = "CREATE TABLE tasks (
     remember_ms INTEGER,
     keep_dead_ms INTEGER,
     ended_ms INTEGER,
-    headers TEXT
+    headers TEXT,
+    expiries INTEGER NOT NULL DEFAULT 0,
+    leased_ms INTEGER DEFAULT 0
 );";
 
 /// An id's rows are `number * ROWS_PER_ID` plus 0 for its own job, 1 for an earlier done version
@@ -49,8 +51,7 @@ pub(super) struct Statements<'a> {
 
 impl<'a> Statements<'a> {
     pub fn new(connection: &'a Connection) -> Result<Self> {
-        let put =
-            "REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let put = "REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         Ok(Self {
             put: connection.prepare(put)?,
             delete: connection.prepare("DELETE FROM tasks WHERE row = ?")?,
@@ -128,6 +129,8 @@ impl<'a> Statements<'a> {
             lease.map(|lease| lease.keep_dead_ms.cast_signed()),
             ended.map(|ended| ended.at_ms.cast_signed()),
             job.headers.to_json(),
+            job.expiries,
+            lease.map(|lease| lease.since_ms.cast_signed()),
         ])?;
         Ok(())
     }
@@ -199,6 +202,7 @@ fn read(row: &Row<'_>) -> Result<Record> {
         due_ms: unsigned(row, 6)?,
         arrival: unsigned(row, 7)?,
         attempts: row.get(8)?,
+        expiries: row.get(18)?,
         fell_due: row.get(9)?,
         payload: row.get(10)?,
         headers: read_headers(row)?,
@@ -208,6 +212,7 @@ fn read(row: &Row<'_>) -> Result<Record> {
         "waiting" => Phase::Waiting,
         "leased" => Phase::Leased(Box::new(ActiveLease {
             token: NO_TOKEN,
+            since_ms: unsigned(row, 19)?,
             until_ms: unsigned(row, 12)?,
             max_attempts: row.get(13)?,
             remember_ms: unsigned(row, 14)?,

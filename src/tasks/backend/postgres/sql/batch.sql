@@ -11,12 +11,9 @@
 -- A row that was found without a lock is then named by its `ctid` and its `xmin`. Servers from before
 -- November 2025 do not check a `ctid` again after a concurrent update, and would write to the new row.
 
--- The answer to the call at this position of the batch.
-create type duewheel.reply as (position int, answer text, transitions text);
-
 -- Adds the tasks whose ids have no row. The planner expects one call, and would join them all with
 -- a loop in a loop.
-create function duewheel.add_new(calls duewheel.call[], now_us bigint) returns duewheel.reply[]
+create or replace function duewheel.add_new(calls duewheel.call[], now_us bigint) returns duewheel.reply[]
 language plpgsql set enable_nestloop = off as $$
 declare
   replies duewheel.reply[];
@@ -42,7 +39,7 @@ exception when lock_not_available then
 end $$;
 
 -- Acknowledges the leases that are in force and have no successor.
-create function duewheel.ack_plain(calls duewheel.call[], now_us bigint) returns duewheel.reply[] language plpgsql as $$
+create or replace function duewheel.ack_plain(calls duewheel.call[], now_us bigint) returns duewheel.reply[] language plpgsql as $$
 declare
   now_ms bigint := now_us / 1000;
   replies duewheel.reply[];
@@ -71,23 +68,25 @@ exception when lock_not_available then
   return null;
 end $$;
 
--- Cancels the tasks that are waiting and follow no earlier version.
-create function duewheel.cancel_plain(calls duewheel.call[], now_ms bigint) returns duewheel.reply[] language plpgsql as $$
+-- Answers the cancels of tasks that are waiting and follow no earlier version.
+create or replace function duewheel.cancel_plain(calls duewheel.call[], now_ms bigint) returns duewheel.reply[] language plpgsql as $$
 declare
   replies duewheel.reply[];
 begin
   with waiting as materialized (
     select c.ordinality, t.* from unnest(calls) with ordinality c, lateral (
-      select ctid as place, xmin as maker from duewheel.tasks
+      select ctid as place, xmin as maker, nullif(payload, c.payload) as other_payload from duewheel.tasks
       where queue = c.queue and id = c.id and state = 'waiting' and not fell_due
         and due_ms > now_ms and earlier_forget_ms is null
       offset 0
     ) t where c.action = 'cancel'
   ), cancelled as (
-    delete from duewheel.tasks t using waiting where t.ctid = waiting.place and t.xmin = waiting.maker
-    returning waiting.ordinality, t.payload
+    delete from duewheel.tasks t using waiting
+    where t.ctid = waiting.place and t.xmin = waiting.maker and other_payload is null
+    returning waiting.ordinality, 'cancelled' as answer
   )
-  select array_agg(row(ordinality, 'cancelled ' || payload, null)::duewheel.reply) into replies from cancelled;
+  select array_agg(row(ordinality, answer, null)::duewheel.reply) into replies
+  from (table cancelled union all select ordinality, 'kept ' || other_payload from waiting where other_payload is not null) answered;
   return replies;
 exception when lock_not_available then
   return null;
@@ -95,7 +94,7 @@ end $$;
 
 -- Takes the fields of the calls as arrays, and gives one reply for each call, in any order.
 -- A version is given as the signed integer with the same bits.
-create function duewheel.run_batch(
+create or replace function duewheel.run_calls(
   actions text[], queues bytea[], ids bytea[], at_us bigint[], after_us bigint[], tokens bigint[], errors bytea[],
   payloads text[], priorities smallint[], versions bigint[], on_duplicate text[], remember_ms bigint[], headers text[]
 ) returns setof duewheel.reply language plpgsql set lock_timeout = '2ms' as $$
@@ -115,13 +114,13 @@ begin
     )::duewheel.call
     from unnest(actions, queues, ids, at_us, after_us, tokens, errors, payloads, priorities, versions, on_duplicate, remember_ms, headers)
       as given (action, queue, id, at, after, token, error, payload, priority, version, rule, remember, header_json));
-  if 'add' = any (actions) then
+  if 'add' = any (actions) and not duewheel.is_copying(queues) then
     replies := replies || duewheel.add_new(calls, now_us);
   end if;
   if 'ack' = any (actions) then
     replies := replies || duewheel.ack_plain(calls, now_us);
   end if;
-  if 'cancel' = any (actions) then
+  if 'cancel' = any (actions) and not duewheel.is_copying(queues) then
     replies := replies || duewheel.cancel_plain(calls, now_us / 1000);
   end if;
   return query select * from unnest(replies);

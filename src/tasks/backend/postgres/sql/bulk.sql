@@ -2,7 +2,7 @@
 
 -- Locks these rows and gives their places. It waits for a renewal or a claim, which is soon over, but
 -- passes over the rows that a user's transaction goes on holding.
-create function duewheel.lock_rows(queue_ bytea, ids bytea[]) returns tid[] language plpgsql as $$
+create or replace function duewheel.lock_rows(queue_ bytea, ids bytea[]) returns tid[] language plpgsql as $$
 begin
   return array(select t.* from unnest(ids) wanted, lateral (
     select ctid from duewheel.tasks where queue = queue_ and id = wanted offset 0 for update) t);
@@ -12,17 +12,18 @@ exception when lock_not_available then
 end $$;
 
 -- Whether the row is as it was at this time and in this snapshot, renewals apart. The snapshot catches
--- an add whose transaction committed late. A writer that is yet to come is from a restored dump.
-create function duewheel.is_unchanged(t duewheel.tasks, since_us bigint, seen pg_snapshot)
-returns boolean language sql stable as $$
-  select coalesce(t.changed_us, 0) <= since_us and (
+-- an add whose transaction committed late. A writer that is yet to come is from a restored dump, and
+-- such a time from a clock that has since been set back.
+create or replace function duewheel.is_unchanged(t duewheel.tasks, since_us bigint, seen pg_snapshot)
+returns boolean language sql volatile as $$
+  select (coalesce(t.changed_us, 0) <= since_us or t.changed_us > duewheel.now_us()) and (
     t.state <> 'waiting' or coalesce(pg_visible_in_snapshot(t.written_by, seen), true)
     or t.written_by >= pg_snapshot_xmax(pg_current_snapshot()))
 $$;
 
 -- Revives or purges the tasks that were in a state at the first step. The cursor is that step's time
 -- and snapshot, and the lane, time and arrival that the last step reached. It is null after the last.
-create function duewheel.bulk(key bigint, queue_ bytea, action text, state_ text, inout cursor text, out changed bigint)
+create or replace function duewheel.bulk(key bigint, queue_ bytea, action text, state_ text, inout cursor text, out changed bigint)
 language plpgsql as $$
 declare
   most constant int := 1024;
@@ -49,7 +50,7 @@ begin
   places := duewheel.lock_rows(queue_, ids);
   if action = 'revive' then
     update duewheel.tasks t set
-      state = 'waiting', lane = 255 - priority, at_ms = now_ms, due_ms = now_ms, attempts = 0, error = null,
+      state = 'waiting', lane = 255 - priority, at_ms = now_ms, due_ms = now_ms, attempts = 0, expiries = 0, error = null,
       ended_ms = null, changed_us = now_us, written_by = pg_current_xact_id()
     where ctid = any (places) and state = 'dead' and duewheel.is_unchanged(t, start_us, seen);
   else
@@ -60,7 +61,7 @@ begin
 end $$;
 
 -- Removes the tasks that arrived no later than `last_arrival`. The cursor is the last id, in hex.
-create function duewheel.clear(queue_ bytea, last_arrival bigint, inout cursor text, out changed bigint) language plpgsql as $$
+create or replace function duewheel.clear(queue_ bytea, last_arrival bigint, inout cursor text, out changed bigint) language plpgsql as $$
 declare
   most constant int := 1024;
   ids bytea[] := array(
@@ -73,7 +74,7 @@ begin
 end $$;
 
 -- A page of every row, in order of id. It ends before it would pass `most_bytes`, unless it is empty.
-create function duewheel.export(queue_ bytea, after bytea, most int, most_bytes int)
+create or replace function duewheel.export(queue_ bytea, after bytea, most int, most_bytes int)
 returns table (task_id bytea, status text) language plpgsql as $$
 declare
   now_ms bigint := duewheel.now_us() / 1000;
@@ -88,28 +89,21 @@ begin
   end loop;
 end $$;
 
--- Stores rows that are not leased, given as JSON objects, unless the id has a higher version. A done
--- task from Redis has no arrival, and gets a negative one, since paging needs them to differ.
-create function duewheel.import(key bigint, queue_ bytea, rows text) returns void language plpgsql as $$
+-- Stores rows that are not leased, given as JSON objects. One may come twice. A done task from Redis
+-- has no arrival, and gets a negative one, since paging needs them to differ.
+create or replace function duewheel.import(key bigint, queue_ bytea, rows text) returns void language plpgsql as $$
 begin
-  insert into duewheel.tasks as own (
+  insert into duewheel.tasks (
     queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version,
-    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms)
+    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms, expiries)
   select key, queue_, id, state, duewheel.lane(state, priority), at_ms, due_ms,
     case when arrival > 0 then arrival else -nextval('duewheel.arrival') end,
     case when state = 'waiting' then pg_current_xact_id() end, attempts, fell_due, priority, version,
     payload, headers, error, ended_ms,
     case when (earlier).arrival = 0
       then json_populate_record(earlier, json_build_object('arrival', -nextval('duewheel.arrival'))) else earlier end,
-    earlier_ended_ms, earlier_forget_ms
+    earlier_ended_ms, earlier_forget_ms, expiries
   from json_populate_recordset(null::duewheel.tasks, rows::json)
-  on conflict (queue, id) do update set (
-    state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version,
-    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms, successor
-  ) = (
-    excluded.state, excluded.lane, excluded.at_ms, excluded.due_ms, excluded.arrival, excluded.written_by,
-    excluded.attempts, excluded.fell_due, excluded.priority, excluded.version, excluded.payload, excluded.headers,
-    excluded.error, excluded.ended_ms, excluded.earlier, excluded.earlier_ended_ms, excluded.earlier_forget_ms, null
-  ) where own.version <= excluded.version;
+  on conflict (queue, id) do nothing;
 end $$;
 

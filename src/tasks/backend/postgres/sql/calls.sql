@@ -2,7 +2,7 @@
 -- Calls on one id: loading its row, applying a rule, and saving the result.
 
 -- The caller has locked the row.
-create function duewheel.save(queue_ bytea, id_ bytea, t duewheel.tasks, now_ms bigint)
+create or replace function duewheel.save(queue_ bytea, id_ bytea, t duewheel.tasks, now_ms bigint)
 returns void language plpgsql as $$
 begin
   if t.state in ('done', 'dead') and t.at_ms <= now_ms then
@@ -19,13 +19,14 @@ begin
     changed_us = case when t.state = 'leased' and successor is not distinct from t.successor then changed_us else duewheel.now_us() end,
     state = t.state, version = t.version, priority = t.priority, due_ms = t.due_ms, arrival = t.arrival,
     attempts = t.attempts, fell_due = t.fell_due, payload = t.payload, headers = t.headers, error = t.error,
+    expiries = t.expiries, renewed_ms = case when t.state = 'leased' then t.renewed_ms end,
     token = t.token, ended_by = t.ended_by, ended_ms = case when t.state in ('done', 'dead') then t.ended_ms end,
     successor = t.successor, earlier = t.earlier, earlier_ended_ms = t.earlier_ended_ms, earlier_forget_ms = t.earlier_forget_ms
   where queue = queue_ and id = id_;
 end $$;
 
 -- Adds a task if its id has no row. It waits for a transaction that is writing that id.
-create function duewheel.insert_new(c duewheel.call) returns boolean language plpgsql as $$
+create or replace function duewheel.insert_new(c duewheel.call) returns boolean language plpgsql as $$
 declare
   now_us bigint := duewheel.now_us();
   time_us bigint := coalesce(c.at_us, now_us + c.after_us);
@@ -40,10 +41,15 @@ begin
   return found;
 end $$;
 
+create or replace function duewheel.is_copying(queues_ bytea[]) returns boolean language plpgsql stable as $$
+begin
+  return exists (select from duewheel.queues where queue = any (queues_) and copy_marker is not null);
+end $$;
+
 -- Makes any one call. It first decides without a lock, so that a call which changes nothing, such as
 -- a duplicate add, neither waits nor holds anyone up. Unless `may_wait`, it answers 'busy' if the
 -- row is locked. `transitions` are separated by spaces.
-create function duewheel.run(c duewheel.call, may_wait boolean, out answer text, out transitions text)
+create or replace function duewheel.run(c duewheel.call, may_wait boolean, out answer text, out transitions text)
 language plpgsql as $$
 declare
   t duewheel.tasks;
@@ -51,6 +57,10 @@ declare
   now_us bigint;
   is_locked boolean := false;
 begin
+  if c.token is null and c.action <> 'status' and duewheel.is_copying(array[c.queue]) then
+    answer := 'copying';
+    return;
+  end if;
   loop
     if not is_locked then
       select * into t from duewheel.tasks where queue = c.queue and id = c.id;
@@ -78,7 +88,7 @@ begin
     if is_locked then
       perform duewheel.save(c.queue, c.id, decision.task, now_us / 1000);
       transitions := concat_ws(' ',
-        case when t.state = 'leased' and t.at_ms <= now_us / 1000 then 'expired ' || duewheel.transition(t, 'retry') end,
+        case when t.state = 'leased' and t.at_ms <= now_us / 1000 then 'expired ' || duewheel.transition(t, 'expire') end,
         decision.transition);
       return;
     end if;

@@ -9,10 +9,8 @@
 -- snapshot in which that was true. A claim finds the rows that were committed since by their
 -- transaction ids, and moves the heads back for them. The order stays exact.
 
-create type duewheel.head as (lane smallint, at_ms bigint, arrival bigint);
-
 -- The heads, in order of lane, and a snapshot in which they hold.
-create function duewheel.find_heads(key bigint, inout snapshot pg_snapshot, inout heads duewheel.head[])
+create or replace function duewheel.find_heads(key bigint, inout snapshot pg_snapshot, inout heads duewheel.head[])
 language plpgsql as $$
 declare
   -- With more new rows than this, starting afresh is usually quicker.
@@ -55,7 +53,7 @@ end $$;
 
 -- Ends a few expired leases, from `from_ms` on, and gives their ids and transitions. It passes over
 -- a lease whose row is locked: that is how an uncommitted ack holds its task.
-create function duewheel.expire_leases(key bigint, from_ms bigint, now_ms bigint, out ids bytea[], out transitions text[])
+create or replace function duewheel.expire_leases(key bigint, from_ms bigint, now_ms bigint, out ids bytea[], out transitions text[])
 language plpgsql as $$
 declare
   t duewheel.tasks;
@@ -67,13 +65,35 @@ begin
   loop
     perform duewheel.save(t.queue, t.id, duewheel.apply_time(t, now_ms), now_ms);
     ids := ids || t.id;
-    transitions := transitions || ('expired ' || duewheel.transition(t, 'retry'));
+    transitions := transitions || ('expired ' || duewheel.transition(t, 'expire'));
   end loop;
+end $$;
+
+-- Rewinds a few of the leases that end after `after_ms`, if they are from a clock that has since been set
+-- back. Says whether it did. Such leases end last.
+create or replace function duewheel.rewind_leases(key bigint, after_ms bigint, now_ms bigint) returns boolean language plpgsql as $$
+declare
+  latest record;
+  t duewheel.tasks;
+  is_any boolean := false;
+begin
+  for latest in
+    select ctid as place, duewheel.is_set_back(duewheel.leased_since_ms(tasks), now_ms) as is_ahead from duewheel.tasks
+    where queue_key = key and lane = 256 and at_ms > after_ms order by at_ms desc, arrival desc limit 256
+  loop
+    exit when latest.is_ahead is not true;
+    select * into t from duewheel.tasks where ctid = latest.place for update skip locked;
+    if found and t.state = 'leased' and t.at_ms > now_ms then
+      perform duewheel.save(t.queue, t.id, duewheel.apply_time(t, now_ms), now_ms);
+      is_any := true;
+    end if;
+  end loop;
+  return is_any;
 end $$;
 
 -- Deletes a few rows whose time is up from the done or the dead lane, from `from_ms` on. If more may
 -- be left, it gives the time from which to go on.
-create function duewheel.forget(key bigint, lane_ int, from_ms bigint, now_ms bigint) returns bigint language plpgsql as $$
+create or replace function duewheel.forget(key bigint, lane_ int, from_ms bigint, now_ms bigint) returns bigint language plpgsql as $$
 declare
   most constant int := 1024;
   places tid[];
@@ -93,7 +113,7 @@ end $$;
 
 -- Moves a head up to its lane's first row, but not beyond `horizon_ms`. Looking further ahead could
 -- mean walking past the same cancelled tasks again and again.
-create function duewheel.advance(key bigint, head duewheel.head, horizon_ms bigint)
+create or replace function duewheel.advance(key bigint, head duewheel.head, horizon_ms bigint)
 returns duewheel.head language plpgsql as $$
 declare
   first duewheel.head;
@@ -107,15 +127,21 @@ begin
   return first;
 end $$;
 
+create or replace function duewheel.is_suspect(expiries smallint, attempts int, max_attempts int)
+returns boolean language sql immutable as $$
+  select expiries >= 2 or expiries > 0 and attempts >= max_attempts - 1
+$$;
+
 -- Leases one due task for each token, in order of delivery. It must be the first thing that its
 -- transaction does, or the bookmark would miss the transaction's own rows.
 --
 -- `stopped` says why there are fewer tasks than tokens: 'again' if it should be called again at
 -- once, 'suspect' if a suspect is next, 'schedule' if a schedule is due, and null if nothing more can be
--- claimed before `wait_us` is over. `rate` is null if there is no rate limit.
-create function duewheel.claim(
+-- claimed before `wait_us` is over. `on_suspect` is 'claim', 'stop' or 'pass'. `rate` is null if there is no
+-- rate limit.
+create or replace function duewheel.claim(
   key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, keep_dead_ms_ bigint,
-  stop_before_suspect boolean, inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
+  on_suspect text, inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
   schedule_floor_ms bigint, stop_for_schedules boolean, rate bigint, window_us bigint,
   out now_ms bigint, out more_to_forget_from_ms bigint, out stopped text, out wait_us bigint,
   out expired_ids bytea[], out transitions text[],
@@ -138,6 +164,8 @@ declare
   places tid[] := '{}';
   most int := cardinality(tokens);
   wanted int;
+  is_stopped boolean;
+  scheduled_ms bigint;
   schedule_ms bigint;
   allowed bigint;
   again_us bigint;
@@ -158,18 +186,26 @@ begin
   wake_ms := horizon_ms;
   lease_end_ms := duewheel.due_ms(now_us + lease_ms * 1000, now_us);
 
+  if duewheel.rewind_leases(key, lease_end_ms, now_ms) then
+    stopped := 'again';
+  end if;
   head := heads[cardinality(heads)];
   if head.lane = 256 and head.at_ms <= now_ms then
     select * into expired_ids, transitions from duewheel.expire_leases(key, head.at_ms, now_ms);
     -- Their tasks may now be first, and only the next call's heads will show that.
-    stopped := case when cardinality(expired_ids) > 0 then 'again' end;
+    stopped := case when cardinality(expired_ids) > 0 then 'again' else stopped end;
   end if;
 
-  if duewheel.is_stopped(key) then
+  select bool_or(is_paused or copy_marker is not null), max(q.scheduled_ms) into is_stopped, scheduled_ms
+  from duewheel.queues q where queue_key = key;
+  if is_stopped then
     most := 0;
   else
     select next_ms into schedule_ms from duewheel.schedules
     where ~queue_key = ~key and next_ms > schedule_floor_ms and next_ms < horizon_ms order by next_ms limit 1;
+    if duewheel.is_set_back(scheduled_ms, now_ms) and now_ms > schedule_floor_ms then
+      schedule_ms := now_ms;
+    end if;
     wake_ms := least(wake_ms, schedule_ms);
     if schedule_ms <= now_ms and stop_for_schedules then
       stopped := 'schedule';
@@ -185,13 +221,13 @@ begin
     exit when wanted = 0 or stopped is not null;
     continue when head.lane = 256 or head.at_ms > now_ms;
     for candidate in
-      select ctid as place, octet_length(payload) as bytes,
-        attempts >= max_attempts_ - 1 and error is not distinct from 'the lease expired' as is_suspect
+      select ctid as place, octet_length(payload) as bytes, duewheel.is_suspect(expiries, attempts, max_attempts_) as is_suspect
       from duewheel.tasks
       where queue_key = key and lane = head.lane and (at_ms, arrival) >= (head.at_ms, head.arrival) and at_ms <= now_ms
+        and not (on_suspect = 'pass' and duewheel.is_suspect(expiries, attempts, max_attempts_))
       order by at_ms, arrival limit wanted for update skip locked
     loop
-      if bytes >= most_bytes or candidate.is_suspect and stop_before_suspect then
+      if bytes >= most_bytes or candidate.is_suspect and on_suspect = 'stop' then
         stopped := case when bytes >= most_bytes then 'again' else 'suspect' end;
         exit;
       end if;
@@ -248,12 +284,12 @@ begin
 end $$;
 
 -- Gives back the tasks of a claim whose reply was lost.
-create function duewheel.release_claim(key bigint, token_ bigint) returns void language plpgsql as $$
+create or replace function duewheel.release_claim(key bigint, token_ bigint) returns void language plpgsql as $$
 declare
   now_ms bigint := duewheel.now_us() / 1000;
   t duewheel.tasks;
 begin
   for t in select * from duewheel.tasks where queue_key = key and lane = 256 and token = token_ for update skip locked loop
-    perform duewheel.save(t.queue, t.id, duewheel.end_lease(t, 'snooze', t.due_ms, null, now_ms), now_ms);
+    perform duewheel.save(t.queue, t.id, duewheel.end_lease(t, 'snooze', null, null, now_ms), now_ms);
   end loop;
 end $$;

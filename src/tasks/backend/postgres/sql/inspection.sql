@@ -1,7 +1,7 @@
 
 -- Looking at a whole queue. The client first calls duewheel.catch_up until it has no more to do.
 
-create function duewheel.catch_up(key bigint, out expired_ids bytea[], out transitions text[], out has_more boolean)
+create or replace function duewheel.catch_up(key bigint, out expired_ids bytea[], out transitions text[], out has_more boolean)
 language plpgsql as $$
 declare
   now_ms bigint := duewheel.now_us() / 1000;
@@ -13,7 +13,7 @@ begin
 end $$;
 
 -- The lane and the times of the rows in a state. The lane 0 stands for all those up to 255.
-create function duewheel.range_of(state text, now_ms bigint, out first_lane int, out from_ms bigint, out to_ms bigint)
+create or replace function duewheel.range_of(state text, now_ms bigint, out first_lane int, out from_ms bigint, out to_ms bigint)
 language sql immutable as $$
   select case state when 'leased' then 256 when 'done' then 257 when 'dead' then 258 else 0 end,
     case when state in ('waiting', 'done', 'dead') then now_ms + 1 else 0 end,
@@ -21,7 +21,7 @@ language sql immutable as $$
 $$;
 
 -- This reads every row of the queue, so the planner is left free to scan the table.
-create function duewheel.counts(key bigint) returns bigint[] language plpgsql
+create or replace function duewheel.counts(key bigint) returns bigint[] language plpgsql
 set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
   now_ms bigint := duewheel.now_us() / 1000;
@@ -37,7 +37,7 @@ begin
 end $$;
 
 -- Counts each state up to a limit. Beyond it the count is estimated from a sample of the table's pages.
-create function duewheel.stats(
+create or replace function duewheel.stats(
   key bigint, out counts bigint[], out estimated boolean, out paused boolean, out copying boolean,
   out lag_ms bigint, out next_due_ms bigint
 ) language plpgsql as $$
@@ -58,6 +58,7 @@ begin
   )
   select array_agg(lane), now_ms - least(now_ms, min(at_ms) filter (where lane < 256)) into lanes, lag_ms
   from firsts where lane >= 0;
+  lag_ms := greatest(lag_ms, now_ms - (select next_ms from duewheel.schedules where ~queue_key = ~key order by next_ms limit 1));
 
   select min(at_ms) into next_due_ms from unnest(lanes) used, lateral (
     select at_ms from duewheel.tasks where queue_key = key and lane = used and at_ms > now_ms order by at_ms limit 1
@@ -94,7 +95,7 @@ end $$;
 
 -- A page of the tasks in one state. A cursor is the lane, time and arrival of a page's last task.
 -- The page ends early if its payloads are large.
-create function duewheel.list(key bigint, state_ text, after bigint[], most int)
+create or replace function duewheel.list(key bigint, state_ text, after bigint[], most int)
 returns table (task_id bytea, status text, cursor bigint[], ends_page boolean) language plpgsql as $$
 declare
   now_ms bigint := duewheel.now_us() / 1000;
@@ -112,7 +113,7 @@ begin
   loop
     task_id := t.id; status := duewheel.status(t, now_ms); cursor := array[t.lane, t.at_ms, t.arrival];
     most := most - 1; bytes := bytes + octet_length(status);
-    ends_page := most = 0 or bytes >= 8 << 20;
+    ends_page := most = 0 or bytes >= 1 << 20;
     return next;
     exit when ends_page;
   end loop;

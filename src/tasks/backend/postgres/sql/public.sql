@@ -1,7 +1,7 @@
 
 -- Calls in the user's own transaction, which do wait for locks.
 
-create function duewheel.run_waiting(c duewheel.call) returns text language plpgsql as $$
+create or replace function duewheel.run_waiting(c duewheel.call) returns text language plpgsql as $$
 begin
   return (duewheel.run(c, true)).answer;
 end $$;
@@ -9,7 +9,7 @@ end $$;
 -- Inserting comes first. That is the common case, and under REPEATABLE READ it also sees past the
 -- snapshot, which might show a task that has gone since. It repeats duewheel.insert_new, because each
 -- transaction pays to set up every function that it calls.
-create function duewheel.add_checked(
+create or replace function duewheel.add_checked(
   queue_ bytea, id_ bytea, payload_ text, at_us bigint, after_us bigint, priority_ smallint, version_ numeric,
   on_duplicate text, remember_ms_ bigint, headers_ text
 ) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -19,9 +19,9 @@ declare
 begin
   insert into duewheel.tasks
     (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers)
-  values
-    (duewheel.queue_key(queue_), queue_, id_, 'waiting', 255 - priority_, due, due, nextval('duewheel.arrival'),
-      pg_current_xact_id(), 0, false, priority_, version_, payload_, headers_)
+  select duewheel.queue_key(queue_), queue_, id_, 'waiting', 255 - priority_, due, due, nextval('duewheel.arrival'),
+    pg_current_xact_id(), 0, false, priority_, version_, payload_, headers_
+  where not exists (select from duewheel.queues where queue = queue_ and copy_marker is not null)
   on conflict (queue, id) do nothing;
   if found then
     return 'new';
@@ -31,17 +31,17 @@ begin
 end $$;
 
 -- cancel, remove and postpone.
-create function duewheel.change(action text, queue bytea, id bytea, after_us bigint) returns text
+create or replace function duewheel.change(action text, queue bytea, id bytea, after_us bigint, payload text) returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   c duewheel.call;
 begin
-  c.action := action; c.queue := queue; c.id := id; c.after_us := after_us;
+  c.action := action; c.queue := queue; c.id := id; c.after_us := after_us; c.payload := payload;
   return duewheel.run_waiting(c);
 end $$;
 
 -- Raises an error if the lease is not in force, so that the caller's work cannot commit without it.
-create function duewheel.ack(queue_ bytea, id_ bytea, token_ bigint) returns text language plpgsql as $$
+create or replace function duewheel.ack(queue_ bytea, id_ bytea, token_ bigint) returns text language plpgsql as $$
 declare
   t duewheel.tasks;
   now_ms bigint;
@@ -58,21 +58,29 @@ end $$;
 
 -- The public functions, for triggers and other languages.
 
-create function duewheel.require(is_so boolean, message text) returns void language plpgsql as $$
+create or replace function duewheel.require(is_so boolean, message text) returns void language plpgsql as $$
 begin
   if is_so is not true then
     raise '%', message using errcode = 'invalid_parameter_value';
   end if;
 end $$;
 
-create function duewheel.checked_name(name text, what text, most_bytes int) returns bytea language plpgsql as $$
+create or replace function duewheel.checked_name(name text, what text, most_bytes int) returns bytea language plpgsql as $$
 begin
   perform duewheel.require(octet_length(name) between 1 and most_bytes, format('%s must be 1 to %s bytes', what, most_bytes));
   return convert_to(name, 'UTF8');
 end $$;
 
+create or replace function duewheel.unless_copying(answer text) returns text language plpgsql as $$
+begin
+  if answer = 'copying' then
+    raise 'the queue takes no changes, since it is an unfinished copy' using errcode = 'object_in_use';
+  end if;
+  return answer;
+end $$;
+
 -- How deeply the arrays and objects of valid JSON are nested.
-create function duewheel.depth(payload text) returns bigint language sql immutable as $$
+create or replace function duewheel.depth(payload text) returns bigint language sql immutable as $$
   select coalesce(max(depth), 0) from (
     select sum(case when bracket in ('[', '{') then 1 else -1 end) over (order by ordinality) as depth
     from unnest(string_to_array(
@@ -82,7 +90,7 @@ create function duewheel.depth(payload text) returns bigint language sql immutab
 $$;
 
 -- Gives 'new', 'replaced', 'duplicate', 'already_running' or 'already_done'.
-create function duewheel.add(
+create or replace function duewheel.add(
   queue text, id text, payload text, delay interval default null, due timestamptz default null,
   priority int default 0, version numeric default 0
 ) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -102,20 +110,20 @@ begin
   perform duewheel.require(priority between 0 and 255, 'a priority must be from 0 to 255');
   perform duewheel.require(version between 0 and 18446744073709551615 and version = trunc(version),
     'a version must be a whole number from 0 to 18446744073709551615');
-  return duewheel.add_checked(
+  return duewheel.unless_copying(duewheel.add_checked(
     duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), payload,
     (date_part('epoch', due) * 1e6)::bigint, coalesce((date_part('epoch', now + delay - now) * 1e6)::bigint, 0),
-    priority::smallint, trunc(version), 'keep_first', default_remember_ms, null);
+    priority::smallint, trunc(version), 'keep_first', default_remember_ms, null));
 end $$;
 
-create function duewheel.add(
+create or replace function duewheel.add(
   queue text, id text, payload json, delay interval default null, due timestamptz default null,
   priority int default 0, version numeric default 0
 ) returns text language sql set search_path = pg_catalog, pg_temp as $$
   select duewheel.add(queue, id, payload::text, delay, due, priority, version)
 $$;
 
-create function duewheel.add(
+create or replace function duewheel.add(
   queue text, id text, payload jsonb, delay interval default null, due timestamptz default null,
   priority int default 0, version numeric default 0
 ) returns text language sql set search_path = pg_catalog, pg_temp as $$
@@ -123,12 +131,12 @@ create function duewheel.add(
 $$;
 
 -- Gives 'cancelled', 'too_late' or 'not_found'.
-create function duewheel.cancel(queue text, id text) returns text language plpgsql
+create or replace function duewheel.cancel(queue text, id text) returns text language plpgsql
 set search_path = pg_catalog, pg_temp as $$
 begin
-  return split_part(duewheel.change(
-    'cancel', duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), null
-  ), ' ', 1);
+  return duewheel.unless_copying(duewheel.change(
+    'cancel', duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), null, null
+  ));
 end $$;
 
 -- Pins the search path and the plans of the remaining entry points, for the length of each call.
@@ -141,7 +149,7 @@ declare
 begin
   for entry_point in
     select oid from pg_catalog.pg_proc where pronamespace = 'duewheel'::regnamespace
-      and proname = any (on_whole_queues || '{run_batch, run_waiting, ack}')
+      and proname = any (on_whole_queues || '{run_calls, run_waiting, ack}')
   loop
     execute pg_catalog.format('alter function %s set search_path = pg_catalog, pg_temp set jit = off
       set enable_seqscan = off set enable_bitmapscan = off set plan_cache_mode = force_generic_plan', entry_point);

@@ -1,12 +1,12 @@
 -- Listing, pausing and forgetting queues.
 
 -- Whether a pause or a copy stops claims.
-create function duewheel.is_stopped(key bigint) returns boolean language plpgsql as $$
+create or replace function duewheel.is_stopped(key bigint) returns boolean language plpgsql as $$
 begin
   return exists (select from duewheel.queues where queue_key = key and (is_paused or copy_marker is not null));
 end $$;
 
-create function duewheel.queue_names() returns setof bytea language plpgsql as $$
+create or replace function duewheel.queue_names() returns setof bytea language plpgsql as $$
 begin
   return query
     with recursive with_tasks as (
@@ -19,7 +19,7 @@ begin
     select queue from with_tasks where queue <> '' union select queue from duewheel.queues;
 end $$;
 
-create function duewheel.queue_info(key bigint, out listed boolean, out paused boolean, out marker text, out last_arrival bigint)
+create or replace function duewheel.queue_info(key bigint, out listed boolean, out paused boolean, out marker text, out last_arrival bigint)
 language plpgsql as $$
 begin
   select count(*) > 0, coalesce(bool_or(is_paused), false), max(copy_marker) into listed, paused, marker
@@ -28,8 +28,8 @@ begin
   select coalesce(last_value, 0) into last_arrival from pg_sequences where schemaname = 'duewheel' and sequencename = 'arrival';
 end $$;
 
--- `change` is a `QueueChange`: 'pause', 'resume', 'mark copy', 'end copy' or 'forget'.
-create function duewheel.change_queue(key bigint, queue_ bytea, change text, marker text, last_arrival bigint)
+-- `change` is a `QueueChange`: 'pause', 'resume', 'mark copy', 'end copy', 'rewound' or 'forget'.
+create or replace function duewheel.change_queue(key bigint, queue_ bytea, change text, marker text, last_arrival bigint)
 returns void language plpgsql as $$
 begin
   if change = 'forget' and not exists (select from duewheel.tasks where queue_key = key)
@@ -41,7 +41,8 @@ begin
   end if;
   update duewheel.queues set
     is_paused = change = 'pause' or is_paused and change not in ('resume', 'forget'),
-    copy_marker = case when change in ('pause', 'resume') then copy_marker else marker end
+    copy_marker = case when change in ('pause', 'resume', 'rewound') then copy_marker else marker end,
+    scheduled_ms = case when change <> 'rewound' then scheduled_ms end
   where queue_key = key;
   if not found and change in ('pause', 'mark copy') then
     insert into duewheel.queues values (key, queue_, change = 'pause', marker);

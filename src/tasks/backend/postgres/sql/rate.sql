@@ -1,29 +1,38 @@
 -- Rate limits. src/tasks/model/rate.rs is their specification. The caller holds the queue's advisory lock.
 
-create function duewheel.last_logged(key bigint) returns duewheel.claim_log language plpgsql as $$
+create or replace function duewheel.last_logged(key bigint) returns duewheel.claim_log language plpgsql as $$
 begin
   return (select l from duewheel.claim_log l where ~queue_key = ~key order by place desc limit 1);
 end $$;
 
 -- It waits for its rivals' commits as a matter of course, so it has longer than the rest of a claim.
-create function duewheel.wait_for_turn(key bigint) returns void language plpgsql set lock_timeout = 2000 as $$
+create or replace function duewheel.wait_for_turn(key bigint) returns void language plpgsql set lock_timeout = 2000 as $$
 begin
   perform pg_advisory_xact_lock(key);
 end $$;
 
 -- How many tasks may be claimed now, and when to ask again once they have been.
-create function duewheel.allowance(key bigint, rate bigint, window_us bigint, now_us bigint, out allowed bigint, out again_us bigint)
+create or replace function duewheel.allowance(key bigint, rate bigint, window_us bigint, now_us bigint, out allowed bigint, out again_us bigint)
 language plpgsql as $$
 declare
+  last duewheel.claim_log := duewheel.last_logged(key);
   first duewheel.claim_log;
 begin
+  if duewheel.is_set_back(last.at_us / 1000, now_us / 1000) then
+    -- The claims that still count become one entry, made now.
+    select total_before into last.total_before from duewheel.claim_log
+    where queue_key = key and at_us > now_us - last.longest_window_us order by at_us, total limit 1;
+    last.at_us := now_us; last.first_place := last.place;
+    delete from duewheel.claim_log where queue_key = key;
+    insert into duewheel.claim_log select (last).*;
+  end if;
   select * into first from duewheel.claim_log where queue_key = key and at_us > now_us - window_us order by at_us, total limit 1;
-  allowed := rate - case when found then (duewheel.last_logged(key)).total - first.total_before else 0 end;
+  allowed := rate - case when found then last.total - first.total_before else 0 end;
   again_us := coalesce(first.at_us, now_us) + window_us;
 end $$;
 
 -- Each row says where the log starts, so that no search has to pass the rows that were deleted.
-create function duewheel.log_claim(key bigint, taken int, rate bigint, window_us bigint, now_us bigint)
+create or replace function duewheel.log_claim(key bigint, taken int, rate bigint, window_us bigint, now_us bigint)
 returns void language plpgsql as $$
 declare
   fewest_kept constant int := 256;

@@ -2,25 +2,32 @@
 -- The rules, as functions from one row to another. src/tasks/model/rules.rs is their specification.
 -- A row whose state is null stands for a free id.
 
--- One call on one id. Each action uses only some of the fields.
-create type duewheel.call as (
-  action text, queue bytea, id bytea,
-  at_us bigint, after_us bigint,   -- a time, or else a length
-  token bigint, error bytea,
-  payload text, priority smallint, version numeric, on_duplicate text, remember_ms bigint,
-  arrival bigint, headers text
-);
+-- A queue's number is a hash of its name. With a table of numbers, a queue's first add would hold
+-- up every other until its transaction ended.
+create or replace function duewheel.queue_key(queue bytea) returns bigint language sql stable as $$
+  select ('x' || encode(substr(sha256(queue), 1, 8), 'hex'))::bit(64)::bigint
+$$;
+
+-- Not now(), which stands still during a transaction.
+create or replace function duewheel.now_us() returns bigint language sql volatile as $$
+  select (date_part('epoch', clock_timestamp()) * 1e6)::bigint
+$$;
+
+-- Whether the clock has been set back since it showed `noted_ms`. A small step is waited out.
+create or replace function duewheel.is_set_back(noted_ms bigint, now_ms bigint) returns boolean language sql immutable as $$
+  select noted_ms > now_ms + 5000
+$$;
 
 -- A future time rounds up, so that it is never early. Any other is due at once.
-create function duewheel.due_ms(time_us bigint, now_us bigint) returns bigint language sql immutable as $$
+create or replace function duewheel.due_ms(time_us bigint, now_us bigint) returns bigint language sql immutable as $$
   select (time_us + case when time_us > now_us then 999 else 0 end) / 1000
 $$;
 
-create function duewheel.job_of(t duewheel.tasks) returns duewheel.job language sql immutable as $$
+create or replace function duewheel.job_of(t duewheel.tasks) returns duewheel.job language sql immutable as $$
   select row(t.version, t.priority, t.due_ms, t.arrival, t.attempts, t.fell_due, t.payload, t.headers, t.error)::duewheel.job
 $$;
 
-create function duewheel.with_job(t duewheel.tasks, j duewheel.job, state text)
+create or replace function duewheel.with_job(t duewheel.tasks, j duewheel.job, state text)
 returns duewheel.tasks language plpgsql immutable as $$
 begin
   t.state := state; t.version := j.version; t.priority := j.priority; t.due_ms := j.due_ms;
@@ -30,11 +37,11 @@ begin
 end $$;
 
 -- The job that has yet to run: the waiting one, or a lease's successor.
-create function duewheel.pending(t duewheel.tasks) returns duewheel.job language sql immutable as $$
+create or replace function duewheel.pending(t duewheel.tasks) returns duewheel.job language sql immutable as $$
   select case when t.state = 'waiting' then duewheel.job_of(t) else t.successor end
 $$;
 
-create function duewheel.with_pending(t duewheel.tasks, j duewheel.job)
+create or replace function duewheel.with_pending(t duewheel.tasks, j duewheel.job)
 returns duewheel.tasks language plpgsql immutable as $$
 begin
   if t.state = 'leased' then
@@ -44,24 +51,24 @@ begin
   return duewheel.with_job(t, j, 'waiting');
 end $$;
 
-create function duewheel.finish(t duewheel.tasks, ended_ms bigint, forget_ms bigint)
+create or replace function duewheel.finish(t duewheel.tasks, ended_ms bigint, forget_ms bigint)
 returns duewheel.tasks language plpgsql immutable as $$
 begin
   t.state := 'done'; t.ended_ms := ended_ms; t.at_ms := forget_ms;
-  t.payload := null; t.headers := null; t.error := null;
+  t.payload := null; t.headers := null; t.error := null; t.expiries := 0;
   t.successor := null; t.earlier := null; t.earlier_ended_ms := null; t.earlier_forget_ms := null;
   return t;
 end $$;
 
 -- What is left once a task is dropped: the done version before it, or null.
-create function duewheel.fall_back(t duewheel.tasks, now_ms bigint) returns duewheel.tasks language sql immutable as $$
+create or replace function duewheel.fall_back(t duewheel.tasks, now_ms bigint) returns duewheel.tasks language sql immutable as $$
   select case when t.earlier_forget_ms > now_ms then
     duewheel.finish(duewheel.with_job(t, t.earlier, 'done'), t.earlier_ended_ms, t.earlier_forget_ms)
   end
 $$;
 
 -- However the old version ended, it counts as done from now on, so that it never runs again.
-create function duewheel.supersede(t duewheel.tasks, j duewheel.job, ended_ms bigint, forget_ms bigint)
+create or replace function duewheel.supersede(t duewheel.tasks, j duewheel.job, ended_ms bigint, forget_ms bigint)
 returns duewheel.tasks language plpgsql immutable as $$
 begin
   t := duewheel.finish(t, ended_ms, forget_ms);
@@ -70,29 +77,33 @@ begin
 end $$;
 
 -- What ending a lease in this way does to its task. Null for what the client does not log.
-create function duewheel.transition(t duewheel.tasks, ending text) returns text language sql immutable as $$
+create or replace function duewheel.transition(t duewheel.tasks, ending text) returns text language sql immutable as $$
   select case
     when (t.successor).version is not null then 'superseded'
-    when ending = 'bury' or ending = 'retry' and t.attempts >= t.max_attempts then 'dead'
-    when ending = 'retry' then 'retried'
+    when ending = 'bury' or ending in ('retry', 'expire') and t.attempts >= t.max_attempts then 'dead'
+    when ending = 'expire' and t.expiries + 1 >= 5 then 'dead'
+    when ending in ('retry', 'expire') then 'retried'
   end
 $$;
 
--- `ending` is ack, retry, bury or snooze. The lease ends at the time `end_ms`.
-create function duewheel.end_lease(t duewheel.tasks, ending text, due_ms bigint, error bytea, end_ms bigint)
+-- `ending` is ack, retry, bury, snooze or expire. Without `due_ms` the task keeps its due time, and a
+-- snooze then only gives it back. The lease ends at the time `end_ms`.
+create or replace function duewheel.end_lease(t duewheel.tasks, ending text, due_ms bigint, error bytea, end_ms bigint)
 returns duewheel.tasks language plpgsql immutable as $$
 declare
   transition text := duewheel.transition(t, ending);
 begin
+  t.expiries := case when ending = 'expire' then t.expiries + 1 when ending = 'snooze' and due_ms is null then t.expiries else 0 end;
   if transition = 'superseded' then
     return duewheel.supersede(t, t.successor, end_ms, end_ms + t.remember_ms);
   elsif ending = 'ack' then
     return duewheel.finish(t, end_ms, end_ms + t.remember_ms);
   elsif transition = 'dead' then
     t.state := 'dead'; t.ended_ms := end_ms; t.at_ms := end_ms + t.keep_dead_ms;
-    t.error := coalesce(error, t.error, 'out of attempts');
+    -- An earlier expiry is not what it died of.
+    t.error := coalesce(error, nullif(t.error, 'the lease expired'), 'out of attempts');
   else
-    t.state := 'waiting'; t.due_ms := due_ms; t.error := coalesce(error, t.error);
+    t.state := 'waiting'; t.due_ms := coalesce(due_ms, t.due_ms); t.error := coalesce(error, t.error);
     if ending = 'snooze' then
       t.attempts := t.attempts - 1;
     end if;
@@ -100,12 +111,23 @@ begin
   return t;
 end $$;
 
+-- When a lease was granted or last renewed.
+create or replace function duewheel.leased_since_ms(t duewheel.tasks) returns bigint language sql immutable as $$
+  select coalesce(t.renewed_ms, t.changed_us / 1000)
+$$;
+
 -- Applies what time alone does: a lease expires, and a done or dead task is forgotten.
-create function duewheel.apply_time(t duewheel.tasks, now_ms bigint)
+create or replace function duewheel.apply_time(t duewheel.tasks, now_ms bigint)
 returns duewheel.tasks language plpgsql immutable as $$
 begin
   if t.state = 'leased' and t.at_ms <= now_ms then
-    t := duewheel.end_lease(t, 'retry', t.due_ms, 'the lease expired', t.at_ms);
+    t := duewheel.end_lease(t, 'expire', null, 'the lease expired', t.at_ms);
+  elsif t.state = 'leased' then
+    -- A lease from a clock that has since been set back has its length from now.
+    t.renewed_ms := duewheel.leased_since_ms(t);
+    if duewheel.is_set_back(t.renewed_ms, now_ms) then
+      t.at_ms := t.at_ms - (t.renewed_ms - now_ms); t.renewed_ms := now_ms;
+    end if;
   end if;
   if t.state in ('done', 'dead') and t.at_ms <= now_ms then
     return duewheel.fall_back(t, now_ms);
@@ -113,38 +135,35 @@ begin
   return t;
 end $$;
 
-create function duewheel.describe(j duewheel.job) returns json language sql stable as $$
+create or replace function duewheel.describe(j duewheel.job) returns json language sql stable as $$
   select case when j.version is not null then json_build_array(
     j.version, j.priority, j.due_ms, greatest(j.arrival, 0), j.attempts, j.fell_due, j.payload, j.headers, encode(j.error, 'hex')
   ) end
 $$;
 
 -- The whole row as JSON, which `records.rs` reads. It is 'null' for a free id.
-create function duewheel.status(t duewheel.tasks, now_ms bigint) returns text language sql stable as $$
+create or replace function duewheel.status(t duewheel.tasks, now_ms bigint) returns text language sql stable as $$
   select case when t.state is null then 'null' else json_build_array(
     now_ms, t.state, duewheel.describe(duewheel.job_of(t)), t.at_ms, t.ended_ms,
     t.max_attempts, t.remember_ms, t.keep_dead_ms, duewheel.describe(t.successor),
-    duewheel.describe(t.earlier), t.earlier_ended_ms, t.earlier_forget_ms
+    duewheel.describe(t.earlier), t.earlier_ended_ms, t.earlier_forget_ms, t.expiries
   )::text end
 $$;
 
-create function duewheel.lane(state text, priority smallint) returns smallint language sql immutable as $$
+create or replace function duewheel.lane(state text, priority smallint) returns smallint language sql immutable as $$
   select (case state when 'waiting' then 255 - priority when 'leased' then 256 when 'done' then 257 else 258 end)::smallint
 $$;
 
--- The result of a rule. `task` is to be saved only if `is_changed`.
-create type duewheel.decision as (answer text, is_changed boolean, task duewheel.tasks, transition text);
-
-create function duewheel.unchanged(answer text) returns duewheel.decision language sql immutable as $$
+create or replace function duewheel.unchanged(answer text) returns duewheel.decision language sql immutable as $$
   select row(answer, false, null, null)::duewheel.decision
 $$;
 
-create function duewheel.changed(answer text, t duewheel.tasks, transition text default null)
+create or replace function duewheel.changed(answer text, t duewheel.tasks, transition text default null)
 returns duewheel.decision language sql immutable as $$
   select row(answer, true, t, transition)::duewheel.decision
 $$;
 
-create function duewheel.decide_add(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
+create or replace function duewheel.decide_add(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
 returns duewheel.decision language plpgsql immutable as $$
 declare
   held duewheel.job := duewheel.pending(t);
@@ -162,6 +181,8 @@ begin
       -- The same version is the same work, so it gains no attempts and no new chance to cancel.
       given.attempts := held.attempts; given.error := held.error;
       given.fell_due := held.fell_due or held.due_ms <= now_ms;
+    elsif t.state = 'waiting' then
+      t.expiries := 0;
     end if;
     return duewheel.changed('replaced', duewheel.with_pending(t, given));
   elsif given.version <= t.version then
@@ -174,7 +195,8 @@ begin
   return duewheel.changed('new', duewheel.supersede(t, given, t.ended_ms, now_ms + c.remember_ms), 'superseded');
 end $$;
 
-create function duewheel.decide_cancel(t duewheel.tasks, now_ms bigint)
+-- If a payload is given, a task with another one stays.
+create or replace function duewheel.decide_cancel(t duewheel.tasks, payload text, now_ms bigint)
 returns duewheel.decision language plpgsql immutable as $$
 declare
   j duewheel.job := duewheel.pending(t);
@@ -183,16 +205,18 @@ begin
     return duewheel.unchanged('not_found');
   elsif j.version is null or j.fell_due or j.due_ms <= now_ms then
     return duewheel.unchanged('too_late');
+  elsif j.payload <> payload then
+    return duewheel.unchanged('kept ' || j.payload);
   elsif t.state = 'leased' then
     t.successor := null;
   else
     t := duewheel.fall_back(t, now_ms);
   end if;
-  return duewheel.changed('cancelled ' || j.payload, t);
+  return duewheel.changed('cancelled', t);
 end $$;
 
 -- reschedule, postpone, set_priority and revive.
-create function duewheel.decide_edit(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
+create or replace function duewheel.decide_edit(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
 returns duewheel.decision language plpgsql immutable as $$
 declare
   j duewheel.job := duewheel.pending(t);
@@ -200,7 +224,7 @@ declare
 begin
   if c.action = 'revive' and t.state = 'dead' then
     j := duewheel.job_of(t);
-    j.attempts := 0; j.error := null; j.due_ms := now_ms;
+    j.attempts := 0; j.error := null; j.due_ms := now_ms; t.expiries := 0;
   elsif c.action = 'revive' or j.version is null or c.action = 'postpone' and j.due_ms <= now_ms then
     return duewheel.unchanged('no');
   elsif c.action = 'postpone' then
@@ -216,8 +240,8 @@ begin
   return duewheel.changed('yes', duewheel.with_pending(t, j));
 end $$;
 
--- holds, renew, and the endings. A snooze without a time keeps the due time.
-create function duewheel.decide_lease(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
+-- holds, renew, and the endings.
+create or replace function duewheel.decide_lease(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
 returns duewheel.decision language plpgsql immutable as $$
 begin
   if t.state is distinct from 'leased' or t.token <> c.token then
@@ -226,16 +250,16 @@ begin
   elsif c.action = 'holds' then
     return duewheel.unchanged('yes');
   elsif c.action = 'renew' then
-    t.at_ms := due_ms;
+    t.at_ms := due_ms; t.renewed_ms := now_ms;
     return duewheel.changed('yes', t);
   end if;
   t.ended_by := c.action;
   return duewheel.changed(
-    'yes', duewheel.end_lease(t, c.action, coalesce(due_ms, t.due_ms), c.error, now_ms),
+    'yes', duewheel.end_lease(t, c.action, due_ms, c.error, now_ms),
     duewheel.transition(t, c.action));
 end $$;
 
-create function duewheel.decide(t duewheel.tasks, c duewheel.call, now_us bigint)
+create or replace function duewheel.decide(t duewheel.tasks, c duewheel.call, now_us bigint)
 returns duewheel.decision language plpgsql stable as $$
 declare
   now_ms bigint := now_us / 1000;
@@ -245,7 +269,7 @@ begin
   t := duewheel.apply_time(t, now_ms);
   case
     when c.action = 'add' then return duewheel.decide_add(t, c, due_ms, now_ms);
-    when c.action = 'cancel' then return duewheel.decide_cancel(t, now_ms);
+    when c.action = 'cancel' then return duewheel.decide_cancel(t, c.payload, now_ms);
     when c.action = 'remove' and t.state is not null then
       return duewheel.changed(duewheel.status(t, now_ms), null);
     when c.action in ('status', 'remove') then return duewheel.unchanged(duewheel.status(t, now_ms));

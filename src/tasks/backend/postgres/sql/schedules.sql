@@ -1,8 +1,9 @@
 -- Reading and writing schedules.
 
 -- `query` is a `ScheduleQuery`: 'named' or 'after' with a name, or 'due' with a time and how many to skip.
--- It gives JSON: the time in microseconds, whether more may follow, and the schedules.
-create function duewheel.read_schedules(
+-- It gives JSON: the time in microseconds, the latest from which a schedule was worked out in milliseconds,
+-- whether more may follow, and the schedules. An unfinished copy answers 'named' with 'copying'.
+create or replace function duewheel.read_schedules(
   key bigint, query text, name_ bytea, after_ms bigint, skip bigint, most int, most_bytes int
 ) returns text language plpgsql as $$
 declare
@@ -12,7 +13,9 @@ declare
   page json[] := '{}';
   bytes bigint := 0;
 begin
-  if query = 'named' then
+  if query = 'named' and exists (select from duewheel.queues where queue_key = key and copy_marker is not null) then
+    return 'copying';
+  elsif query = 'named' then
     open candidates for select * from duewheel.schedules where queue_key = key and name = name_;
   elsif query = 'after' then
     open candidates for select * from duewheel.schedules where queue_key = key and name > name_ order by name;
@@ -28,21 +31,25 @@ begin
     bytes := bytes + octet_length(s.definition);
   end loop;
   close candidates;
-  return json_build_array(now_us, cardinality(page) = most or bytes >= most_bytes, page)::text;
+  return json_build_array(
+    now_us, (select coalesce(max(scheduled_ms), 0) from duewheel.queues where queue_key = key),
+    cardinality(page) = most or bytes >= most_bytes, page)::text;
 end $$;
 
 -- `writes` is a JSON array of `ScheduleWrite`s. Each waits for a rival's write to its schedule, and then finds
 -- another revision. They are taken in order of name, so that rivals cannot deadlock.
-create function duewheel.write_schedules(key bigint, queue_ bytea, writes text, remember_ms_ bigint)
+create or replace function duewheel.write_schedules(key bigint, queue_ bytea, writes text, remember_ms_ bigint)
 returns boolean[] language plpgsql as $$
 declare
   w record;
   task record;
+  latest_ms bigint;
   accepted boolean[] := array_fill(false, array[json_array_length(writes::json)]);
 begin
   for w in
     select * from json_to_recordset(writes::json) as given (
-      position int, name bytea, expected bigint, revision bigint, next_ms bigint, last_ms bigint, definition text, tasks json
+      position int, name bytea, expected bigint, revision bigint, next_ms bigint, last_ms bigint, definition text,
+      as_of_ms bigint, tasks json
     ) order by name
   loop
     if w.expected is null then
@@ -55,6 +62,7 @@ begin
     end if;
     continue when not found;
     accepted[w.position] := true;
+    latest_ms := greatest(latest_ms, w.as_of_ms / 1000 * 1000);
     for task in select * from json_to_recordset(w.tasks) as given (id bytea, at_us bigint, payload text) loop
       perform duewheel.add_checked(queue_, task.id, task.payload, task.at_us, null, 0::smallint, 0, 'keep_first', remember_ms_, null);
     end loop;
@@ -65,6 +73,9 @@ begin
   if true = any (accepted) and not exists (select from duewheel.queues where queue_key = key) then
     insert into duewheel.queues (queue_key, queue) values (key, queue_);
   end if;
+  -- A row that is locked is being given much the same time, or the next write will see to it.
+  update duewheel.queues set scheduled_ms = latest_ms where ctid = any (array(
+    select ctid from duewheel.queues where queue_key = key and coalesce(scheduled_ms, 0) < latest_ms for update skip locked));
   return accepted;
 end $$;
 

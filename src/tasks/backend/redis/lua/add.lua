@@ -28,4 +28,4 @@ local function add_to_taken_id(id, terms, rest)
   return add(id, terms, rest, table.remove(arrivals, 1))
 end
 
-return reply(for_each_row(ROW_WIDTH, add_to_taken_id, add_new, true))
+return reply(change_each_row(ROW_WIDTH, add_to_taken_id, add_new, true))

@@ -32,6 +32,7 @@ local function add(id, terms, rest, arrival)
       return DUPLICATE
     elseif compare_versions(new, old) == 0 then
       new.attempts, new.fell_due, new.error = old.attempts, has_fallen_due(old), old.error
+      new.expiries = old.expiries
     end
     if old == record then
       records[id], new.earlier, new.last_ending = new, old.earlier, old.last_ending

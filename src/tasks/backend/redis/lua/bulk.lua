@@ -38,7 +38,8 @@ local after_score, after_member = position:match('(%d+)%.(%x*)')
 
 local function was_there(record)
   local entered = math.max(record.claimed or 0, record.ended or 0, record.moved or 0)
-  return entered <= tonumber(start_us) and ((record.successor or record).arrival or 0) <= tonumber(last_arrival)
+  -- A time that has yet to come is from a clock that has since been set back.
+  return (entered <= tonumber(start_us) or entered > now_us) and ((record.successor or record).arrival or 0) <= tonumber(last_arrival)
 end
 
 local ids

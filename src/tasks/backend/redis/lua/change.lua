@@ -1,5 +1,5 @@
--- Row     a `QueueChange`: 'pause', 'resume', 'end copy', 'forget', or 'mark copy' with a marker and
---         an arrival
+-- Row     a `QueueChange`: 'pause', 'resume', 'end copy', 'rewound', 'forget', or 'mark copy' with a
+--         marker and an arrival
 -- Result  1
 
 local change, marker, last_arrival = unpack(ARGV, FIRST_ARG)
@@ -13,7 +13,7 @@ elseif change == 'mark copy' then
 elseif change == 'forget' and not exists[TASKS] and call('EXISTS', SCHEDULES) == 0 then
   write({ { 'UNLINK', META, { unpack(KEYS, 2) } } })
 else
-  local fields = { resume = { 'paused' }, ['end copy'] = { 'copy' }, forget = { 'paused', 'copy' } }
+  local fields = { resume = { 'paused' }, ['end copy'] = { 'copy' }, rewound = { 'scheduled' }, forget = { 'paused', 'copy' } }
   write({ { 'HDEL', META, fields[change] } })
   announce(now)
 end

@@ -1,26 +1,48 @@
 -- Row     how many, token, the lease in ms, max attempts, the retentions if done and if dead in ms,
---         '1' to stop before a suspect, the floor for schedules, '1' to stop for a due one, and the
+--         what to do about suspects, the floor for schedules, '1' to stop for a due one, and the
 --         rate limit's count (0 for none) and window in microseconds
 -- Result  the microseconds until more may be due (false if never); what it stopped for, if anything;
 --         the places of the suspects among its tasks; and then each task's id and waiting record
 --
--- No row gets a result while expired leases remain to be ended.
+-- No row gets a result while expired leases remain to be ended. A row that passes over suspects is
+-- the only one of its run.
 
 local ROW_WIDTH = 11
 local FOR_SUSPECT, FOR_SCHEDULE = 1, 2
+local SUSPECT_EXPIRIES = 2
+-- Passing over suspects reads them, so it ends at this many bytes. The next is claimed like any task.
+local MOST_PASSED_BYTES = 16 * STEP_BYTES
 
-if not catch_up() then
+-- Rewinds some of the leases that are from a clock which has since been set back. Those end last, and
+-- later than a new one would. True if there may be more.
+local function rewind_leases()
+  local too_late = score_text(now + ARGV[FIRST_ARG + 2] + CLOCK_SLACK + 1)
+  local function latest(count)
+    return call('ZRANGE', LEASED, '+inf', too_late, 'BYSCORE', 'REV', 'LIMIT', '0', count)
+  end
+  local last = exists[LEASED] and latest('1')[1]
+  local packed = last and call('HGET', TASKS, last)
+  local record = is_record(packed) and decode(packed)
+  if record and record.state == IS_LEASED and rewind_lease(record) then
+    open_listed(LEASED, latest(STEP))
+    commit()
+    return true
+  end
+end
+
+if rewind_leases() or not catch_up() then
   return reply({})
 end
 
 local has_more_to_forget, is_stopped = forget_some(), is_paused or copy_marker
 
--- The earliest next occurrence after a floor. The rows nearly always have the same one.
+-- When the schedules next need attention, after a floor. The rows nearly always have the same one.
 local schedule_times = {}
 local function next_schedule(floor)
   if not schedule_times[floor] then
     local first = is_stopped and {} or call('ZRANGE', SCHEDULE_TIMES, '(' .. floor, '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
-    schedule_times[floor] = tonumber(first[2]) or math.huge
+    local is_set_back = not is_stopped and scheduled > now + CLOCK_SLACK and now > tonumber(floor)
+    schedule_times[floor] = is_set_back and now or tonumber(first[2]) or math.huge
   end
   return schedule_times[floor]
 end
@@ -37,6 +59,26 @@ for at = FIRST_ARG, #ARGV, ROW_WIDTH do
   rows[#rows + 1], limit = row, limit + (row.stops and 0 or math.max(0, math.min(row.count, row.allowed or row.count)))
 end
 
+local function is_suspect(packed, max_attempts)
+  local record = decode(packed)
+  return record.expiries and (record.expiries >= SUSPECT_EXPIRIES or record.attempts + 1 >= tonumber(max_attempts))
+end
+
+-- How many of a band's first due members are suspects to pass over.
+local passed_bytes = 0
+local function count_passed(band)
+  local count = 0
+  while ARGV[FIRST_ARG + 6] == 'pass' and passed_bytes < MOST_PASSED_BYTES do
+    local member = call('ZRANGE', PENDING, score_text(band), score_text(band + now), 'BYSCORE', 'LIMIT', count, '1')[1]
+    local packed = member and call('HGET', TASKS, id_of(PENDING, member))
+    if not is_record(packed) or not is_suspect(packed, ARGV[FIRST_ARG + 3]) then
+      break
+    end
+    count, passed_bytes = count + 1, passed_bytes + math.max(#packed, STEP_BYTES / STEP)
+  end
+  return count
+end
+
 -- The due members of PENDING in order of delivery, with one more than the limit if there is one.
 -- `sources` says how many came from each band, and `wake` is when the first of the rest is due.
 local members, sources, wake = {}, {}, math.huge
@@ -45,9 +87,9 @@ for band, first_due in bands() do
     break
   end
   if first_due <= now then
-    local wanted = score_text(limit + 1 - #members)
-    local found = call('ZRANGE', PENDING, score_text(band), score_text(band + now), 'BYSCORE', 'LIMIT', '0', wanted)
-    sources[#sources + 1] = { band = band, before = #members, count = #found }
+    local passed, wanted = count_passed(band), score_text(limit + 1 - #members)
+    local found = call('ZRANGE', PENDING, score_text(band), score_text(band + now), 'BYSCORE', 'LIMIT', score_text(passed), wanted)
+    sources[#sources + 1] = { band = band, passed = passed, before = #members, count = #found }
     for _, member in ipairs(found) do
       members[#members + 1] = member
     end
@@ -67,13 +109,8 @@ end
 local stored, taken = fetch(ids), 0
 local set, listed, length, has_lost = {}, {}, 0, false
 
-local function is_suspect(packed, max_attempts)
-  local record = decode(packed)
-  return record.error == LEASE_EXPIRED and record.attempts + 1 >= max_attempts
-end
-
 -- Leases the next tasks for one row, and returns its result without the wait.
-local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, stops_before_suspect)
+local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, on_suspect)
   local expiry, suspects = due_time(1, lease_ms * 1000), {}
   local lease, score = pack(LEASE, IS_LEASED, token, expiry, max_attempts, remember, keep_dead, now_us), score_text(expiry)
   local result, size, full_size = { false, 0, suspects }, 3, 3 + 2 * count
@@ -88,8 +125,9 @@ local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, 
       report('lost', id)
       has_lost = true
     else
-      if extras_length > 0 and is_suspect(packed, tonumber(max_attempts)) then
-        if stops_before_suspect == '1' then
+      if extras_length > 0 and is_suspect(packed, max_attempts) then
+        -- The next claim passes over one that has come to the front by then.
+        if on_suspect == 'stop' or on_suspect == 'pass' and size > 3 then
           result[2] = FOR_SUSPECT
           break
         end
@@ -123,14 +161,14 @@ for _, row in ipairs(rows) do
   results[#results + 1] = result
 end
 
--- The members that were taken are at the start of each band, and a range is quicker to remove than
+-- The members that were taken lie together in each band, and a range is quicker to remove than
 -- its members. Going backwards keeps the ranks right.
 local commands = { { 'HSET', TASKS, set }, { 'ZADD', LEASED, listed } }
 for index = #sources, 1, -1 do
   local source = sources[index]
   local count = math.min(source.count, taken - source.before)
   if count > 0 then
-    local first = call('ZCOUNT', PENDING, '-inf', score_text(source.band - 1))
+    local first = call('ZCOUNT', PENDING, '-inf', score_text(source.band - 1)) + source.passed
     commands[#commands + 1] = { 'ZREMRANGEBYRANK', PENDING, { score_text(first), score_text(first + count - 1) } }
   end
 end
@@ -151,7 +189,8 @@ else
   wake = math.min(wake, tonumber(call('ZRANGE', LEASED, '0', '0', 'WITHSCORES')[2]) or math.huge)
 end
 if taken > 0 then
-  announce(math.min(wake, next_schedule('0')), true)
+  -- Another instance may be free to run the suspects.
+  announce(passed_bytes > 0 and now or math.min(wake, next_schedule('0')), true)
 end
 for index, result in ipairs(results) do
   local row = rows[index]

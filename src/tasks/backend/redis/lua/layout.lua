@@ -9,7 +9,8 @@
 -- the headers and the payload, which no script looks into. Extras are the fields that most tasks lack.
 --
 -- Three times are in microseconds, so that a bulk call can tell what changed after it began: `claimed`,
--- `ended`, and `moved`, which is when a task came back to the state that it is in.
+-- `ended`, and `moved`, which is when a task came back to the state that it is in. `expiries` is false
+-- rather than 0, and `renewed` is in milliseconds.
 
 local pack, unpack_from = struct.pack, struct.unpack
 
@@ -48,6 +49,7 @@ local function decode(packed)
   if extras_length > 0 then
     local extras = cmsgpack.unpack(packed:sub(at, at + extras_length - 1))
     record.fell_due, record.error, record.last_ending, record.moved = extras[1], extras[2], extras[3], extras[6]
+    record.expiries, record.renewed = extras[7], extras[8]
     record.earlier, record.successor = extras[4] and decode(extras[4]), extras[5] and decode(extras[5])
   end
   if state == IS_LEASED then
@@ -69,11 +71,13 @@ local function encode(record)
   elseif state == IS_DEAD then
     front = pack(DEATH, state, record.forget, record.ended)
   end
-  if record.fell_due or record.error or record.last_ending or record.earlier or record.successor or record.moved then
+  if record.fell_due or record.error or record.last_ending or record.earlier or record.successor or record.moved
+    or record.expiries or record.renewed
+  then
     extras = cmsgpack.pack({
       record.fell_due or false, record.error or false, record.last_ending or false,
       record.earlier and encode(record.earlier) or false, record.successor and encode(record.successor) or false,
-      record.moved or false,
+      record.moved or false, record.expiries or false, record.renewed or false,
     })
   end
   local waiting = pack(WAITING, IS_WAITING, record.arrival, record.priority, record.due, attempts, record.version, #extras)

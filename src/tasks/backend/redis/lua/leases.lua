@@ -14,6 +14,12 @@ local function give_back(record, due)
   record.state, record.due, record.attempts = IS_WAITING, due, record.attempts - 1
 end
 
+-- As `give_back`, for a task that has not run to an end. It keeps its place, and stays a suspect.
+local function release(record, expiries)
+  give_back(record, record.due)
+  record.expiries = expiries
+end
+
 -- 1 if this call, or the same one before it, ended the lease. Otherwise 0.
 local function settle(id, token, letter, ending)
   local record, mark = records[id], ending_mark(letter, token)

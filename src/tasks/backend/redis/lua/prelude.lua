@@ -7,13 +7,15 @@
 
 local META, TASKS, PENDING, LEASED, DONE, DEAD, UPGRADE, SCHEDULES, SCHEDULE_TIMES, SCHEDULE_NAMES, CLAIM_LOG = unpack(KEYS)
 local FIRST_ARG = 3
-local FORMAT = 2
+local FORMAT = 3
 -- Each priority has a band of scores in PENDING: (255 - priority) * BAND + due time. A double holds
 -- that exactly.
 local BAND = 2 ^ 45
 -- The first byte of a record. Every record of format 1 starts with IS_FORMAT_1.
 local IS_WAITING, IS_LEASED, IS_DONE, IS_DEAD, IS_FORMAT_1 = 1, 2, 3, 4, 0x9e
 local SHORTEST_RECORD = 30
+-- A time that was noted shows that the clock has been set back, once it is this many ms ahead of it.
+local CLOCK_SLACK = 5000
 
 local call = redis.call
 
@@ -21,7 +23,7 @@ local function refuse(key)
   return redis.error_reply('DUEWHEEL the key ' .. key .. ' was not written by duewheel')
 end
 
-local meta = redis.pcall('HMGET', META, 'format', 'number', 'largest', 'upgrade', 'listed', 'paused', 'copy')
+local meta = redis.pcall('HMGET', META, 'format', 'number', 'largest', 'upgrade', 'listed', 'paused', 'copy', 'scheduled')
 local format = tonumber(meta[1])
 if format and format > FORMAT then
   return redis.error_reply('DUEWHEEL the queue is in format ' .. format
@@ -45,6 +47,8 @@ local must_write_meta = ARGV[2] == '1'
 -- META alone does not list a queue, since a claim on an empty one may have to write it.
 local is_listed = meta[5] == '1' or exists[TASKS]
 local is_paused, copy_marker = meta[6], meta[7]
+-- The latest time from which a schedule was worked out.
+local scheduled = tonumber(meta[8]) or 0
 
 -- With no format, the queue is new or META was lost. A sample of each key shows whether it is ours.
 if not format then

@@ -6,8 +6,21 @@
 local LOGGED = '>I7I7I4I7'
 local FEWEST_KEPT = 256
 
+-- If the clock has been set back, the claims that still count become one entry, made now.
+local function rewind_log()
+  local ahead = call('ZRANGE', CLAIM_LOG, score_text((now + CLOCK_SLACK + 1) * 1000), '+inf', 'BYSCORE', 'LIMIT', '0', '1')[1]
+  if ahead then
+    local total, _, largest, longest = unpack_from(LOGGED, call('ZRANGE', CLAIM_LOG, '-1', '-1')[1])
+    local first = call('ZRANGE', CLAIM_LOG, score_text(now_us - longest + 1), '+inf', 'BYSCORE', 'LIMIT', '0', '1')[1]
+    local _, total_before = unpack_from(LOGGED, first)
+    local merged = pack(LOGGED, total, total_before, largest, longest)
+    write({ { 'ZREMRANGEBYRANK', CLAIM_LOG, { 0, -1 } }, { 'ZADD', CLAIM_LOG, { score_text(now_us), merged } } })
+  end
+end
+
 -- How many tasks may be claimed now, and when to ask again once they have been, in microseconds.
 local function allowance(count, window)
+  rewind_log()
   local first = call('ZRANGE', CLAIM_LOG, score_text(now_us - window + 1), '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
   if not first[1] then
     return count, now_us + window

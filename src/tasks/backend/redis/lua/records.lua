@@ -117,3 +117,13 @@ local function for_each_row(width, rule, shortcut, relist)
   end
   return results
 end
+
+-- The result of a call that an unfinished copy refuses.
+local function copying()
+  return redis.status_reply('COPYING')
+end
+
+-- As `for_each_row`, for such calls.
+local function change_each_row(width, ...)
+  return copy_marker and for_each_row(width, copying) or for_each_row(width, ...)
+end

@@ -7,8 +7,6 @@
 local token = ARGV[FIRST_ARG]
 local ids, cursor = open_page(LEASED, { { 0, 2 ^ 53 } }, 64, ARGV[FIRST_ARG + 1], ARGV[FIRST_ARG + 2])
 for _, id in ipairs(ids) do
-  settle(id, token, 's', function(record)
-    give_back(record, record.due)
-  end)
+  settle(id, token, 's', release)
 end
 return reply({ cursor })

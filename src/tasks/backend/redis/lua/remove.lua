@@ -1,7 +1,7 @@
 -- Row     id
 -- Result  its description beforehand
 
-return reply(for_each_row(1, function(id)
+return reply(change_each_row(1, function(id)
   local status = describe_all({ id })
   records[id] = false
   return status

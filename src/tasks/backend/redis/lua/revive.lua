@@ -1,7 +1,7 @@
 -- Row     id
 -- Result  1, or 0 if it is not dead
 
-return reply(for_each_row(1, function(id)
+return reply(change_each_row(1, function(id)
   local record = records[id]
   if not record or record.state ~= IS_DEAD then
     return 0

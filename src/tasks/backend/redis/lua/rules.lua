@@ -2,6 +2,7 @@
 -- A time called `at` is in microseconds.
 
 local LEASE_EXPIRED = 'the lease expired'
+local FATAL_EXPIRIES = 5
 
 -- Pairs of a transition and an id, which the client reports once the script has ended.
 local events = {}
@@ -25,6 +26,7 @@ end
 
 local function revive(record)
   record.state, record.attempts, record.due, record.error, record.moved = IS_WAITING, 0, now, nil, now_us
+  record.expiries = nil
 end
 
 -- However the old version ended, it counts as done from now on, so it never runs again.
@@ -33,17 +35,17 @@ local function supersede(old, new, at, forget)
   return new
 end
 
--- Ends a lease at the time `at`. Unless a successor takes over, `ending(record, at)` says how.
--- Returns the record that is left.
+-- Ends a lease at the time `at`. Unless a successor takes over, `ending(record, expiries)` says how,
+-- and puts the expiries back if they still count. Returns the record that is left.
 local function end_lease(id, record, at, ending)
-  local successor, attempts = record.successor, record.attempts
-  record.successor, record.fell_due, record.moved = nil, true, at
+  local successor, attempts, expiries = record.successor, record.attempts, record.expiries
+  record.successor, record.fell_due, record.moved, record.expiries, record.renewed = nil, true, at, nil, nil
   if successor then
     report('superseded', id)
     successor.moved = at
     return supersede(record, successor, at, kept_until(at, record.remember))
   end
-  ending(record, at)
+  ending(record, expiries)
   if record.state == IS_DEAD then
     report('dead', id)
   elseif record.state == IS_WAITING and record.attempts == attempts then
@@ -53,11 +55,11 @@ local function end_lease(id, record, at, ending)
 end
 
 local function retry(record, at, due, reason)
-  record.error = reason or record.error
-  if record.attempts < record.max_attempts then
-    record.state, record.due = IS_WAITING, due
+  if record.attempts < record.max_attempts and (record.expiries or 0) < FATAL_EXPIRIES then
+    record.state, record.due, record.error = IS_WAITING, due, reason or record.error
   else
-    bury(record, at, record.error or 'out of attempts')
+    -- An earlier expiry is not what it died of.
+    bury(record, at, reason or record.error ~= LEASE_EXPIRED and record.error or 'out of attempts')
   end
 end
 
@@ -93,14 +95,27 @@ local function unless_forgotten(record)
   return record
 end
 
+-- A lease from a clock that has since been set back has its length from now. True if this is one.
+local function rewind_lease(record)
+  local since = record.renewed or math.floor(record.claimed / 1000)
+  if since > now + CLOCK_SLACK then
+    record.expiry, record.renewed = record.expiry - (since - now), now
+    return true
+  end
+end
+
 -- Applies what time alone does: a lease expires, and a done or dead task is forgotten. Returns the
 -- record that is left, or false.
 local function apply_time(id, record)
   if record.state == IS_LEASED and record.expiry <= now then
     report('expired', id)
-    record = end_lease(id, record, record.expiry * 1000, function(_, at)
+    local at = record.expiry * 1000
+    record = end_lease(id, record, at, function(_, expiries)
+      record.expiries = (expiries or 0) + 1
       retry(record, at, record.due, LEASE_EXPIRED)
     end)
+  elseif record.state == IS_LEASED then
+    rewind_lease(record)
   end
   return unless_forgotten(record)
 end

@@ -21,7 +21,8 @@ due = due + call('ZCARD', LEASED) - leased
 -- The log may name an id twice, or one that is no longer done, so the done tasks are the remainder.
 local done = math.max(0, call('HLEN', TASKS) - waiting - due - leased - dead)
 
-local oldest, next_due = now, math.huge
+local occurrence = call('ZRANGE', SCHEDULE_TIMES, 0, 0, 'WITHSCORES')[2]
+local oldest, next_due = math.min(now, occurrence or now), math.huge
 for band, first_due in bands() do
   local later = call('ZRANGE', PENDING, band + now + 1, band + BAND - 1, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
   oldest, next_due = math.min(oldest, first_due), math.min(next_due, later[2] and later[2] % BAND or math.huge)

@@ -1,12 +1,13 @@
--- One step of the upgrade from format 1. The first step raises the format, which shuts out the old
--- release, and every other script waits until the last.
+-- One step of an upgrade. The first step raises the format, which shuts out the old release, and every
+-- other script waits until the last.
 --
--- Records are converted in place, by walking each sorted set. The cursor is in META, so any instance
--- can take the next step, also after a crash.
+-- Records of format 1 are converted in place, by walking each sorted set. The cursor is in META, so any
+-- instance can take the next step, also after a crash. Those of format 2 are read as they are.
 --
 -- Result  1 if more steps are needed
 
-if not upgrade_cursor then
+must_write_meta = must_write_meta or format < FORMAT
+if not upgrade_cursor or format == 2 and not meta[4] then
   return reply({ 0 })
 end
 

@@ -62,7 +62,7 @@ local function describe(record)
   end
   local job = {
     record.arrival or 0, record.priority, record.due, record.version, record.attempts,
-    record.fell_due and 1 or 0, record.body or false, record.error or false,
+    record.fell_due and 1 or 0, record.body or false, record.error or false, record.expiries or 0,
   }
   return {
     record.state, job, phase,
