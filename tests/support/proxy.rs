@@ -15,6 +15,7 @@ pub struct Proxy {
 #[derive(Default)]
 struct State {
     /// What a new connection starts with.
+    server_port: u16,
     loses_requests: bool,
     loses_replies: bool,
     connections: Vec<Arc<Connection>>,
@@ -36,9 +37,12 @@ impl Proxy {
     pub fn start(server_port: u16) -> Self {
         let listener = TcpListener::bind(("127.0.0.1", 0)).unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = Arc::default();
+        let state = Arc::new(Mutex::new(State {
+            server_port,
+            ..State::default()
+        }));
         let weak = Arc::downgrade(&state);
-        thread::spawn(move || accept(&listener, server_port, &weak));
+        thread::spawn(move || accept(&listener, &weak));
         Self { port, state }
     }
 
@@ -64,6 +68,12 @@ impl Proxy {
         (state.loses_requests, state.loses_replies) = (false, false);
     }
 
+    /// New connections go to this port, as after a change in DNS. The others stay where they are.
+    #[allow(dead_code, reason = "not every suite has a second server")]
+    pub fn point_at(&self, server_port: u16) {
+        self.state.lock().unwrap().server_port = server_port;
+    }
+
     /// Closes both ends of every open connection.
     pub fn cut(&self) {
         for connection in self.state.lock().unwrap().connections.drain(..) {
@@ -82,9 +92,10 @@ impl Drop for Proxy {
     }
 }
 
-fn accept(listener: &TcpListener, server_port: u16, state: &Weak<Mutex<State>>) {
+fn accept(listener: &TcpListener, state: &Weak<Mutex<State>>) {
     for client in listener.incoming().flatten() {
         let Some(state) = state.upgrade() else { return };
+        let server_port = state.lock().unwrap().server_port;
         let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else {
             continue;
         };

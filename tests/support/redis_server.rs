@@ -1,5 +1,6 @@
 //! Private Redis servers. `DUEWHEEL_REDIS_SERVER` names another program, such as `valkey-server`.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::process::Command;
 
@@ -12,42 +13,63 @@ pub struct Redis {
     pub port: u16,
     pub process: Option<Process>,
     pub directory: TempDir,
+    program: OsString,
     arguments: Vec<String>,
     environment: Vec<(&'static str, String)>,
 }
 
 impl Redis {
-    /// `config` is lines of `redis.conf`. By default nothing is saved.
+    /// `config` is lines of `redis.conf`. By default it has an AOF, as `Store::open` demands, but does
+    /// not sync it. So its keys outlast a `restart`.
     pub fn start(config: &str) -> Self {
         Self::start_with(free_port(), config, &[])
     }
 
     pub fn start_with(port: u16, config: &str, arguments: &[&str]) -> Self {
-        Self::launch(port, config, arguments, Vec::new())
+        Self::prepare(port, config, arguments, Vec::new()).started()
     }
 
     pub fn start_with_environment(environment: Vec<(&'static str, String)>) -> Self {
-        Self::launch(free_port(), "", &[], environment)
+        Self::prepare(free_port(), "", &[], environment).started()
     }
 
-    fn launch(
+    /// With the keys of this `.rdb` file.
+    pub fn start_from(snapshot: &[u8]) -> Self {
+        let redis = Self::prepare(free_port(), "", &[], Vec::new());
+        // With an AOF it ignores `dump.rdb`, but an AOF may itself begin with a snapshot.
+        fs::write(redis.directory.path().join("appendonly.aof"), snapshot).unwrap();
+        redis.started()
+    }
+
+    pub fn start_program(program: impl Into<OsString>) -> Self {
+        let mut redis = Self::prepare(free_port(), "", &[], Vec::new());
+        redis.program = program.into();
+        redis.started()
+    }
+
+    fn prepare(
         port: u16,
         config: &str,
         arguments: &[&str],
         environment: Vec<(&'static str, String)>,
     ) -> Self {
         let directory = TempDir::new().unwrap();
-        let config = format!("bind 127.0.0.1\nport {port}\nsave \"\"\n{config}\n");
+        let saving = "save \"\"\nappendonly yes\nappendfsync no";
+        let config = format!("bind 127.0.0.1\nport {port}\n{saving}\n{config}\n");
         fs::write(directory.path().join("redis.conf"), config).unwrap();
-        let mut redis = Self {
+        Self {
             port,
             process: None,
             directory,
+            program: std::env::var_os("DUEWHEEL_REDIS_SERVER").unwrap_or("redis-server".into()),
             arguments: arguments.iter().map(|&word| word.to_owned()).collect(),
             environment,
-        };
-        redis.restart();
-        redis
+        }
+    }
+
+    fn started(mut self) -> Self {
+        self.restart();
+        self
     }
 
     /// With SIGKILL.
@@ -59,8 +81,7 @@ impl Redis {
     pub fn restart(&mut self) {
         self.kill();
         let (directory, port) = (self.directory.path(), self.port);
-        let program = std::env::var_os("DUEWHEEL_REDIS_SERVER");
-        let mut command = Command::new(program.unwrap_or("redis-server".into()));
+        let mut command = Command::new(&self.program);
         let log = File::create(directory.join("log")).unwrap();
         command
             .arg(directory.join("redis.conf"))

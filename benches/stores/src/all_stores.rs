@@ -26,7 +26,7 @@ impl AllStores {
     pub fn start() -> Result<Self> {
         Ok(Self {
             directory: tempfile::tempdir()?,
-            redis: Redis::start(""),
+            redis: Redis::start("appendonly no"),
             postgres: Postgres::start("fsync = on\nshared_buffers = 1GB"),
         })
     }
@@ -37,7 +37,7 @@ impl AllStores {
         [
             "memory:".to_owned(),
             sqlite,
-            self.redis.url(),
+            format!("{}?persistence=any", self.redis.url()),
             self.postgres.url(),
         ]
     }

@@ -15,7 +15,14 @@ const COUNT: u32 = 10_000;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let url = std::env::args().nth(1).context("expected a store's URL")?;
-    let store = Store::open(&url).await?;
+    let store = match (
+        Store::open(&url).await,
+        url.strip_suffix("?persistence=any"),
+    ) {
+        // An earlier commit may not know this parameter, and then does not need it.
+        (Err(error), Some(plain)) if error.is_invalid_input() => Store::open(plain).await?,
+        (opened, _) => opened?,
+    };
     let queue = store.queue("rate", Options::default()).await?;
     let task = |number| Task::new(format!("{number:032}"), "x".repeat(62));
     queue.add_all((0..COUNT).map(task)).await?;

@@ -87,7 +87,7 @@ impl Way for Tasks {
         acks.buffer_unordered(IN_FLIGHT)
     }
 
-    /// PostgreSQL's statements, or Redis's scripts and subscriptions, as the server counts them.
+    /// PostgreSQL's statements, or Redis's scripts and checks of a subscription, as the server counts them.
     /// `sqlite:` has no server to ask.
     fn queries(&self) -> Result<Option<u64>> {
         if self.url.starts_with("postgres:") {
@@ -101,12 +101,10 @@ impl Way for Tasks {
         let mut connection = redis::Client::open(&*self.url)?.get_connection()?;
         let mut command = redis::cmd("INFO");
         let info: redis::InfoDict = command.arg("commandstats").query(&mut connection)?;
-        let calls = ["evalsha", "eval", "ssubscribe"]
-            .into_iter()
-            .filter_map(|name| {
-                let line: String = info.get(&format!("cmdstat_{name}"))?;
-                line.split(['=', ',']).nth(1)?.parse::<u64>().ok()
-            });
+        let calls = ["evalsha", "eval", "hello"].into_iter().filter_map(|name| {
+            let line: String = info.get(&format!("cmdstat_{name}"))?;
+            line.split(['=', ',']).nth(1)?.parse::<u64>().ok()
+        });
         Ok(Some(calls.sum()))
     }
 }

@@ -39,7 +39,7 @@ pub async fn large_payloads(bench: &Bench) -> Result<Vec<String>> {
 pub async fn overload(bench: &Bench) -> Result<Vec<String>> {
     eprintln!("Overload");
     bench.server.ask::<()>("FLUSHALL SYNC");
-    let queue = Store::open(&bench.server.url())
+    let queue = Store::open(&bench.url())
         .await?
         .queue("bench", Options::default())
         .await?;

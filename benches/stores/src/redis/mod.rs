@@ -60,7 +60,7 @@ struct Bench {
 
 pub async fn report(report: &Report) -> Result<()> {
     let sizes = if report.quick { &QUICK } else { &FULL };
-    let server = Redis::start("slowlog-log-slower-than -1");
+    let server = Redis::start("appendonly no\nslowlog-log-slower-than -1");
     let version = gauges::version(&server)?;
     let bench = Bench { server, sizes };
 
@@ -92,6 +92,10 @@ pub async fn report(report: &Report) -> Result<()> {
 }
 
 impl Bench {
+    fn url(&self) -> String {
+        format!("{}?persistence=any", self.server.url())
+    }
+
     /// Empties the server first.
     async fn ours(&self, clients: usize) -> Result<Clients<Queue>> {
         self.ours_with(clients, Options::default()).await
@@ -100,7 +104,7 @@ impl Bench {
     async fn ours_with(&self, clients: usize, options: Options) -> Result<Clients<Queue>> {
         self.server.ask::<()>("FLUSHALL SYNC");
         let open = async || {
-            let store = Store::open(&self.server.url()).await?;
+            let store = Store::open(&self.url()).await?;
             Ok(store.queue("bench", options.clone()).await?)
         };
         Clients::open(clients, open).await
