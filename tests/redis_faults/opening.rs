@@ -1,4 +1,4 @@
-//! Credentials, servers that cannot be used, and the warnings at opening.
+//! Credentials, permissions, and servers that cannot be reached.
 
 use std::net::TcpListener;
 
@@ -6,9 +6,16 @@ use duewheel::tasks::{Error, Store};
 
 use crate::log::logged;
 use crate::server::free_port;
+use crate::sleeper::next_lease;
 use crate::support::*;
 
 const PASSWORD: &str = "hunter2";
+const MANUAL: &str = include_str!("../../docs/redis.md");
+
+fn documented_rules() -> &'static str {
+    let rules = MANUAL.lines().find(|line| line.starts_with("~duewheel:*"));
+    rules.unwrap()
+}
 
 #[track_caller]
 fn assert_hidden(error: &Error, log: &str) {
@@ -85,8 +92,7 @@ async fn a_password_that_is_changed_in_use_is_denied_until_it_is_restored() {
 #[tokio::test]
 async fn a_user_an_awkward_password_and_a_database_hold_across_a_reconnection() {
     let server = Redis::start("");
-    let mut manual = include_str!("../../docs/redis.md").lines();
-    let rules = manual.find(|line| line.starts_with("~duewheel:*")).unwrap();
+    let rules = documented_rules();
     server.ask::<()>(&format!("ACL SETUSER shöp@eu on >p@:/?#%+&=é\"\\ {rules}"));
     for command in ["FUNCTION FLUSH", "SCRIPT FLUSH", "FLUSHALL"] {
         assert_ne!(
@@ -136,27 +142,49 @@ async fn a_database_that_the_server_lacks_is_refused() {
     }
 }
 
+/// Grants the documented rules, with `patterns` in place of those for keys and channels.
+fn grant(server: &Redis, patterns: &str) {
+    let rules = documented_rules().replace("~duewheel:* &duewheel:*", patterns);
+    server.ask::<()>(&format!("ACL SETUSER shop reset on >hunter2 {rules}"));
+}
+
+async fn open_with_prefix(server: &Redis, prefix: &str) -> Result<(Store, Queue), Error> {
+    let port = server.port;
+    let url = format!("redis://shop:hunter2@127.0.0.1:{port}?prefix={prefix}");
+    let store = Store::open(&url).await?;
+    let queue = store.queue("jobs", lasting()).await?;
+    Ok((store, queue))
+}
+
+async fn assert_permitted(server: &Redis, prefix: &str) {
+    let (store, queue) = open_with_prefix(server, prefix).await.unwrap();
+    let consuming = tokio::spawn(next_lease(queue.consumer()));
+    until(async || !server.ask::<Vec<String>>("PUBSUB SHARDCHANNELS").is_empty()).await;
+    server.ask::<()>("ACL LOG RESET");
+    add(&queue, task("a")).await;
+    let lease = eventually(consuming).await.unwrap().unwrap();
+    lease.ack().await.unwrap();
+    assert_eq!(store.queues().await.unwrap(), ["jobs"]);
+    assert_eq!(server.ask::<Vec<redis::Value>>("ACL LOG"), []);
+}
+
 #[tokio::test]
-async fn opening_warns_of_eviction_and_of_no_persistence_and_of_nothing_else() {
-    let (eviction, persistence) = ("maxmemory-policy", "appendonly");
-    for (config, expected) in [
-        ("appendonly yes", &[][..]),
-        ("appendonly yes\nmaxmemory-policy volatile-lru", &[]),
-        ("", &[persistence]),
-        ("maxmemory-policy allkeys-lru", &[eviction, persistence]),
-        // Some hosts hide their settings.
-        ("appendonly yes\nrename-command INFO \"\"", &[persistence]),
-    ] {
-        let server = Redis::start(config);
-        let ((), log) = logged(async {
-            let queue = jobs(&server.url()).await;
-            lease(&queue, task("a")).await.ack().await.unwrap();
-        })
-        .await;
-        let warnings: Vec<_> = log.lines().filter(|line| line.contains("WARN")).collect();
-        assert_eq!(warnings.len(), expected.len(), "{config}: {log}");
-        for (warning, setting) in warnings.iter().zip(expected) {
-            assert!(warning.contains(setting), "{config}: {log}");
-        }
+async fn the_documented_rules_work_for_a_prefix_with_punctuation() {
+    let (_, example) = MANUAL.split_once("`prefix=shop/prod` needs `").unwrap();
+    let server = Redis::start("");
+    grant(&server, example.split_once('`').unwrap().0);
+    assert_permitted(&server, "shop/prod").await;
+}
+
+#[tokio::test]
+async fn a_refused_key_is_reported_with_the_rules_that_would_allow_it() {
+    for prefix in ["shop/prod", "a*[b]%20{é}", "plain"] {
+        let server = Redis::start("");
+        grant(&server, "~shop/prod:* &shop/prod:*");
+        let error = open_with_prefix(&server, prefix).await.unwrap_err();
+        assert!(error.is_denied(), "{error}");
+        let message = error.to_string();
+        grant(&server, message.split('`').nth(1).expect(&message));
+        assert_permitted(&server, prefix).await;
     }
 }

@@ -82,6 +82,7 @@ async fn a_malformed_url_is_refused_with_its_cause_and_without_its_password() {
         ("redis://AT?timeout_ms=", "timeout_ms"),
         ("redis://AT?timeout_ms=5", "at least 10"),
         ("redis://AT?replicas=-1", "replicas"),
+        ("redis://AT?persistence=none", "persistence=any"),
         ("redis://AT?prefix", "NAME=VALUE"),
         ("redis://AT?prefix=%FF", "utf-8"),
         ("redis://AT?prefix=a&prefix=b", "twice"),

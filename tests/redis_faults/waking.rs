@@ -10,6 +10,7 @@ use redis::InfoDict;
 use tokio::time::sleep;
 
 use crate::child::{Role, say};
+use crate::proxy::Proxy;
 use crate::sleeper::{Sleeper, next_lease};
 use crate::support::*;
 
@@ -49,6 +50,42 @@ async fn a_killed_subscription_is_renewed_and_deliveries_go_on() {
             assert_eq!(sleeper.output().await.unwrap().id(), id);
         }
     }
+}
+
+#[tokio::test]
+async fn announcements_follow_a_failover_behind_one_address() {
+    // The old server stays up: as a replica, or as a primary that no longer gets new connections.
+    for is_demoted in [true, false] {
+        let [old, new] = [(); 2].map(|()| Redis::start("repl-diskless-sync-delay 0"));
+        let proxy = Proxy::start(old.port);
+        let queue = jobs(&format!("redis://127.0.0.1:{}", proxy.port)).await;
+        let sleeper = asleep(&old, &queue).await;
+
+        proxy.point_at(new.port);
+        old.ask::<()>(&match is_demoted {
+            true => format!("REPLICAOF 127.0.0.1 {}", new.port),
+            false => "CLIENT KILL TYPE normal".to_owned(),
+        });
+        persist(async || queue.counts().await).await;
+        new.settle_with_subscribers(1).await;
+        add(&jobs(&new.url()).await, task("a")).await;
+        assert_eq!(sleeper.output().await.unwrap().id(), "a");
+    }
+}
+
+#[tokio::test]
+async fn a_subscriber_leaves_a_replica_though_the_calls_never_moved() {
+    let [primary, other] = [(); 2].map(|()| Redis::start(""));
+    let proxy = Proxy::start(primary.port);
+    let queue = jobs(&format!("redis://127.0.0.1:{}", proxy.port)).await;
+    proxy.point_at(other.port);
+    let mut deliveries = Deliveries::start(&other, &queue).await;
+
+    proxy.point_at(primary.port);
+    other.ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
+    primary.settle_with_subscribers(1).await;
+    add(&queue, task("a")).await;
+    assert_eq!(deliveries.next().await.unwrap().id(), "a");
 }
 
 #[tokio::test]

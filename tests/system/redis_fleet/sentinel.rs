@@ -28,7 +28,8 @@ fn start_replica(primary: &Redis) -> Redis {
 
 fn start_sentinel(primary: &Redis, quorum: usize, config: &str) -> Redis {
     let config = format!(
-        "sentinel monitor {SERVICE} 127.0.0.1 {} {quorum}
+        "appendonly no
+         sentinel monitor {SERVICE} 127.0.0.1 {} {quorum}
          sentinel down-after-milliseconds {SERVICE} 1000
          sentinel failover-timeout {SERVICE} 4000
          {config}",
@@ -157,6 +158,31 @@ async fn a_dead_sentinel_is_passed_over() {
     queue.add(task("a")).await.unwrap();
     let direct = open(&primary.url(), QUEUE, HOUR).await;
     assert_eq!(direct.claim().await.unwrap().unwrap().id(), "a");
+}
+
+#[tokio::test]
+async fn a_misspelt_service_is_no_outage_even_beside_a_dead_sentinel() {
+    let primary = Redis::start("");
+    let sentinel = start_sentinel(&primary, 1, "");
+    let url = url_of(&sentinel, &format!("node=127.0.0.1:{}", free_port()));
+    let error = Store::open(&url.replace(SERVICE, "shpo"))
+        .await
+        .unwrap_err();
+    assert!(error.is_invalid_input(), "{error}");
+    assert!(error.to_string().contains("shpo"), "{error}");
+}
+
+#[tokio::test]
+async fn a_primary_that_may_lose_tasks_is_refused_by_name() {
+    let primary = Redis::start("appendonly no");
+    let sentinel = start_sentinel(&primary, 1, "");
+    let error = Store::open(&url_of(&sentinel, "")).await.unwrap_err();
+    let naming = format!("127.0.0.1:{} may not keep tasks", primary.port);
+    assert!(error.is_incompatible(), "{error}");
+    assert!(error.to_string().contains(&naming), "{error}");
+    for way_out in ["persistence=any", "replicas=1"] {
+        Store::open(&url_of(&sentinel, way_out)).await.unwrap();
+    }
 }
 
 #[tokio::test]

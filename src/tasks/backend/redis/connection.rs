@@ -14,13 +14,14 @@ use redis::aio::MultiplexedConnection;
 use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ErrorKind, FromRedisValue,
+    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, FromRedisValue,
     IntoConnectionInfo, Pipeline, PushInfo, PushKind, RedisConnectionInfo, RedisError, RedisFuture,
     TlsCertificates, Value,
 };
 use tokio::sync::watch;
 
 use super::address::Address;
+use super::failure::{failure, unreachable};
 use super::scripts::Script;
 use super::settings::Settings;
 use crate::error::{Error, Kind};
@@ -30,16 +31,12 @@ use crate::error::{Error, Kind};
 pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(6);
 
 const OLDEST_VERSION: u32 = 7;
-const TLS_REFUSALS: [&str; 4] = [
-    "invalid peer certificate",
-    "alert: Certificate",
-    "alert: BadCertificate",
-    "alert: UnknownCA",
-];
 
 #[derive(Clone)]
 pub(super) struct Connection {
     pub address: Address,
+    /// That of the store's keys, for errors.
+    prefix: Arc<str>,
     inner: MultiplexedConnection,
     opened: Instant,
     cached_scripts: Arc<Mutex<Vec<&'static Script>>>,
@@ -69,7 +66,7 @@ impl Connection {
         login: &RedisConnectionInfo,
         on_message: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let fail = |error| failure(address, error);
+        let fail = |error| failure(address, &settings.prefix, error);
         let (sender, has_ended) = watch::channel(false);
         let on_push = move |push: PushInfo| {
             match (push.kind, &push.data[..]) {
@@ -98,6 +95,7 @@ impl Connection {
         Ok(Self {
             inner: connection.await.map_err(fail)?,
             address: address.clone(),
+            prefix: settings.prefix.as_str().into(),
             opened: Instant::now(),
             cached_scripts: Arc::default(),
             has_ended,
@@ -119,15 +117,22 @@ impl Connection {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn failure(&self, error: impl Into<RedisError>) -> Error {
+        failure(&self.address, &self.prefix, error.into())
+    }
+
+    /// For a command that changes nothing.
     pub async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {
         let answer = command.query_async(&mut self.inner).await;
-        answer.map_err(|error| failure(&self.address, error))
+        answer.map_err(|error| self.failure(error))
     }
 
     /// One value for each command, which may be an error of its own.
     pub async fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>, Error> {
         let replies = (self.inner).send_packed_commands(pipeline, 0, pipeline.len());
-        replies.await.map_err(|error| failure(&self.address, error))
+        replies
+            .await
+            .map_err(|error| unreachable(&self.address, error))
     }
 
     pub async fn hello(&mut self) -> Result<Hello, Error> {
@@ -209,44 +214,4 @@ fn client(
         root_cert: tls.ca.clone().map(String::into_bytes),
     };
     Client::build_with_tls(info, certificates)
-}
-
-pub(super) fn failure(address: &Address, error: RedisError) -> Error {
-    let detail = error.detail().unwrap_or_default();
-    let (says, text) = (|words| detail.contains(words), error.to_string());
-    let (kind, what) = match (error.code(), error.kind()) {
-        (Some("DUEWHEEL"), _) => {
-            return Kind::Incompatible.error(format!("Redis at {address}: {detail}"));
-        }
-        // The server's words are left out, since they repeat the arguments, password and all.
-        _ if says("unknown command") && says("HELLO") => {
-            return Kind::Incompatible.error(format!(
-                "Redis at {address} has no HELLO command, and duewheel needs version {OLDEST_VERSION}.0"
-            ));
-        }
-        (Some("OOM"), _) => (Kind::Full, "is out of memory"),
-        (Some("MISCONF"), _) => (Kind::Full, "cannot write to its disk"),
-        (Some("NOREPLICAS"), _) => (Kind::Unavailable, "has too few replicas to take writes"),
-        // rustls's error is wrapped out of reach, so its words must do.
-        (None, _) if TLS_REFUSALS.iter().any(|words| text.contains(words)) => (
-            Kind::Denied,
-            "and this client did not accept each other's certificates",
-        ),
-        (Some("NOAUTH" | "WRONGPASS"), _) | (_, ErrorKind::AuthenticationFailed) => {
-            (Kind::Denied, "refused the user or password")
-        }
-        (Some("NOPERM"), _) => (Kind::Denied, "refused the user a permission"),
-        // Within a script, a refusal has no code of its own. The first wording is Redis 7.0's.
-        _ if says("The user executing the script") || says("ACL failure in script") => {
-            (Kind::Denied, "refused the user a permission")
-        }
-        _ if says("DB index is out of range") || says("SELECT is not allowed") => {
-            (Kind::InvalidInput, "has no such database")
-        }
-        (_, ErrorKind::RESP3NotSupported) => (Kind::Incompatible, "is older than version 7.0"),
-        (_, ErrorKind::InvalidClientConfig) => (Kind::InvalidInput, "cannot be used as given"),
-        (Some(_), _) => (Kind::Unavailable, "refused the call"),
-        (None, _) => (Kind::Unavailable, "could not be reached"),
-    };
-    kind.because(format_args!("Redis at {address} {what}"), error)
 }

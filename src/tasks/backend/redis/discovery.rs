@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::select_ok;
-use redis::{FromRedisValue, InfoDict, Value, cmd};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{FromRedisValue, Value, cmd};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -111,11 +112,23 @@ impl Discovery {
             let primary = ask_sentinel(&mut connection, service).await?;
             Ok::<_, Error>((connection, primary))
         };
-        let mut questions = Vec::new();
+        let mut questions = FuturesUnordered::new();
         for (turn, sentinel) in (0..).zip(&self.candidates) {
-            questions.push(Box::pin(ask(turn, sentinel)));
+            questions.push(ask(turn, sentinel));
         }
-        let (connection, primary) = select_ok(questions).await?.0;
+        let mut failures = Vec::new();
+        let (connection, primary) = loop {
+            match questions.next().await {
+                Some(Ok(found)) => break found,
+                Some(Err(error)) => failures.push(error),
+                None => {
+                    // One Sentinel that is down must not make a wrong password or name look like an outage.
+                    let telling = failures.into_iter().min_by_key(Error::is_unavailable);
+                    return Err(telling.expect("a URL has a host"));
+                }
+            }
+        };
+        drop(questions);
         self.try_first(connection.address.clone());
         Ok((connection, primary))
     }
@@ -130,6 +143,10 @@ impl Discovery {
             return Err(
                 Kind::Unavailable.error(format!("Redis at {address} is a read-only replica"))
             );
+        }
+        if hello.is_primary && self.settings.replicas > 0 {
+            // If the first refusal came after a write, it could only be reported as an unknown outcome.
+            connection.ask::<()>(cmd("WAIT").arg((0, 1))).await?;
         }
         Ok(connection)
     }
@@ -170,29 +187,6 @@ async fn ask_sentinel(connection: &mut Connection, service: &str) -> Result<Addr
     let primary: Option<(String, u16)> = connection.ask(&question).await?;
     let address = &connection.address;
     let unknown = || format!("the Sentinel at {address} knows no service {service:?}");
-    let (host, port) = primary.ok_or_else(|| Kind::Unavailable.error(unknown()))?;
+    let (host, port) = primary.ok_or_else(|| Kind::InvalidInput.error(unknown()))?;
     Ok(Address::Tcp { host, port })
-}
-
-/// Warns of server settings that can lose tasks. It refuses nothing, since some hosts hide them.
-pub(super) async fn warn_of_risks(connection: &mut Connection) {
-    let info = connection
-        .ask(cmd("INFO").arg("memory").arg("persistence"))
-        .await;
-    let setting = |name| {
-        info.as_ref()
-            .ok()
-            .and_then(|info: &InfoDict| info.get(name))
-    };
-    let server = tracing::field::display(&connection.address);
-    let policy: String = setting("maxmemory_policy").unwrap_or_default();
-    // The `volatile-*` policies evict only keys with a time to live, and ours have none.
-    if policy.starts_with("allkeys") {
-        let message = "Redis may evict tasks: set maxmemory-policy to noeviction";
-        tracing::warn!(server, policy, "{message}");
-    }
-    if setting("aof_enabled").is_none_or(|enabled: String| enabled != "1") {
-        let message = "Redis persistence is off or unknown, so a restart may lose tasks: set appendonly to yes";
-        tracing::warn!(server, "{message}");
-    }
 }

@@ -58,6 +58,11 @@ pub(super) fn pattern(prefix: &str) -> String {
     format!("{}:{{*}}:*", utf8_percent_encode(prefix, ESCAPED))
 }
 
+/// The ACL rules that cover every key and channel.
+pub(super) fn acl_rules(prefix: &str) -> String {
+    format!("~{0}:* &{0}:*", utf8_percent_encode(prefix, ESCAPED))
+}
+
 /// The queue's name and the part, from a key that matches [`pattern`].
 pub(super) fn split(key: &str) -> Option<(String, &str)> {
     let (tag, part) = key.split_once('{')?.1.split_once("}:")?;

@@ -1,59 +1,41 @@
 //! Finds a store's queues by scanning its keys.
 //!
 //! A key that listed them could not change together with a queue, since a Cluster keeps it on another
-//! node. It would also lack the queues that release 0.1.0 wrote.
+//! node. It would also lack the queues that are still in format 1.
 
 use std::collections::BTreeSet;
 
 use redis::{Pipeline, Value, cmd};
 
 use super::connection::Connection;
-use super::discovery::cluster_nodes;
 use super::keys;
 use super::pool::Pool;
 use super::replies::parse;
 use super::settings::Settings;
+use super::shards;
 use crate::error::Error;
-use crate::tasks::backend::MAX_NAME_BYTES;
+use crate::tasks::backend::{MAX_NAME_BYTES, QueueNames};
 
 /// About a millisecond of the server's time.
 const KEYS_PER_STEP: usize = 2_000;
 
 pub(super) async fn queues(
-    mut connection: Connection,
+    connection: Connection,
     settings: &Settings,
     pool: &Pool,
-) -> Result<Vec<String>, Error> {
-    let mut names = BTreeSet::new();
-    if !connection.hello().await?.is_cluster {
-        scan(&mut connection, &settings.prefix, &mut names).await?;
-        return Ok(Vec::from_iter(names));
-    }
-    let mut scanned = Vec::new();
-    for nodes in cluster_nodes(&mut connection).await? {
-        let Some(primary) = nodes
-            .into_iter()
-            .next()
-            .filter(|node| !scanned.contains(node))
-        else {
-            continue;
-        };
-        let mut connection = match pool.get(&primary) {
-            Some(shared) => shared,
-            None => Connection::open(settings, &primary, &settings.login).await?,
-        };
-        scan(&mut connection, &settings.prefix, &mut names).await?;
-        pool.put(&connection);
-        scanned.push(primary);
-    }
-    Ok(Vec::from_iter(names))
+) -> Result<QueueNames, Error> {
+    let scan = |connection| scan(connection, &settings.prefix);
+    let found = shards::ask_each(connection, settings, pool, scan).await?;
+    // A queue whose slot is moving can be on two shards.
+    let names = BTreeSet::from_iter(found.answers.into_iter().flatten());
+    Ok(QueueNames {
+        names: Vec::from_iter(names),
+        unreachable: found.unreachable,
+    })
 }
 
-async fn scan(
-    connection: &mut Connection,
-    prefix: &str,
-    names: &mut BTreeSet<String>,
-) -> Result<(), Error> {
+async fn scan(mut connection: Connection, prefix: &str) -> Result<BTreeSet<String>, Error> {
+    let mut names = BTreeSet::new();
     let (pattern, mut cursor) = (keys::pattern(prefix), 0_u64);
     loop {
         let mut step = cmd("SCAN");
@@ -91,7 +73,7 @@ async fn scan(
             );
         }
         if cursor == 0 {
-            return Ok(());
+            return Ok(names);
         }
     }
 }

@@ -4,7 +4,7 @@
 //! `calls` turns each call into `requests` for one of the `scripts`. The `queue`'s `driver`
 //! takes the waiting calls, and its `session` sends them, joined in a `script_run`, over a `connection` that
 //! `discovery` found. `replies` reads the results. The `subscriber` sets the
-//! `alarm`, which wakes consumers.
+//! `alarm`, which wakes consumers. `vetting` decides whether a server may be used at all.
 
 mod address;
 mod alarm;
@@ -12,6 +12,7 @@ mod calls;
 mod connection;
 mod discovery;
 mod driver;
+mod failure;
 mod keys;
 mod listing;
 mod packed;
@@ -23,11 +24,13 @@ mod script_run;
 mod scripts;
 mod session;
 mod settings;
+mod shards;
 mod subscriber;
+mod vetting;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -51,7 +54,9 @@ use settings::Settings;
 use subscriber::Subscriber;
 
 pub struct Redis {
-    discovery: Discovery,
+    settings: Arc<Settings>,
+    /// Each queue starts from a copy, in which the node that last answered comes first.
+    discovery: Mutex<Discovery>,
     /// Handles with one name share their connections.
     queues: Mutex<HashMap<String, Weak<RedisQueue>>>,
     opening: Opening,
@@ -71,9 +76,11 @@ impl Redis {
         background: Arc<Background>,
     ) -> Result<Self, Error> {
         let mut discovery = Discovery::new(Settings::parse(url).await?);
-        discovery::warn_of_risks(&mut discovery.connect().await?).await;
+        let settings = discovery.settings.clone();
+        vetting::vet(discovery.connect().await?, &settings, opening).await?;
         Ok(Self {
-            discovery,
+            settings,
+            discovery: Mutex::new(discovery),
             queues: Mutex::default(),
             opening,
             pool: Pool::default(),
@@ -81,6 +88,10 @@ impl Redis {
             closing: Closing::default(),
             background,
         })
+    }
+
+    fn discovery(&self) -> MutexGuard<'_, Discovery> {
+        (self.discovery.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 
     fn find_or_start(&self, name: &str, observer: Observer) -> Arc<RedisQueue> {
@@ -95,8 +106,8 @@ impl Redis {
     }
 
     fn start(&self, name: &str, observer: Observer) -> RedisQueue {
-        let discovery = self.discovery.clone();
-        let settings = discovery.settings.clone();
+        let discovery = self.discovery().clone();
+        let settings = self.settings.clone();
         let keys = Arc::new(Keys::of(&settings.prefix, name));
         let (name_primary, primary) = watch::channel(None);
         let open_session = || {
@@ -147,7 +158,8 @@ impl Redis {
 
     /// A queue with only a driver, on a shared connection.
     fn start_for_tool(&self, name: &str, observer: Observer, opening: Opening) -> RedisQueue {
-        let (discovery, primary) = (self.discovery.clone(), self.follow_sentinels_for_tools());
+        let primary = self.follow_sentinels_for_tools();
+        let discovery = self.discovery().clone();
         let keys = Arc::new(Keys::of(&discovery.settings.prefix, name));
         let (mailbox, inbox) = mailbox::open(&self.closing, Some(discovery.settings.timeout));
         let mut session = Session::new(name, inbox, keys, observer, discovery, primary);
@@ -175,7 +187,7 @@ impl Redis {
         let (name_primary, primary) = watch::channel(None);
         sender.clone_from(&name_primary);
         let following = self
-            .discovery
+            .discovery()
             .clone()
             .follow_sentinels(name_primary.clone());
         tokio::spawn(async move {
@@ -195,12 +207,28 @@ impl Redis {
         if self.closing.is_set() {
             return Err(Error::closed());
         }
-        let connection = match self.pool.any() {
-            Some(shared) => shared,
-            None => self.discovery.clone().connect().await?,
-        };
-        self.pool.put(&connection);
+        let connection = self.connect_to_any().await?;
         ask(connection).await.inspect_err(|_| self.pool.clear())
+    }
+
+    /// A shared connection is tried first, and briefly, since its node may be the one that hangs.
+    async fn connect_to_any(&self) -> Result<Connection, Error> {
+        if let Some(mut shared) = self.pool.any() {
+            match timeout(self.settings.timeout / 4, shared.hello()).await {
+                Ok(Ok(hello)) => {
+                    if hello.is_cluster {
+                        self.discovery().try_first(shared.address.clone());
+                    }
+                    return Ok(shared);
+                }
+                Ok(Err(_)) | Err(_) => self.pool.remove(&shared.address),
+            }
+        }
+        let mut discovery = self.discovery().clone();
+        let connection = discovery.connect().await?;
+        self.discovery().candidates = discovery.candidates;
+        self.pool.put(&connection);
+        Ok(connection)
     }
 }
 
@@ -228,9 +256,8 @@ impl Backend for Redis {
     }
 
     fn queues(&self) -> Answer<'_, QueueNames> {
-        let settings = &self.discovery.settings;
-        let names = self.ask_server(|connection| listing::queues(connection, settings, &self.pool));
-        Box::pin(async { Ok(names.await?.into()) })
+        let list = |connection| listing::queues(connection, &self.settings, &self.pool);
+        Box::pin(self.ask_server(list))
     }
 
     fn now(&self) -> Answer<'_, Duration> {
@@ -246,7 +273,7 @@ impl Backend for Redis {
             sentinel,
             prefix,
             ..
-        } = &*self.discovery.settings;
+        } = &*self.settings;
         let service = sentinel
             .as_ref()
             .map(|sentinel| format!("/{}", sentinel.service));
@@ -268,6 +295,6 @@ impl Backend for Redis {
 
 impl fmt::Debug for Redis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "redis://{}", self.discovery.settings.seeds[0])
+        write!(f, "redis://{}", self.settings.seeds[0])
     }
 }

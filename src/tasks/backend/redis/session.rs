@@ -12,7 +12,7 @@ use redis::{Cmd, Pipeline, ServerError, Value};
 use tokio::sync::watch;
 
 use super::address::Address;
-use super::connection::{Connection, IDLE_LIMIT, failure};
+use super::connection::{Connection, IDLE_LIMIT};
 use super::discovery::Discovery;
 use super::keys::Keys;
 use super::pool::Pool;
@@ -28,8 +28,10 @@ const RETRIES_WITHOUT_PAUSE: u32 = 2;
 
 pub(super) struct Session {
     pub batcher: Batcher<Request, Response>,
-    /// Where calls last succeeded, which is where to subscribe.
+    /// Where calls last succeeded, which is where to subscribe. It is sent again for each new
+    /// connection, since after a failover the same address can lead to another server.
     pub server: watch::Sender<Option<Address>>,
+    has_sent_server: bool,
     /// The server that Sentinel last named as the primary.
     sentinel_primary: watch::Receiver<Option<Address>>,
     queue: String,
@@ -64,6 +66,7 @@ impl Session {
         Self {
             batcher: Batcher::new(Some(queue), inbox, RETRIES_WITHOUT_PAUSE),
             server: watch::Sender::new(None),
+            has_sent_server: false,
             sentinel_primary,
             queue: queue.to_owned(),
             keys,
@@ -157,6 +160,11 @@ impl Session {
             }
         };
         let confirmations = awaits_replicas.then(|| replies.pop()).flatten();
+        if let Some(Value::ServerError(_)) = confirmations {
+            // Connecting tries `WAIT` first, so a refusal that lasts is next met before any write.
+            self.connection = None;
+            self.pool.iter().for_each(|pool| pool.remove(address));
+        }
         let unconfirmed = confirmations.and_then(|count| self.check_wait(address, &count).err());
         if awaits_replicas {
             self.has_replicas = unconfirmed.is_none();
@@ -179,6 +187,7 @@ impl Session {
         if let Some(connection) = &self.connection {
             return Ok(connection.clone());
         }
+        self.has_sent_server = false;
         let wanted = self.sentinel_primary.borrow().clone();
         let wanted = wanted.as_ref().unwrap_or(&self.discovery.candidates[0]);
         if let Some(shared) = self.pool.as_ref().and_then(|pool| pool.get(wanted)) {
@@ -303,21 +312,21 @@ impl Session {
             // This server is no longer the one to write to.
             "READONLY" | "MASTERDOWN" | "CLUSTERDOWN" => {
                 self.disconnect();
-                self.batcher.report_outage(failure(address, error.into()));
+                self.batcher.report_outage(connection.failure(error));
             }
             // `ASK` is not followed, since a script needs all its keys on one node. It waits for
             // the slot's migration to end.
             "ASK" | "TRYAGAIN" | "LOADING" | "BUSY" => {
-                self.batcher.report_outage(failure(address, error.into()));
+                self.batcher.report_outage(connection.failure(error));
             }
-            _ => return fail(run.calls, &failure(address, error.into())),
+            _ => return fail(run.calls, &connection.failure(error)),
         }
         self.batcher.retry(run.calls);
     }
 
-    fn note_success(&self, address: &Address) {
+    fn note_success(&mut self, address: &Address) {
         self.batcher.report_success();
-        if self.server.borrow().as_ref() != Some(address) {
+        if !std::mem::replace(&mut self.has_sent_server, true) {
             self.server.send_replace(Some(address.clone()));
         }
     }

@@ -12,8 +12,8 @@ use crate::client::tls::{TlsFiles, TlsPaths};
 use crate::error::Error;
 
 const SERVER: &str = "Redis";
-const PARAMETERS: &str = "node, ca, cert, key, tls_name, tls_insecure, prefix, replicas, timeout_ms, protocol, \
-    for a socket db, user and pass, and for Sentinel sentinel_user and sentinel_password";
+const PARAMETERS: &str = "node, ca, cert, key, tls_name, tls_insecure, prefix, persistence, replicas, timeout_ms, \
+    protocol, for a socket db, user and pass, and for Sentinel sentinel_user and sentinel_password";
 
 /// Not `Debug`, since it holds passwords.
 pub(super) struct Settings {
@@ -23,6 +23,8 @@ pub(super) struct Settings {
     pub sentinel: Option<Sentinel>,
     pub tls: Option<Tls>,
     pub prefix: String,
+    /// Whether a server that may lose or evict tasks will do.
+    pub accepts_any_persistence: bool,
     pub replicas: u32,
     pub timeout: Duration,
 }
@@ -82,6 +84,11 @@ impl Settings {
             seeds.push(parse_node(&node, default_port)?);
         }
         let prefix = parameters.take("prefix")?;
+        let accepts_any_persistence = match parameters.take("persistence")?.as_deref() {
+            None => false,
+            Some("any") => true,
+            Some(_) => return Err(invalid("write persistence=any, or leave it out")),
+        };
         let replicas = parameters.take_number("replicas")?.unwrap_or(0);
         let timeout_ms: u32 = parameters.take_number("timeout_ms")?.unwrap_or(5000);
         if timeout_ms < 10 {
@@ -117,6 +124,7 @@ impl Settings {
             sentinel,
             tls,
             prefix: prefix.unwrap_or_else(|| "duewheel".to_owned()),
+            accepts_any_persistence,
             replicas,
             timeout: Duration::from_millis(timeout_ms.into()),
         })

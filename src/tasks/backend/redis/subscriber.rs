@@ -15,9 +15,9 @@ use super::connection::Connection;
 use super::keys::Keys;
 use super::settings::Settings;
 use crate::client::backoff::Backoff;
-use crate::error::Error;
+use crate::error::{Error, Kind};
 
-/// Subscribing again this often shows whether the connection still carries anything.
+/// How often it checks that the connection still carries anything, and still leads to a primary.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Subscriber {
@@ -62,9 +62,12 @@ impl Subscriber {
         let on_message = move |message: &str| alarm.hear(message);
         let mut connection =
             Connection::open_listening(settings, address, &settings.login, on_message).await?;
-        let mut subscribe = cmd("SSUBSCRIBE");
-        subscribe.arg(&self.keys.channel);
-        connection.ask::<()>(&subscribe).await?;
+        let channel = &self.keys.channel;
+        connection.ask::<()>(cmd("SSUBSCRIBE").arg(channel)).await?;
+        // A deposed primary keeps its subscribers, but the scripts now run and announce elsewhere.
+        if !connection.hello().await?.is_primary {
+            return Err(Kind::Unavailable.error(format!("Redis at {address} is a replica")));
+        }
         *failures = 0;
         // Something may have been announced before we listened.
         self.wake_up.send_replace(());
@@ -72,9 +75,8 @@ impl Subscriber {
             && timeout(CHECK_EVERY, connection.has_ended.changed())
                 .await
                 .is_err()
-        {
-            connection.ask::<()>(&subscribe).await?;
-        }
+            && connection.hello().await?.is_primary
+        {}
         Ok(())
     }
 }
