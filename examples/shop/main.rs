@@ -103,21 +103,16 @@ Open that in a browser, or place an order that runs out of time:
 
     let worker = tokio::spawn(timeouts.clone().run_until(stop.clone().wait()));
     let app = routes::router(orders, timeouts, stop.clone());
-    // A real service would put its login in front of this: see docs/dashboard.md.
     #[cfg(feature = "admin")]
     let app = {
-        let admin = duewheel::admin::Admin::new(store.clone());
+        use duewheel::admin::{Admin, Login};
+
+        // A real service would read this from its configuration.
+        let password = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let admin = Admin::new(store.clone(), Login::password(&password)?);
         let address = listener.local_addr()?;
-        println!("The queue's dashboard is at http://{address}/admin");
-        let is_private = address.ip().is_loopback();
-        app.nest_service(
-            "/admin",
-            if is_private {
-                admin.allow_changes()
-            } else {
-                admin
-            },
-        )
+        println!("The queue's dashboard is at http://admin:{password}@{address}/admin");
+        app.nest_service("/admin", admin.allow_changes())
     };
     let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().wait());
     let server = tokio::spawn(server.into_future());

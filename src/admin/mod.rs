@@ -1,22 +1,23 @@
 //! A dashboard and a JSON API for a [`Store`], as a service to mount in your own.
 //!
 //! ```
-//! use duewheel::admin::Admin;
-//! use duewheel::tasks::Store;
+//! use duewheel::admin::{Admin, Login};
+//! use duewheel::tasks::{Error, Store};
 //!
-//! fn app(store: Store) -> axum::Router {
-//!     axum::Router::new().nest_service("/admin", Admin::new(store))
+//! fn app(store: Store, password: &str) -> Result<axum::Router, Error> {
+//!     let admin = Admin::new(store, Login::password(password)?);
+//!     Ok(axum::Router::new().nest_service("/admin", admin))
 //! }
 //! ```
 //!
-//! **It has no login**, and it shows payloads. Put it behind your service's own, as
-//! `docs/dashboard.md` shows. `docs/reference/admin-api.md` describes the API.
+//! `docs/dashboard.md` is its manual, and `docs/reference/admin-api.md` describes the API.
 
 mod backup;
 mod body;
 mod cache;
 mod changes;
 mod failure;
+mod login;
 mod origin;
 mod queues;
 mod reads;
@@ -33,6 +34,7 @@ use http::{Request, Response};
 
 use crate::tasks::Store;
 pub use body::Body;
+pub use login::Login;
 use queues::Queues;
 
 /// Serves the dashboard and its API under any path. Clones share their caches.
@@ -43,22 +45,24 @@ use queues::Queues;
 #[must_use = "an admin does nothing until it is served"]
 pub struct Admin {
     queues: Arc<Queues>,
+    login: Login,
     /// Held by the one backup that may be under way.
     backup_lock: Arc<tokio::sync::Mutex<()>>,
     allows_changes: bool,
 }
 
 impl Admin {
-    /// A read-only admin for every queue of `store`.
-    pub fn new(store: Store) -> Self {
+    /// A read-only admin for every queue of `store`, which answers only those whom `login` lets in.
+    pub fn new(store: Store, login: Login) -> Self {
         Self {
             queues: Arc::new(Queues::new(store)),
+            login,
             backup_lock: Arc::default(),
             allows_changes: false,
         }
     }
 
-    /// Lets whoever can reach it add, run, postpone, cancel, remove and revive tasks, run and remove
+    /// Lets whoever has logged in add, run, postpone, cancel, remove and revive tasks, run and remove
     /// schedules, and pause, purge and delete queues.
     pub fn allow_changes(mut self) -> Self {
         self.allows_changes = true;
@@ -91,6 +95,7 @@ impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Admin")
             .field("store", &self.queues.store)
+            .field("login", &self.login)
             .field("allows_changes", &self.allows_changes)
             .finish_non_exhaustive()
     }

@@ -8,8 +8,8 @@ use http::{Method, Response};
 use serde::de::DeserializeOwned;
 
 use super::body::{self, Body, Content};
-use super::failure::{Kind, Result};
-use super::{Admin, backup, changes, origin, reads, schedules};
+use super::failure::{Failure, Kind, Result};
+use super::{Admin, backup, changes, login, origin, reads, schedules};
 
 const SCRIPT: &str = concat!(
     include_str!("page/basics.js"),
@@ -35,15 +35,10 @@ const EVERY_RESPONSE: [(&str, &str); 6] = [
 ];
 
 pub(super) async fn respond(admin: &Admin, head: Parts, content: Content) -> Response<Body> {
-    let call = head.uri.path().rsplit_once("/api/").map(|(_, call)| call);
-    let is_read = matches!(head.method, Method::GET | Method::HEAD);
-    let answer = match call {
-        Some(call) if is_read => get(admin, call, &head).await,
-        Some(call) if head.method == Method::POST => post(admin, call, &head, content).await,
-        None if is_read => Ok(page(&head)),
-        _ => Err(Kind::NotFound.failure(format_args!("nothing here takes a {}", head.method))),
+    let mut response = match admin.login.admits(&head.headers) {
+        true => (route(admin, &head, content).await).unwrap_or_else(Failure::into_response),
+        false => login::challenge(),
     };
-    let mut response = answer.unwrap_or_else(|failure| failure.into_response());
     for (name, value) in EVERY_RESPONSE {
         (response.headers_mut()).insert(
             HeaderName::from_static(name),
@@ -51,6 +46,17 @@ pub(super) async fn respond(admin: &Admin, head: Parts, content: Content) -> Res
         );
     }
     response
+}
+
+async fn route(admin: &Admin, head: &Parts, content: Content) -> Result<Response<Body>> {
+    let call = head.uri.path().rsplit_once("/api/").map(|(_, call)| call);
+    let is_read = matches!(head.method, Method::GET | Method::HEAD);
+    match call {
+        Some(call) if is_read => get(admin, call, head).await,
+        Some(call) if head.method == Method::POST => post(admin, call, head, content).await,
+        None if is_read => Ok(page(head)),
+        _ => Err(Kind::NotFound.failure(format_args!("nothing here takes a {}", head.method))),
+    }
 }
 
 /// The page names its files by a query, which works whether or not its path ends in a slash.

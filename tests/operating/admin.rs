@@ -2,7 +2,8 @@
 
 use axum::body::{Body, to_bytes};
 use axum::http::{HeaderMap, Request};
-use duewheel::admin::Admin;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use duewheel::admin::{Admin, Login};
 use duewheel::tasks::State;
 use serde_json::{Value, json};
 use tower_service::Service;
@@ -67,8 +68,81 @@ async fn open() -> (Fixture, Queue, Admin) {
     let fixture = Fixture::open(Kind::Memory).await;
     let queue = fixture.jobs().await;
     put_in_every_state(&queue).await;
-    let admin = Admin::new(fixture.store.clone()).allow_changes();
+    let admin = Admin::new(fixture.store.clone(), Login::external()).allow_changes();
     (fixture, queue, admin)
+}
+
+#[tokio::test]
+async fn nothing_is_served_without_the_password() {
+    const SECRET: &str = "open:sesame-0123";
+    let fixture = Fixture::open(Kind::Sqlite).await;
+    put_in_every_state(&fixture.jobs().await).await;
+    let login = Login::password(format!("{SECRET}\n")).unwrap();
+    let admin = Admin::new(fixture.store.clone(), login).allow_changes();
+    assert!(!format!("{admin:?}").contains("sesame"));
+
+    let basic = |login: String| format!("Basic {}", BASE64_STANDARD.encode(login));
+    let strangers = [
+        String::new(),
+        "Bearer ".to_owned(),
+        "Basic ?".to_owned(),
+        format!("Bearer {}", &SECRET[..15]),
+        format!("Bearer {SECRET}4"),
+        basic(format!("{SECRET}:")),
+    ];
+    for (method, path) in [
+        ("GET", "/"),
+        ("GET", "/?file=page.js"),
+        ("GET", "/api/task?queue=jobs&id=Due"),
+        ("POST", "/api/backup"),
+        ("POST", "/api/pause"),
+    ] {
+        let ask = async |headers: &[(&str, &str)]| {
+            send(
+                &admin,
+                method,
+                path,
+                headers,
+                json!({"queue": "jobs"}).to_string(),
+            )
+            .await
+        };
+        let refusal = ask(&[JSON]).await;
+        assert_eq!(
+            (refusal.status, &refusal.json()["error"]["kind"]),
+            (401, &json!("denied"))
+        );
+        assert_eq!(
+            refusal.headers["www-authenticate"],
+            "Basic realm=\"duewheel\""
+        );
+        for login in &strangers {
+            assert_eq!(
+                ask(&[JSON, ("authorization", login)]).await.status,
+                401,
+                "{login}"
+            );
+        }
+        assert!(!fixture.jobs().await.stats().await.unwrap().paused);
+        for login in [
+            format!("bearer {SECRET}"),
+            basic(format!("anyone:{SECRET}")),
+        ] {
+            assert_eq!(
+                ask(&[JSON, ("authorization", &login)]).await.status,
+                200,
+                "{path}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_weak_password_is_refused_without_being_quoted() {
+    for secret in ["", "hunter2", "hunter2         ", "hunter2 hunter2 hunter2"] {
+        let error = Login::password(secret).unwrap_err();
+        assert!(error.is_invalid_input() && !format!("{error:?}").contains("hunter2"));
+    }
 }
 
 #[tokio::test]
@@ -107,7 +181,10 @@ async fn it_answers_under_any_path_and_cannot_be_framed() {
 #[tokio::test]
 async fn nothing_changes_unless_it_is_allowed_and_asked_for_by_its_own_page() {
     let (fixture, queue, admin) = open().await;
-    let (before, read_only) = (everything(&queue).await, Admin::new(fixture.store.clone()));
+    let (before, read_only) = (
+        everything(&queue).await,
+        Admin::new(fixture.store.clone(), Login::external()),
+    );
     let strangers = [
         &[JSON, ("origin", "https://other.test")][..],
         &[JSON, ("origin", "null")],
@@ -213,7 +290,7 @@ async fn many_tabs_cost_the_store_what_one_does() {
     let redis = crate::redis_server::Redis::start("");
     let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
     add(&store.queue("jobs", lasting()).await.unwrap(), task("a")).await;
-    let admin = Admin::new(store);
+    let admin = Admin::new(store, Login::external());
     let tabs =
         futures::future::join_all((0..100).map(|_| get(&admin, "/api/stats?cached=true"))).await;
     assert!(
@@ -233,7 +310,9 @@ async fn it_does_not_upgrade_an_old_queue_even_in_a_service() {
     redis.restart();
     let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
     store.queue::<u32>("orders", lasting()).await.unwrap();
-    let stats = get(&Admin::new(store), "/api/stats").await.json();
+    let stats = get(&Admin::new(store, Login::external()), "/api/stats")
+        .await
+        .json();
     assert_eq!(stats["queues"][0]["counts"]["dead"], 2);
     assert_eq!(stats["queues"][1]["error"]["kind"], "incompatible");
     assert_eq!(

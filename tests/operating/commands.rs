@@ -1,6 +1,6 @@
 //! Each command, on each store and through an admin.
 
-use duewheel::admin::Admin;
+use duewheel::admin::{Admin, Login};
 use duewheel::tasks::Store;
 use serde_json::json;
 
@@ -153,7 +153,10 @@ async fn a_login_is_passed_by_header_and_a_read_only_admin_refuses_changes() {
             false => Err(StatusCode::UNAUTHORIZED),
         }
     };
-    let app = axum::Router::new().nest_service("/admin", Admin::new(fixture.store.clone()));
+    let app = axum::Router::new().nest_service(
+        "/admin",
+        Admin::new(fixture.store.clone(), Login::external()),
+    );
     let url = serve(app.layer(axum::middleware::from_fn(login))).await;
     let admin = format!("{url}/admin/#queue=jobs");
     run(&admin, &["queues"]).await.assert_fails(6, "--header");

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use duewheel::admin::Admin;
+use duewheel::admin::{Admin, Login};
 use duewheel::tasks::Store;
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -69,6 +69,6 @@ pub async fn serve(app: axum::Router) -> String {
 
 /// The URL of an admin that allows changes.
 pub async fn mount(store: &Store) -> String {
-    let admin = Admin::new(store.clone()).allow_changes();
+    let admin = Admin::new(store.clone(), Login::external()).allow_changes();
     serve(axum::Router::new().nest_service("/admin", admin)).await + "/admin"
 }

@@ -71,9 +71,36 @@ async fn it_is_read_only_answers_only_its_own_names_and_frees_the_store_on_a_sig
 }
 
 #[tokio::test]
+async fn with_no_token_it_answers_only_whoever_has_the_url_that_it_printed() {
+    let fixture = filled(Kind::Redis).await;
+    let [first, second] = [(); 2].map(|()| Served::start(&fixture.url, &[]));
+    assert_eq!(json(&first.url, &["queues"]).await, json!(["jobs"]));
+    let (_, address) = first.url.split_once('@').unwrap();
+    let (other_login, _) = second.url.split_once('@').unwrap();
+    for url in [
+        format!("http://{address}"),
+        format!("{other_login}@{address}"),
+    ] {
+        run(&url, &["queues"]).await.assert_fails(6, "password");
+    }
+}
+
+#[tokio::test]
+async fn behind_a_proxy_it_can_do_without_a_login() {
+    let fixture = filled(Kind::Sqlite).await;
+    let served = Served::start(&fixture.url, &["--no-login"]);
+    assert!(served.url.starts_with("http://127.0.0.1:"));
+    assert_eq!(json(&served.url, &["queues"]).await, json!(["jobs"]));
+    run(&served.url, &["--header", "Host: other.test", "queues"])
+        .await
+        .assert_fails(6, "localhost");
+}
+
+#[tokio::test]
 async fn a_token_is_required_once_it_is_set() {
     let fixture = filled(Kind::Redis).await;
     let served = Served::start(&fixture.url, &["--allow-changes", "--token", TOKEN]);
+    assert!(!served.url.contains(TOKEN));
     run(&served.url, &["queues"]).await.assert_fails(6, "token");
     run(
         &served.url,
@@ -105,6 +132,12 @@ async fn it_needs_a_long_token_to_listen_off_loopback() {
     run("sqlite:/missing/shop.db", &serve[..3])
         .await
         .assert_fails(2, "needs a token");
+    run(
+        "sqlite:/missing/shop.db",
+        &[&serve[..3], &["--no-login"]].concat(),
+    )
+    .await
+    .assert_fails(2, "needs a token");
     run("sqlite:/missing/shop.db", &serve)
         .await
         .assert_fails(2, "at least 16");

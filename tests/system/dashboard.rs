@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
-use duewheel::admin::Admin;
+use duewheel::admin::{Admin, Login};
 use duewheel::tasks::{Options, State, Store, Task, TaskQueue};
 use fantoccini::Locator;
 use serde_json::{Value, json};
@@ -47,8 +47,11 @@ impl Site {
             }
         });
         let app = axum::Router::new()
-            .nest_service("/admin", Admin::new(store.clone()).allow_changes())
-            .nest_service("/api/look", Admin::new(store.clone()))
+            .nest_service(
+                "/admin",
+                Admin::new(store.clone(), Login::external()).allow_changes(),
+            )
+            .nest_service("/api/look", Admin::new(store.clone(), Login::external()))
             .layer(gateway);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());

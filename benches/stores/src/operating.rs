@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use duewheel::admin::Admin;
+use duewheel::admin::{Admin, Login};
 use duewheel::tasks::{Options, Store};
 use futures_util::future::try_join_all;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -126,7 +126,7 @@ async fn measure(
     };
     let metrics = median_ratio(sizes.pairs, rate, with_metrics).await?;
 
-    let admin = Admin::new(store.clone());
+    let admin = Admin::new(store.clone(), Login::external());
     let mut times = Vec::new();
     for call in [
         "stats?queue=large",

@@ -215,7 +215,8 @@ pub struct Serve {
     /// Allow changes. Without this it is read-only
     #[arg(long)]
     pub allow_changes: bool,
-    /// Require this secret, as a browser's password or in 'Authorization: Bearer TOKEN'
+    /// The secret to require, as a browser's password or in 'Authorization: Bearer TOKEN'
+    /// [default: a random one, in the URL that is printed]
     #[arg(
         long,
         env = "DUEWHEEL_TOKEN",
@@ -223,6 +224,9 @@ pub struct Serve {
         allow_hyphen_values = true
     )]
     pub token: Option<String>,
+    /// On loopback, answer every user of this machine, as behind a proxy that has its own login
+    #[arg(long, conflicts_with = "token")]
+    pub no_login: bool,
     /// On loopback, answer to this host name too, as behind a proxy. It can be repeated
     #[arg(long = "allow-host", value_name = "NAME")]
     pub allowed_hosts: Vec<String>,

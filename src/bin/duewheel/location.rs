@@ -54,7 +54,7 @@ pub async fn open_store(url: &str, may_create: bool, if_in_use: &str) -> Result<
 }
 
 pub const USE_THE_ADMIN: &str = "While a service has the file open, \
-    use the URL of that service's admin, as in --url http://localhost:3000/admin";
+    use the URL of that service's admin, as in --url http://admin:PASSWORD@localhost:3000/admin";
 
 /// Closes the store whatever came of the work, so that SQLite leaves no `-wal` file behind.
 pub async fn close_after<T>(store: &Store, outcome: Result<T>) -> Result<T> {

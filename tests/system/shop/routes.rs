@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use super::{left, open};
+use crate::browser::{Page, click};
 use crate::service::{CANCELLED, HOUR_MS, Service};
 
 const SMALL: [&str; 4] = ["--stock", "10", "--coupons", "1"];
@@ -154,14 +155,18 @@ fn events_show_an_expiry_and_end_at_shutdown() {
     assert!(!shop.assert_clean_exit().contains("stalled"));
 }
 
-#[test]
-fn the_dashboard_is_at_admin() {
-    let data = tempfile::tempdir().unwrap();
-    let shop = open(data.path(), &[]);
-    assert_eq!(shop.create("A1", crate::service::HOUR_MS), 201);
-    assert!(shop.get("/admin").1.contains("<title>duewheel</title>"));
-    assert_eq!(
-        shop.json("/admin/api/stats")["queues"][0]["counts"]["waiting"],
-        1
-    );
+#[tokio::test]
+async fn the_dashboard_opens_only_through_the_link_that_is_printed() {
+    let data = tempdir().unwrap();
+    let mut shop = open(data.path(), &[]);
+    assert_eq!(shop.create("A1", HOUR_MS), 201);
+    let strangers = [shop.get("/admin"), shop.post("/admin/api/backup", "{}")];
+    assert_eq!(strangers.map(|(status, _)| status), [401; 2]);
+
+    let line = shop.process.stdout.wait_for("dashboard");
+    let page = Page::open(line.rsplit(' ').next().unwrap()).await;
+    click(page.find("//tr[td[@data-label='waiting']='1']//a").await).await;
+    page.in_row("A1", "td[.='waiting']").await;
+    click(page.find("//*[@id='pause']").await).await;
+    page.shows("queue-state", "paused").await;
 }

@@ -3,7 +3,7 @@
 mod remote;
 
 use axum::body::Body;
-use duewheel::admin::Admin;
+use duewheel::admin::{Admin, Login};
 use duewheel::tasks::Store;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response, StatusCode};
@@ -35,7 +35,8 @@ impl Client {
             return Ok(Self::Remote(Box::new(Remote::new(source)?)));
         }
         let store = open_store(source.store_url()?, source.create, USE_THE_ADMIN).await?;
-        let admin = Admin::new(store.clone()).allow_changes();
+        // Nothing listens, so only this process can reach it.
+        let admin = Admin::new(store.clone(), Login::external()).allow_changes();
         Ok(Self::Local { store, admin })
     }
 

@@ -1,16 +1,13 @@
 //! `serve`: the dashboard and its API for a store, until a signal comes.
 
-mod gate;
+mod hosts;
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::middleware::{self, Next};
-use axum::response::Response;
-use duewheel::admin::Admin;
+use axum::middleware::from_fn_with_state;
+use duewheel::admin::{Admin, Login};
 use duewheel::tasks::Store;
 use futures_util::FutureExt;
 use serde_json::json;
@@ -20,46 +17,68 @@ use crate::arguments::{Serve, Source};
 use crate::failure::{Kind, Result};
 use crate::location::{USE_THE_ADMIN, close_after, has_scheme, open_store};
 use crate::output::{Output, note};
-use gate::Gate;
+use hosts::is_loopback;
 
 /// How long requests may go on after the signal. A stalled client must not hold up the exit.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 pub async fn run(source: &Source, serve: &Serve, output: &mut Output) -> Result {
-    let gate = Gate::new(serve)?;
+    let (login, login_in_url) = choose_login(serve)?;
     let url = source.store_url()?;
     let store = open_store(url, source.create, USE_THE_ADMIN).await?;
     if has_scheme(url, "sqlite") && !output.is_json {
         note("No service can open this SQLite file until this program stops.");
     }
-    let served = listen(router(&store, serve, gate), serve, output).await;
+    let served = listen(router(&store, serve, login), serve, &login_in_url, output).await;
     close_after(&store, served).await
 }
 
-fn router(store: &Store, serve: &Serve, gate: Gate) -> Router {
-    let admin = match serve.allow_changes {
-        true => Admin::new(store.clone()).allow_changes(),
-        false => Admin::new(store.clone()),
-    };
-    let guard = middleware::from_fn_with_state(Arc::new(gate), guard);
-    Router::new().fallback_service(admin).layer(guard)
-}
-
-async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    match gate.refusal(request.headers()) {
-        Some(refusal) => refusal,
-        None => next.run(request).await,
+/// Also gives what the printed URL must have in front of its host.
+fn choose_login(serve: &Serve) -> Result<(Login, String)> {
+    let address = serve.listen.ip();
+    match &serve.token {
+        Some(token) => Ok((Login::password(token)?, String::new())),
+        None if !is_loopback(address) => Err(Kind::InvalidInput.failure(format_args!(
+            "{address} is not a loopback address, so it needs a token: set DUEWHEEL_TOKEN or --token"
+        ))),
+        None if serve.no_login => Ok((Login::external(), String::new())),
+        // Every user of the machine can reach loopback, even one who may not open the store.
+        None => {
+            let mut random = [0; 16];
+            getrandom::fill(&mut random)
+                .map_err(|error| Kind::Other.failure(format_args!("cannot make a token: {error}")))?;
+            let token = hex::encode(random);
+            Ok((Login::password(&token)?, format!("admin:{token}@")))
+        }
     }
 }
 
-async fn listen(router: Router, serve: &Serve, output: &mut Output) -> Result {
+fn router(store: &Store, serve: &Serve, login: Login) -> Router {
+    let admin = Admin::new(store.clone(), login);
+    let router = Router::new().fallback_service(match serve.allow_changes {
+        true => admin.allow_changes(),
+        false => admin,
+    });
+    match is_loopback(serve.listen.ip()) {
+        true => router.layer(from_fn_with_state(
+            serve.allowed_hosts.as_slice().into(),
+            hosts::guard,
+        )),
+        false => router,
+    }
+}
+
+async fn listen(router: Router, serve: &Serve, login_in_url: &str, output: &mut Output) -> Result {
     let fail = |error: io::Error| {
         Kind::Other.failure(format_args!("cannot serve on {}: {error}", serve.listen))
     };
     let listener = TcpListener::bind(serve.listen).await.map_err(fail)?;
     // Before the address is printed, since whoever reads that may send a signal at once.
     let stop = stop_signal().map_err(fail)?.shared();
-    let url = format!("http://{}", listener.local_addr().map_err(fail)?);
+    let url = format!(
+        "http://{login_in_url}{}",
+        listener.local_addr().map_err(fail)?
+    );
     output.report(&json!({ "url": url }), &format!("Listening on {url}"))?;
     if !serve.allow_changes && !output.is_json {
         note("It is read-only. To allow changes, start it with --allow-changes.");
