@@ -23,16 +23,26 @@ pub struct Page {
 
 impl Page {
     pub async fn open(url: &str) -> Self {
-        Self::start(url, json!({})).await
+        Self::start(url, json!({}), &[]).await
+    }
+
+    /// As a reader who prefers dark pages.
+    pub async fn open_dark(url: &str) -> Self {
+        Self::start(url, json!({}), &["--blink-settings=preferredColorScheme=0"]).await
     }
 
     /// On a touch screen 390 px wide, which is narrower than Chromium lets a window be.
     pub async fn open_on_phone(url: &str) -> Self {
         let screen = json!({"width": 390, "height": 844, "pixelRatio": 1, "touch": true});
-        Self::start(url, json!({"mobileEmulation": {"deviceMetrics": screen}})).await
+        Self::start(
+            url,
+            json!({"mobileEmulation": {"deviceMetrics": screen}}),
+            &[],
+        )
+        .await
     }
 
-    async fn start(url: &str, mut options: Value) -> Self {
+    async fn start(url: &str, mut options: Value, flags: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let profile = directory.path();
         let port = free_port();
@@ -54,6 +64,7 @@ impl Page {
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
             "--window-size=920,640",
         ];
+        args.extend(flags);
         // Chromium refuses to start as root otherwise.
         args.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
         options["args"] = json!(args);
@@ -128,6 +139,19 @@ impl Page {
             return box.width > 0 && box.left >= 0 && box.top >= 0
                 && box.right <= page.clientWidth && box.bottom <= page.clientHeight";
         self.run(script, element).await == true
+    }
+
+    /// WCAG's ratio between an element's text and the nearest background, from 1 to 21.
+    pub async fn contrast(&self, element: &Element) -> f64 {
+        let script = r"
+            const luminance = (color) => color.match(/[\d.]+/g).slice(0, 3).map((part) => part / 255)
+                .map((part) => (part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4))
+                .reduce((sum, part, index) => sum + part * [0.2126, 0.7152, 0.0722][index], 0.05);
+            const behind = (node, color = getComputedStyle(node).backgroundColor) =>
+                color === 'rgba(0, 0, 0, 0)' ? behind(node.parentElement) : color;
+            const both = [getComputedStyle(arguments[0]).color, behind(arguments[0])].map(luminance);
+            return Math.max(...both) / Math.min(...both)";
+        self.run(script, element).await.as_f64().unwrap()
     }
 
     /// Saves `NAME.png` in the folder that `DUEWHEEL_SCREENSHOTS` names, if it is set.

@@ -290,6 +290,41 @@ async fn text_stays_text_the_keyboard_is_enough_and_a_read_only_page_offers_no_c
 }
 
 #[tokio::test]
+async fn errors_can_be_read_in_both_themes() {
+    for theme in ["light", "dark"] {
+        let site = Site::start().await;
+        let url = site.at("#queue=unpaid-orders&state=waiting");
+        let page = match theme {
+            "dark" => Page::open_dark(&url).await,
+            _ => Page::open(&url).await,
+        };
+        let has_theme = format!("return matchMedia('(prefers-color-scheme: {theme})').matches");
+        assert_eq!(
+            page.browser.execute(&has_theme, vec![]).await.unwrap(),
+            true
+        );
+        let assert_readable = async |id: &str, text: &str| {
+            let error = page
+                .find(&format!("//*[@id='{id}' and contains(., '{text}')]"))
+                .await;
+            page.screenshot(&format!("dashboard-{id}-{theme}")).await;
+            let contrast = page.contrast(&error).await;
+            assert!(contrast >= 4.5, "{id}, {theme}: {contrast}");
+        };
+
+        open_task(&page, "order-1").await;
+        site.queue.remove("order-1").await.unwrap();
+        press(&page, "Postpone").await;
+        assert_readable("task-result", "has no task").await;
+        press(&page, "Close").await;
+        page.type_in("task", &format!("unknown{ENTER}")).await;
+        assert_readable("notice", "has no task").await;
+        site.is_down.store(true, Ordering::Relaxed);
+        assert_readable("outage", "status 502").await;
+    }
+}
+
+#[tokio::test]
 async fn no_row_moves_from_under_the_pointer() {
     let site = Site::start().await;
     open(&site.store, "deleted").await.pause().await.unwrap();
