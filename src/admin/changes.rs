@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::failure::{Failure, Kind, Result};
+use super::fields::{self, Millis};
 use super::queues::{Queue, Queues, no_such_task};
 use super::reads::TaskId;
 use crate::Cancel;
@@ -19,13 +20,13 @@ pub(super) struct Add {
     queue: String,
     id: String,
     payload: Box<RawValue>,
-    after_ms: Option<u64>,
-    at_ms: Option<u64>,
+    after_ms: Option<Millis>,
+    at_ms: Option<Millis>,
     #[serde(default)]
     priority: u8,
     #[serde(default)]
     version: u64,
-    #[serde(default, with = "OnDuplicateName")]
+    #[serde(default, deserialize_with = "fields::on_duplicate")]
     on_duplicate: OnDuplicate,
     #[serde(default)]
     headers: BTreeMap<String, String>,
@@ -34,19 +35,11 @@ pub(super) struct Add {
 }
 
 #[derive(Deserialize)]
-#[serde(remote = "OnDuplicate", rename_all = "snake_case")]
-enum OnDuplicateName {
-    KeepFirst,
-    Replace,
-    KeepBest,
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Postpone {
     queue: String,
     id: String,
-    by_ms: u64,
+    by_ms: Millis,
 }
 
 #[derive(Deserialize)]
@@ -78,12 +71,10 @@ pub(super) async fn add(queues: &Queues, add: Add) -> Result<Value> {
     let task = Task::new(add.id, add.payload)
         .priority(add.priority)
         .version(add.version);
-    let task = match (
-        add.after_ms.map(Duration::from_millis),
-        add.at_ms.map(Duration::from_millis),
-    ) {
-        (delay, None) => task.after(delay.unwrap_or_default()),
-        (None, Some(time)) => task.at((UNIX_EPOCH.checked_add(time))
+    let task = match (add.after_ms, add.at_ms) {
+        (None, None) => task,
+        (Some(Millis(delay)), None) => task.after(delay),
+        (None, Some(Millis(time))) => task.at((UNIX_EPOCH.checked_add(time))
             .ok_or_else(|| Kind::InvalidInput.failure("at_ms is too far ahead"))?),
         (Some(_), Some(_)) => {
             return Err(Kind::InvalidInput.failure("give after_ms or at_ms, not both"));
@@ -123,7 +114,7 @@ pub(super) async fn postpone(
     Postpone { queue, id, by_ms }: Postpone,
 ) -> Result<Value> {
     let queue = queues.find(&queue).await?;
-    match queue.postpone(&id, Duration::from_millis(by_ms)).await? {
+    match queue.postpone(&id, by_ms.0).await? {
         true => Ok(outcome("postponed")),
         false => Err(refusal(&queue, &id, "only a waiting task can be postponed").await),
     }

@@ -17,6 +17,7 @@ mod body;
 mod cache;
 mod changes;
 mod failure;
+mod fields;
 mod login;
 mod origin;
 mod queues;

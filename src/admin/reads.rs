@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::body::encode;
 use super::failure::{Failure, Kind, Result};
+use super::fields;
 use super::queues::{Queues, no_such_task};
 use crate::tasks::Stats;
 
@@ -22,7 +23,7 @@ const LARGEST_PAGE: usize = 250;
 #[serde(deny_unknown_fields)]
 pub(super) struct StatsQuery {
     queue: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "fields::flag")]
     cached: bool,
 }
 
@@ -34,7 +35,7 @@ pub(super) struct TasksQuery {
     cursor: Option<String>,
     limit: Option<usize>,
     /// Leaves out payloads and headers.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "fields::flag")]
     brief: bool,
 }
 

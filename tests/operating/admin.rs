@@ -240,6 +240,35 @@ async fn nothing_changes_unless_it_is_allowed_and_asked_for_by_its_own_page() {
     assert_eq!(state(&queue, "Waiting").await, Some(State::Due));
 }
 
+#[tokio::test(start_paused = true)]
+async fn values_are_read_as_people_and_their_languages_write_them() {
+    let (_fixture, queue, admin) = open().await;
+    for (rule, outcome) in [
+        ("keep_first", "new"),
+        ("keep-first", "duplicate"),
+        ("KeepBest", "duplicate"),
+        ("REPLACE", "replaced"),
+    ] {
+        let task = json!({"queue": "jobs", "id": "a", "payload": 1, "at_ms": 4_102_444_799_999.5, "on_duplicate": rule});
+        assert_eq!(post(&admin, "add", task).await.json()["outcome"], outcome);
+    }
+    post(
+        &admin,
+        "postpone",
+        json!({"queue": "jobs", "id": "a", "by_ms": 1500.0}),
+    )
+    .await;
+    assert_eq!(status(&queue, "a").await.due, past(4_102_444_801_500));
+    for (brief, has_payload) in [("True", false), ("1", false), ("FALSE", true), ("0", true)] {
+        let page = get(
+            &admin,
+            &format!("/api/tasks?queue=jobs&state=Due&brief={brief}"),
+        )
+        .await;
+        assert_eq!(page.json()["tasks"][0]["payload"].is_string(), has_payload);
+    }
+}
+
 #[tokio::test]
 async fn bad_requests_are_refused_by_name() {
     let (_fixture, queue, admin) = open().await;
@@ -269,6 +298,8 @@ async fn bad_requests_are_refused_by_name() {
         (add("delay_ms", json!(5)).await, "unknown field `delay_ms`"),
         (add("after_ms", json!(u64::MAX)).await, "100 years"),
         (add("at_ms", json!(u64::MAX)).await, "100 years"),
+        (add("after_ms", json!(-1)).await, "negative"),
+        (add("on_duplicate", json!("keep")).await, "keep_first"),
         (add("payload", deep).await, "recursion limit"),
         (
             add("payload", json!("x".repeat(3 << 20))).await,

@@ -21,7 +21,7 @@ impl Served {
     fn start(store: &str, flags: &[&str]) -> Self {
         let mut command = command(
             store,
-            &[&["serve", "--listen", "127.0.0.1:0"], flags].concat(),
+            &[&["serve", "--listen", "localhost:0"], flags].concat(),
         );
         let mut process = command
             .stdout(Stdio::piped())
@@ -46,11 +46,19 @@ impl Drop for Served {
 #[tokio::test]
 async fn it_is_read_only_answers_only_its_own_names_and_frees_the_store_on_a_signal() {
     let fixture = filled(Kind::Sqlite).await;
-    let mut served = Served::start(&fixture.url, &["--allow-host", "ops.test"]);
+    let names =
+        ["ops.test", "port.test:8080", "https://url.test/"].map(|name| ["--allow-host", name]);
+    let mut served = Served::start(&fixture.url, names.as_flattened());
     run(&served.url, &["pause", "jobs"])
         .await
         .assert_fails(6, "read-only");
-    for host in ["Host: localhost:7470", "Host: [::1]", "Host: OPS.test"] {
+    for host in [
+        "Host: localhost:7470",
+        "Host: [::1]",
+        "Host: OPS.test",
+        "Host: port.test:8080",
+        "Host: url.test",
+    ] {
         assert_eq!(
             json(&served.url, &["--header", host, "queues"]).await,
             json!(["jobs"])

@@ -1,10 +1,11 @@
 //! The commands and their flags. The doc comments here are the text of `--help`.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use duewheel::tasks::State;
+use http::Uri;
 use serde::Serialize;
 
 use crate::times::{parse_delay, parse_time};
@@ -192,7 +193,12 @@ pub struct Add {
     #[arg(long, default_value_t = 0)]
     pub version: u64,
     /// Which to keep if the same id and version is already waiting or due
-    #[arg(long, value_name = "RULE", default_value = "keep-first")]
+    #[arg(
+        long,
+        value_name = "RULE",
+        default_value = "keep-first",
+        ignore_case = true
+    )]
     pub on_duplicate: OnDuplicate,
     /// A header that travels with the task. It can be repeated
     #[arg(long = "task-header", value_name = "NAME=VALUE", value_parser = parse_task_header)]
@@ -202,15 +208,18 @@ pub struct Add {
 #[derive(Clone, Copy, ValueEnum, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnDuplicate {
+    // As the API and Rust spell them.
+    #[value(aliases = ["keep_first", "keepfirst"])]
     KeepFirst,
     Replace,
+    #[value(aliases = ["keep_best", "keepbest"])]
     KeepBest,
 }
 
 #[derive(Args)]
 pub struct Serve {
     /// The address and port. Any address but a loopback one needs a token
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7470")]
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7470", value_parser = parse_address)]
     pub listen: SocketAddr,
     /// Allow changes. Without this it is read-only
     #[arg(long)]
@@ -228,11 +237,31 @@ pub struct Serve {
     #[arg(long, conflicts_with = "token")]
     pub no_login: bool,
     /// On loopback, answer to this host name too, as behind a proxy. It can be repeated
-    #[arg(long = "allow-host", value_name = "NAME")]
+    #[arg(long = "allow-host", value_name = "NAME", value_parser = parse_host)]
     pub allowed_hosts: Vec<String>,
 }
 
 fn parse_task_header(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    let splits = ["=", " = ", ": "]
+        .into_iter()
+        .filter_map(|mark| text.split_once(mark));
+    let (name, value) = (splits.min_by_key(|(name, _)| name.len())).ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    match text.trim_start_matches("localhost:").parse() {
+        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => {
+            (text.parse()).map_err(|_| "expected a port, or an address such as 127.0.0.1:7470")
+        }
+    }
+}
+
+/// A name that kept its port or its scheme would match no request.
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let uri = text.trim().parse::<Uri>().ok();
+    let host = uri.as_ref().and_then(Uri::host);
+    host.map(str::to_owned).ok_or("expected a host name")
 }

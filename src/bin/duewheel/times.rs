@@ -6,42 +6,52 @@ use jiff::fmt::friendly::SpanPrinter;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil};
 
 const DELAY_FORMS: &str = "write a delay as 30m, \"1h 30m\" or \"2 days\"";
-const TIME_FORMS: &str = "write a time as 2030-01-31T09:00:00Z or \"2030-01-31 09:00+01:00\"";
+const TIME_FORMS: &str = "write a time as 2030-01-31T09:00:00Z or \"2030-01-31 09:00 +01:00\"";
 
 /// Reads a delay, as milliseconds. A day is 24 hours.
 pub fn parse_delay(text: &str) -> Result<u64, String> {
-    let refuse = |why: &dyn std::fmt::Display| format!("{why}: {DELAY_FORMS}");
+    let refuse = |why: &str| format!("{why}: {DELAY_FORMS}");
     let text = single_spaced(text);
     // jiff would read 1,500s as a second and a half, and the task would run early.
     if (text.split(',').skip(1)).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
-        return Err(refuse(&"a comma in a number is ambiguous"));
+        return Err(refuse("a comma in a number is ambiguous"));
     }
-    // In lower case, 1M for a month would pass as a minute.
-    let has_capital_m = (text.split(|c: char| !c.is_alphabetic())).any(|unit| unit == "M");
-    let text = if has_capital_m {
-        text
-    } else {
-        text.to_lowercase()
-    };
-    let span: Span = text.parse().map_err(|error| refuse(&error))?;
+    // Beside another unit, its place shows which it is.
+    if text.matches(char::is_alphabetic).eq(["M"]) {
+        return Err(refuse("M alone could be minutes or months"));
+    }
+    let span: Span = (text.to_lowercase().replace(" and ", " ").parse())
+        .map_err(|_| refuse("expected numbers with units, largest first, and only whole days"))?;
     if span.get_years() != 0 || span.get_months() != 0 {
-        return Err(refuse(&"months and years have no fixed length"));
+        return Err(refuse("months and years have no fixed length"));
     }
     let delay = span.to_duration(SpanRelativeTo::days_are_24_hours());
-    let delay = delay.map_err(|error| refuse(&error))?;
-    ceil_millis(delay).ok_or_else(|| refuse(&"a delay cannot be negative"))
+    let delay = delay.map_err(|_| refuse("it is too long"))?;
+    ceil_millis(delay).ok_or_else(|| refuse("a delay cannot be negative"))
 }
 
-/// Reads an RFC 3339 time, as milliseconds since 1970.
+/// Reads an RFC 3339 time, as milliseconds since 1970. Its offset may stand apart, and `Z` may be `UTC`.
 pub fn parse_time(text: &str) -> Result<u64, String> {
-    let text = single_spaced(text);
+    let spellings = [
+        ("UTC", "Z"),
+        ("GMT", "Z"),
+        (" Z", "Z"),
+        (" +", "+"),
+        (" -", "-"),
+    ];
+    let text = (spellings.iter()).fold(
+        single_spaced(text).to_uppercase(),
+        |text, (typed, standard)| text.replace(typed, standard),
+    );
     match text.parse::<Timestamp>() {
         Ok(time) => ceil_millis(time.as_duration()).ok_or("it is before 1970".to_owned()),
         // This machine's zone may not be the one that was meant.
         Err(_) if text.parse::<civil::DateTime>().is_ok() => {
             Err(format!("it needs an offset, or Z for UTC: {TIME_FORMS}"))
         }
-        Err(error) => Err(format!("{error}: {TIME_FORMS}")),
+        Err(_) => Err(format!(
+            "it is not a valid date, time and offset: {TIME_FORMS}"
+        )),
     }
 }
 
