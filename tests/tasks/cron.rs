@@ -249,7 +249,8 @@ fn what_is_wrong_is_refused_by_name() {
         ("*/0 * * * *", "not valid"),
         ("0 0 * * funday", "not valid"),
         ("0 0 * * é", "not valid"),
-        ("0 0 12 ? * 2", "only `L`"),
+        ("0 0 * * MON+", "not valid"),
+        ("0 0 12 ? * 6L", "AWS"),
         ("0 0 * * 5#2", "only `L`"),
         ("@reboot", "@daily"),
         ("0 0 30 feb *", "never comes"),
@@ -260,4 +261,106 @@ fn what_is_wrong_is_refused_by_name() {
     for zone in ["", "Mars/Olympus", "+08:00", "Etc/Unknown", "../UTC"] {
         assert_refused(Schedule::cron("@daily", zone), "unknown time zone");
     }
+}
+
+/// The spellings that the refusal of an expression offers.
+#[track_caller]
+fn offered_for(expression: &str) -> Vec<String> {
+    let error = Schedule::cron(expression, "UTC").unwrap_err();
+    assert!(error.is_invalid_input());
+    let message = error.to_string();
+    message
+        .split('"')
+        .skip(3)
+        .step_by(2)
+        .map(str::to_owned)
+        .collect()
+}
+
+#[test]
+fn what_other_tools_read_differently_is_refused_with_spellings_that_are_accepted() {
+    for (expression, offered) in [
+        (
+            "0 0 9 * * 2-6",
+            &["0 0 9 * * TUE-SAT", "0 0 9 * * MON-FRI"][..],
+        ),
+        (
+            "0 0 9 * * 7,wed",
+            &["0 0 9 * * SUN,WED", "0 0 9 * * SAT,WED"],
+        ),
+        (
+            "0 0 9 * * 1-7/2",
+            &["0 0 9 * * MON-SUN/2", "0 0 9 * * SUN-SAT/2"],
+        ),
+        ("0 0 9 * * 0", &["0 0 9 * * SUN"]),
+        ("0 0 9 * * 0-7", &["0 0 9 * * SUN-SAT"]),
+        ("0 0 9 * * */2", &["0 0 9 * * SUN-SAT/2"]),
+        ("0 0 9 1-7 * +2", &["0 0 9 1-7 * +TUE", "0 0 9 1-7 * +MON"]),
+        ("0 0 9 1-7 * MON", &["0 0 9 1-7 * +MON", "0 9 1-7 * MON"]),
+        ("30 0 9 L * MON", &["30 0 9 L * +MON"]),
+        ("0 0 9 */2 * MON", &["0 0 9 */2 * +MON"]),
+        // Quartz
+        ("0 0 12 ? * 2", &["0 0 12 * * MON"]),
+        ("0 0/5 * * * ?", &["0 */5 * * * *"]),
+        ("0 15 10 * * ? *", &["0 15 10 * * *"]),
+        ("0 15 10 * * ? 2030", &[]),
+        // AWS
+        ("0 12 * * ? *", &["0 12 * * *"]),
+        ("0 9 ? * 2-6 *", &["0 9 * * MON-FRI"]),
+        // Kubernetes
+        ("0 9 ? * 1", &["0 9 * * MON"]),
+    ] {
+        assert_eq!(offered_for(expression), offered, "{expression}");
+        for spelling in offered {
+            assert!(Schedule::cron(spelling, "UTC").is_ok(), "{spelling}");
+        }
+    }
+}
+
+#[test]
+fn six_fields_with_named_weekdays_run_on_those_days() {
+    for (expression, days) in [
+        ("0 0 9 1-7 * +MON", ["01-07", "02-04", "03-04"]),
+        ("0 9 1-7 * +MON", ["01-07", "02-04", "03-04"]),
+        ("0 0 9 * * MON-SUN/2", ["01-02", "01-04", "01-06"]),
+    ] {
+        let runs = days.map(|day| format!("2030-{day}T09:00Z"));
+        assert_runs(
+            expression,
+            "UTC",
+            "2030-01-01T00:00Z",
+            &runs.each_ref().map(String::as_str),
+        );
+    }
+}
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+async fn an_ambiguous_expression_that_is_stored_goes_on_running() {
+    use crate::stores::{Fixture, Kind};
+    use futures::StreamExt;
+
+    const KEY: &str = "duewheel:{jobs}:schedules";
+    let fixture = Fixture::open(Kind::Redis).await;
+    let queue = fixture.jobs().await;
+    let secondly = Schedule::cron("* * * * * *", "UTC").unwrap();
+    queue.schedule("tick", secondly, 0).await.unwrap();
+    let mut redis = redis::Client::open(&*fixture.url).unwrap();
+    // As release 0.2 stored it. Either day field may match, so it is due on every day.
+    let edit = r#"local record = redis.call('HGET', KEYS[1], 'tick')
+        redis.call('HSET', KEYS[1], 'tick', (record:gsub('%* %* %*"', '1 * 0-6"')))"#;
+    redis::cmd("EVAL")
+        .arg((edit, 1, KEY))
+        .exec(&mut redis)
+        .unwrap();
+    let stored = queue.schedules().await.unwrap().remove(0).cron.unwrap();
+    assert_eq!(stored, "* * * 1 * 0-6");
+    assert_refused(Schedule::cron(&stored, "UTC"), "six fields");
+
+    // The second has a time that only the stored expression can give.
+    let runs = crate::support::eventually(queue.consumer().take(2).collect::<Vec<_>>()).await;
+    assert!(
+        runs.iter()
+            .all(|run| run.as_ref().unwrap().id().starts_with("tick@"))
+    );
 }

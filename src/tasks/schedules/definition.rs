@@ -68,7 +68,9 @@ impl Definition {
         let schedule = match (self.every_ms, &self.cron, &self.zone) {
             (Some(period_ms), ..) => Schedule::every(Duration::from_millis(period_ms)),
             #[cfg(feature = "cron")]
-            (_, Some(expression), Some(zone)) => Schedule::cron(expression, zone)?,
+            (_, Some(expression), Some(zone)) => Schedule::new(Rule::Cron(
+                super::cron::Cron::stored(expression, zone)?.into(),
+            )),
             #[cfg(not(feature = "cron"))]
             (_, Some(_), _) => {
                 return Err(

@@ -70,15 +70,17 @@ impl Schedule {
     /// By a cron expression, in an IANA time zone such as `Europe/Paris` or `UTC`.
     ///
     /// The expression means what it does in Debian's cron. Beyond that, `L` is the last day of the
-    /// month, and a sixth field, in front, is the second. A fixed time that daylight saving skips is
-    /// due at the end of the gap, and one that it repeats is due the first time. An expression whose
-    /// minute or hour starts with `*` simply follows the clock.
+    /// month, `+` in front of the weekdays means that both day fields must match, and a sixth field, in
+    /// front, is the second. A fixed time that daylight saving skips is due at the end of the gap, and
+    /// one that it repeats is due the first time. An expression whose minute or hour starts with `*`
+    /// simply follows the clock.
     ///
     /// ```
     /// use duewheel::tasks::Schedule;
     ///
     /// let weekdays = Schedule::cron("30 9 * * MON-FRI", "America/New_York")?;
     /// let month_end = Schedule::cron("0 18 L * *", "Asia/Shanghai")?;
+    /// let first_monday = Schedule::cron("0 9 1-7 * +MON", "UTC")?;
     /// assert!(Schedule::cron("0 0 30 feb *", "UTC").is_err());
     /// # Ok::<(), duewheel::tasks::Error>(())
     /// ```
@@ -86,6 +88,8 @@ impl Schedule {
     /// # Errors
     ///
     /// [`Error::is_invalid_input`] for a bad expression, an unknown zone, or a date that never comes.
+    /// Also for six fields that other tools read differently: a weekday as a number, or both day fields
+    /// restricted without `+`. The message then gives a spelling that is not ambiguous.
     #[cfg(feature = "cron")]
     pub fn cron(expression: &str, zone: &str) -> Result<Self, Error> {
         let cron = super::cron::Cron::new(expression, zone)?;

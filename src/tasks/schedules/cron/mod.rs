@@ -3,6 +3,8 @@
 //! croner parses an expression and finds the next time on a wall clock. It knows more syntax than we
 //! promise, and has its own rules for `*/2` beside a weekday and for daylight saving. So those are here.
 
+mod dialects;
+
 use std::fmt;
 
 use croner::parser::{CronParser, Year};
@@ -30,15 +32,23 @@ pub(super) struct Cron {
 }
 
 impl Cron {
+    /// Refuses what its author may have meant otherwise.
     pub fn new(expression: &str, zone: &str) -> Result<Self, Error> {
+        let cron = Self::stored(expression, zone)?;
+        match dialects::ambiguity(&cron.expression) {
+            Some(why) => Err(refusal(expression, &why)),
+            None => Ok(cron),
+        }
+    }
+
+    /// Takes an ambiguous expression too, since one that is stored must go on running as it did.
+    pub fn stored(expression: &str, zone: &str) -> Result<Self, Error> {
         if expression.len() > MAX_EXPRESSION_BYTES {
             return Err(Kind::InvalidInput.error(format!(
                 "a cron expression can be {MAX_EXPRESSION_BYTES} bytes long"
             )));
         }
-        let refuse = |why: &str| {
-            Kind::InvalidInput.error(format!("the cron expression {expression:?} {why}"))
-        };
+        let refuse = |why: &str| refusal(expression, why);
         let expression = normalize(expression);
         let (pattern, follows_clock) = parse(&expression).map_err(|why| refuse(&why))?;
         // The zones that are compiled in need no file, which a container may lack.
@@ -127,6 +137,10 @@ impl Cron {
     }
 }
 
+fn refusal(expression: &str, why: &str) -> Error {
+    Kind::InvalidInput.error(format!("the cron expression {expression:?} {why}"))
+}
+
 fn normalize(expression: &str) -> String {
     let mut text = Vec::from_iter(expression.split_whitespace())
         .join(" ")
@@ -156,19 +170,25 @@ fn parse(expression: &str) -> Result<(croner::Cron, bool), String> {
         fields => fields,
     };
     let fields = Vec::from_iter(expression.split_whitespace());
+    if expression.contains('?') {
+        return Err(dialects::question_mark(&fields));
+    }
     let ([minute, hour, day, _, weekday] | [_, minute, hour, day, _, weekday]) = fields[..] else {
         return Err(format!(
             "has {} fields, and needs five: {FIELDS}",
             fields.len()
         ));
     };
-    let is_plain_day = |item: &str| item == "L" || !item.contains(['L', 'W', '?']);
-    if !day.split(',').all(is_plain_day) || weekday.contains(['L', '#', '?', '+']) {
-        return Err("uses `?`, `#`, `+`, `W` or `L`: of these, only `L` for the last day of the month is supported".to_owned());
+    let is_plain_day = |item: &str| item == "L" || !item.contains(['L', 'W']);
+    if !day.split(',').all(is_plain_day) || weekday.contains(['L', '#']) {
+        return Err(
+            "uses `#`, `W` or `L`: of these, only `L` for the last day of the month is supported"
+                .to_owned(),
+        );
     }
     let parser = CronParser::builder()
         .year(Year::Disallowed)
-        // Either day field is enough to match, unless one of them starts with `*`.
+        // Either day field is enough to match, unless one of them starts with `*`. croner reads `+` itself.
         .dom_and_dow(day.starts_with('*') || weekday.starts_with('*'));
     match parser.build().parse(expression) {
         Ok(pattern) => Ok((pattern, minute.starts_with('*') || hour.starts_with('*'))),
