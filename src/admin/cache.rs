@@ -16,6 +16,11 @@ const LIFE_FACTOR: u32 = 30;
 #[derive(Default)]
 pub(super) struct Cache(Arc<Mutex<Option<Kept>>>);
 
+pub(super) struct Answer {
+    pub json: Bytes,
+    pub is_whole: bool,
+}
+
 struct Kept {
     answer: Result<Bytes>,
     until: Instant,
@@ -24,7 +29,7 @@ struct Kept {
 impl Cache {
     pub async fn get(
         &self,
-        compute: impl Future<Output = Result<Bytes>> + Send + 'static,
+        compute: impl Future<Output = Result<Answer>> + Send + 'static,
     ) -> Result<Bytes> {
         let mut kept = self.0.clone().lock_owned().await;
         if let Some(kept) = kept.as_ref().filter(|kept| Instant::now() < kept.until) {
@@ -34,10 +39,14 @@ impl Cache {
         let refresh = tokio::spawn(async move {
             let started = Instant::now();
             let answer = compute.await;
+            // Time spent waiting for a server that is down cost the store nothing.
             let life = match answer {
-                Ok(_) => SHORTEST_LIFE.max(started.elapsed() * LIFE_FACTOR),
-                Err(_) => SHORTEST_LIFE,
+                Ok(Answer { is_whole: true, .. }) => {
+                    SHORTEST_LIFE.max(started.elapsed() * LIFE_FACTOR)
+                }
+                _ => SHORTEST_LIFE,
             };
+            let answer = answer.map(|answer| answer.json);
             let until = Instant::now() + life;
             kept.insert(Kept { answer, until }).answer.clone()
         });

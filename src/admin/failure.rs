@@ -6,7 +6,7 @@ use http::{Response, StatusCode};
 use serde::Serialize;
 
 use super::body::{self, Body};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,6 +40,14 @@ impl Kind {
 }
 
 impl Failure {
+    /// Adds what else went wrong, which may be the cause.
+    pub fn beside(mut self, others: &[Self]) -> Self {
+        for other in others {
+            self.message = format!("{}; {}", self.message, other.message);
+        }
+        self
+    }
+
     pub fn into_response(self) -> Response<Body> {
         let mut response = body::json(body::encode(&serde_json::json!({ "error": self })));
         *response.status_mut() = match self.kind {
@@ -56,11 +64,11 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let kind = match &error {
-            error if error.is_invalid_input() => Kind::InvalidInput,
-            error if error.is_unavailable() || error.is_closed() => Kind::Unavailable,
-            error if error.is_denied() => Kind::Denied,
-            error if error.is_incompatible() => Kind::Incompatible,
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput => Kind::InvalidInput,
+            ErrorKind::Unavailable | ErrorKind::Full | ErrorKind::Closed => Kind::Unavailable,
+            ErrorKind::Denied => Kind::Denied,
+            ErrorKind::Incompatible => Kind::Incompatible,
             _ => Kind::Other,
         };
         kind.failure(error)

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::cache::Cache;
@@ -28,6 +29,14 @@ pub(super) struct Open {
     pub stats: Cache,
 }
 
+#[derive(Serialize)]
+pub(super) struct Listing<T> {
+    pub queues: Vec<T>,
+    /// The shards of a Redis Cluster that did not answer, and whose queues are missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreachable: Vec<Failure>,
+}
+
 impl Queues {
     pub fn new(store: Store) -> Self {
         Self {
@@ -42,11 +51,14 @@ impl Queues {
     }
 
     /// The store's queues. The handles to any others are dropped.
-    pub async fn names(&self) -> Result<Vec<String>> {
-        let names = self.store.queues().await?;
+    pub async fn names(&self) -> Result<Listing<String>> {
+        let found = self.store.queue_names().await?;
         self.handles()
-            .retain(|name, _| names.binary_search(name).is_ok());
-        Ok(names)
+            .retain(|name, _| found.names.binary_search(name).is_ok());
+        Ok(Listing {
+            queues: found.names,
+            unreachable: found.unreachable.into_iter().map(Failure::from).collect(),
+        })
     }
 
     /// The handle to a queue that was once found, without asking the store whether it is still there.
@@ -73,11 +85,13 @@ impl Queues {
         self.handles().entry(name).or_insert_with(open).clone()
     }
 
-    /// Refuses a queue that the store does not list, since its name is probably mistyped.
+    /// Refuses a queue that the store does not list, since its name is probably mistyped. It asks the
+    /// queue's own shard, so a queue on one that is down is unavailable, and not unknown.
     pub async fn find(&self, name: &str) -> Result<Queue> {
         let queue = self.any(name).await?;
         if !queue.is_listed().await? {
-            return Err(unknown(name, &self.names().await?));
+            let listing = self.names().await?;
+            return Err(unknown(name, &listing.queues).beside(&listing.unreachable));
         }
         Ok(self.keep(queue).queue.clone())
     }

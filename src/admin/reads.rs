@@ -6,12 +6,12 @@ use std::time::UNIX_EPOCH;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::body::encode;
+use super::cache::Answer;
 use super::failure::{Failure, Kind, Result};
 use super::fields;
-use super::queues::{Queues, no_such_task};
+use super::queues::{Listing, Queues, no_such_task};
 use crate::tasks::Stats;
 
 /// Few, so that the service's own calls never wait behind many of these.
@@ -56,8 +56,15 @@ struct QueueStats {
     error: Option<Failure>,
 }
 
+#[derive(Serialize)]
+struct Overview {
+    now_ms: u64,
+    #[serde(flatten)]
+    listing: Listing<QueueStats>,
+}
+
 pub(super) async fn names(queues: &Queues) -> Result<Bytes> {
-    Ok(encode(&json!({ "queues": queues.names().await? })))
+    Ok(encode(&queues.names().await?))
 }
 
 pub(super) async fn stats(queues: &Arc<Queues>, query: StatsQuery) -> Result<Bytes> {
@@ -66,35 +73,47 @@ pub(super) async fn stats(queues: &Arc<Queues>, query: StatsQuery) -> Result<Byt
     match (query.cached, known) {
         (true, None) => queues.overview.get(compute).await,
         (true, Some(Some(open))) => open.stats.get(compute).await,
-        _ => compute.await,
+        _ => Ok(compute.await?.json),
     }
 }
 
-async fn read_stats(queues: Arc<Queues>, name: Option<String>) -> Result<Bytes> {
-    let all: Vec<_> = match name {
+async fn read_stats(queues: Arc<Queues>, name: Option<String>) -> Result<Answer> {
+    let listing = match name {
         Some(name) => {
             let stats = Some(queues.find(&name).await?.stats().await?);
-            vec![QueueStats {
-                name,
-                stats,
-                error: None,
-            }]
+            Listing {
+                queues: vec![QueueStats {
+                    name,
+                    stats,
+                    error: None,
+                }],
+                unreachable: Vec::new(),
+            }
         }
-        None => {
-            let each =
-                stream::iter(queues.names().await?).map(|name| stats_of_listed(&queues, name));
-            each.buffered(STATS_AT_ONCE).try_collect().await?
-        }
+        None => stats_of_all(&queues).await?,
     };
-    let now = queues
-        .store
-        .now()
-        .await?
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default();
-    Ok(encode(
-        &json!({ "now_ms": now.as_millis() as u64, "queues": all }),
-    ))
+    let now = queues.store.now().await?.duration_since(UNIX_EPOCH);
+    let now_ms = now.unwrap_or_default().as_millis() as u64;
+    Ok(Answer {
+        is_whole: listing.unreachable.is_empty(),
+        json: encode(&Overview { now_ms, listing }),
+    })
+}
+
+async fn stats_of_all(queues: &Queues) -> Result<Listing<QueueStats>> {
+    let Listing {
+        queues: names,
+        unreachable,
+    } = queues.names().await?;
+    let each = stream::iter(names).map(|name| stats_of_listed(queues, name));
+    match each.buffered(STATS_AT_ONCE).try_collect().await {
+        Ok(queues) => Ok(Listing {
+            queues,
+            unreachable,
+        }),
+        // A Cluster may be set to stop altogether while it lacks a shard.
+        Err(failure) => Err(failure.beside(&unreachable)),
+    }
 }
 
 async fn stats_of_listed(queues: &Queues, name: String) -> Result<QueueStats> {

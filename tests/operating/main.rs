@@ -24,3 +24,4 @@ mod copying;
 mod input;
 mod program;
 mod serve;
+mod shards;

@@ -32,8 +32,12 @@ struct Site {
 
 impl Site {
     async fn start() -> Self {
+        Self::on("memory:").await
+    }
+
+    async fn on(store_url: &str) -> Self {
         let (store, is_down) = (
-            Store::open("memory:").await.unwrap(),
+            Store::open(store_url).await.unwrap(),
             Arc::new(AtomicBool::new(false)),
         );
         let switch = is_down.clone();
@@ -322,6 +326,32 @@ async fn errors_can_be_read_in_both_themes() {
         site.is_down.store(true, Ordering::Relaxed);
         assert_readable("outage", "status 502").await;
     }
+}
+
+#[tokio::test]
+async fn a_shard_that_is_down_is_named_and_hides_no_other_queue() {
+    let mut nodes = crate::redis_server::cluster("cluster-require-full-coverage no");
+    let site = Site::on(&format!("{}?timeout_ms=2000", nodes[0].url())).await;
+    // Their slots are on the third node and the first.
+    let (lost, kept) = (open(&site.store, "a").await, open(&site.store, "b").await);
+    lost.pause().await.unwrap();
+    let page = Page::open(&site.at("")).await;
+    page.in_row("a", "td[.='paused']").await;
+
+    nodes[2].kill();
+    kept.pause().await.unwrap();
+    let shard = format!(
+        "//*[@id='outage' and contains(., '127.0.0.1:{}')]",
+        nodes[2].port
+    );
+    page.in_row("a", "td[.='unavailable']").await;
+    page.in_row("b", "td[.='paused']").await;
+    page.shows("connection", "shard unavailable").await;
+    page.find(&shard).await;
+    page.screenshot("dashboard-shard").await;
+    click(page.in_row("a", "a").await).await;
+    page.shows("connection", "store unavailable").await;
+    page.find(&shard).await;
 }
 
 #[tokio::test]

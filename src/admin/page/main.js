@@ -19,7 +19,7 @@ async function refreshStats({ isFresh = false } = {}) {
     (queue === null ? showOverview : showQueue)(answer);
     drawCharts(queue);
     lastAnswered = Date.now();
-    showConnection(null);
+    showConnection(null, answer.unreachable);
   } catch (failure) {
     if (number === latestRequest) showConnection(failure);
   }
@@ -31,12 +31,14 @@ function showAccess({ allows_changes }) {
   $("access").hidden = allows_changes;
 }
 
-function showConnection(failure) {
-  const word = !failure ? "live" : { lost: "server lost", unavailable: "store unavailable" }[failure.kind] ?? "error";
+/** `unreachable` has a failure for each shard of a Redis Cluster that is down. */
+function showConnection(failure, unreachable) {
+  const missing = unreachable ? sentence(`some queues are not shown: ${unreachable.map(({ message }) => message).join("; ")}`) : "";
+  const word = !failure ? (missing ? "shard unavailable" : "live") : { lost: "server lost", unavailable: "store unavailable" }[failure.kind] ?? "error";
   const age = lastAnswered ? ` Nothing has been updated since ${formatTime(lastAnswered)}.` : "";
   setText($("connection"), word);
-  $("connection").className = failure ? "bad" : "good";
-  setText($("outage"), failure ? sentence(failure.message) + age : "");
+  $("connection").className = failure || missing ? "bad" : "good";
+  setText($("outage"), failure ? sentence(failure.message) + age : missing);
   document.body.classList.toggle("is-stale", Boolean(failure));
   // The server may come back with other settings.
   if (failure) knowsAccess = false;

@@ -20,7 +20,7 @@ function fillQueueRow(row, stats, [word, className]) {
   numbers.at(-1).classList.toggle("bad", stats?.counts?.dead > 0);
 }
 
-function showOverview({ now_ms, queues }) {
+function showOverview({ now_ms, queues, unreachable }) {
   const total = { time: now_ms, backlog: 0, lag: 0 };
   for (const stats of queues) {
     fillQueueRow(queueRows.get(stats.name) ?? newQueueRow(stats.name), stats, condition(stats));
@@ -30,26 +30,27 @@ function showOverview({ now_ms, queues }) {
     total.lag = Math.max(total.lag, stats.lag_ms);
   }
   addSample(null, total);
-  arrangeQueueRows(queues.map((stats) => stats.name));
+  arrangeQueueRows(queues.map((stats) => stats.name), !unreachable);
   const paused = queues.filter((stats) => stats.paused).length;
   const count = `${formatCount(queues.length)} ${queues.length === 1 ? "queue" : "queues"}, ${formatCount(paused)} paused`;
-  setText($("summary"), queues.length ? `${count}, as of ${formatTime(now_ms)}` : "No queue has been added to yet.");
+  setText($("summary"), queues.length || unreachable ? `${count}, as of ${formatTime(now_ms)}` : "No queue has been added to yet.");
 }
 
-/** While someone is using the table, a new queue waits at its end and a deleted one keeps its row. */
-function arrangeQueueRows(names) {
+/** While someone is using the table, a new queue waits at its end and a deleted one keeps its row.
+ * So does one that is missing from a list that is not whole. */
+function arrangeQueueRows(names, isWhole) {
   const listed = new Set(names);
   const isInUse = $("queues").matches(":hover, :focus-within");
   for (const [name, row] of queueRows) {
     if (listed.has(name)) continue;
-    fillQueueRow(row, null, ["deleted", "quiet"]);
-    if (isInUse) continue;
+    fillQueueRow(row, null, isWhole ? ["deleted", "quiet"] : ["unavailable", "bad"]);
+    if (isInUse || !isWhole) continue;
     row.remove();
     queueRows.delete(name);
     histories.delete(name);
   }
   const [wanted, shown] = [names.map((name) => queueRows.get(name)), [...queueTable.rows]];
-  if (!isInUse && wanted.some((row, index) => row !== shown[index])) queueTable.append(...wanted);
+  if (!isInUse && isWhole && wanted.some((row, index) => row !== shown[index])) queueTable.append(...wanted);
 }
 
 function matchesFilter(name) {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use duewheel::tasks::Error;
+use duewheel::tasks::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
 /// Scripts rely on the names and the exit codes, which `docs/command-line.md` lists.
@@ -44,18 +44,22 @@ impl Failure {
     }
 }
 
+/// For a command that has printed what it could read: its exit code must show that some was missing.
+pub fn report_missing(failures: impl IntoIterator<Item = Failure>) -> Result {
+    let joined = failures
+        .into_iter()
+        .reduce(|all, next| all.advise(next.message));
+    joined.map_or(Ok(()), Err)
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let kind = if error.is_invalid_input() {
-            Kind::InvalidInput
-        } else if error.is_unavailable() || error.is_closed() {
-            Kind::Unavailable
-        } else if error.is_denied() {
-            Kind::Denied
-        } else if error.is_incompatible() {
-            Kind::Incompatible
-        } else {
-            Kind::Other
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput => Kind::InvalidInput,
+            ErrorKind::Unavailable | ErrorKind::Full | ErrorKind::Closed => Kind::Unavailable,
+            ErrorKind::Denied => Kind::Denied,
+            ErrorKind::Incompatible => Kind::Incompatible,
+            _ => Kind::Other,
         };
         kind.failure(error)
     }

@@ -1,6 +1,6 @@
 //! What a URL names, and opening a store without creating or upgrading it by accident.
 
-use duewheel::tasks::Store;
+use duewheel::tasks::{ErrorKind, Store};
 
 use crate::arguments::Source;
 use crate::failure::{Failure, Kind, Result};
@@ -45,7 +45,7 @@ pub async fn open_store(url: &str, may_create: bool, if_in_use: &str) -> Result<
         opened => opened,
     };
     opened.map_err(|error| {
-        let may_be_held = has_scheme(url, "sqlite") && error.is_unavailable() && !error.is_full();
+        let may_be_held = has_scheme(url, "sqlite") && error.kind() == ErrorKind::Unavailable;
         match may_be_held {
             true => Failure::from(error).advise(if_in_use),
             false => error.into(),

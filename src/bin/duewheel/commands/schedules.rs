@@ -2,21 +2,24 @@
 
 use serde_json::Value;
 
-use super::stats::items;
+use super::stats::{Listing, items};
 use super::tasks::text;
 use crate::arguments::ScheduleName;
 use crate::client::Client;
-use crate::failure::Result;
+use crate::failure::{Result, report_missing};
 use crate::output::{Output, Table, note};
 use crate::times::{show_exact_length, show_time};
 
 pub async fn list(client: &Client, queue: Option<String>, output: &mut Output) -> Result {
-    let queues = match queue {
-        Some(queue) => vec![queue],
-        None => items(&client.get::<Value>("queues", ()).await?["queues"])
-            .iter()
-            .map(text)
-            .collect(),
+    let Listing {
+        queues,
+        unreachable,
+    } = match queue {
+        Some(queue) => Listing {
+            queues: vec![queue],
+            unreachable: Vec::new(),
+        },
+        None => client.get("queues", ()).await?,
     };
     let mut all = Vec::new();
     for queue in queues {
@@ -31,11 +34,12 @@ pub async fn list(client: &Client, queue: Option<String>, output: &mut Output) -
         }
     }
     if output.is_json {
-        return output.json(&all);
+        output.json(&all)?;
+        return report_missing(unreachable);
     }
     if all.is_empty() {
         note("No schedules.");
-        return Ok(());
+        return report_missing(unreachable);
     }
     let mut table = Table::new(&[
         "QUEUE", "NAME", "WHEN", "NEXT RUN", "LAST RUN", "VERSION", "MISSED",
@@ -51,7 +55,8 @@ pub async fn list(client: &Client, queue: Option<String>, output: &mut Output) -
             ["queue", "name", "version", "missed"].map(|name| text(&schedule[name]));
         table.add(&[queue, name, when, next, last, version, missed]);
     }
-    output.table(&mut table)
+    output.table(&mut table)?;
+    report_missing(unreachable)
 }
 
 pub async fn run(client: &Client, schedule: &ScheduleName, output: &mut Output) -> Result {

@@ -1,33 +1,43 @@
 //! `queues` and `stats`.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::client::Client;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, report_missing};
 use crate::output::{Output, Table, note, progress};
 use crate::times::{show_length, show_time};
 
 const STATES: [&str; 5] = ["waiting", "due", "leased", "done", "dead"];
 
+#[derive(Deserialize)]
+pub struct Listing<T> {
+    pub queues: Vec<T>,
+    /// The shards of a Redis Cluster that did not answer, and whose queues are missing.
+    #[serde(default)]
+    pub unreachable: Vec<Failure>,
+}
+
 pub async fn names(client: &Client, output: &mut Output) -> Result {
-    let answer: Value = client.get("queues", ()).await?;
-    let names = items(&answer["queues"]);
-    if output.is_json {
-        return output.json(&names);
+    let Listing::<String> {
+        queues,
+        unreachable,
+    } = client.get("queues", ()).await?;
+    match output.is_json {
+        true => output.json(&queues)?,
+        false if queues.is_empty() && unreachable.is_empty() => note("The store has no queues."),
+        false => queues.iter().try_for_each(|name| output.line(name))?,
     }
-    if names.is_empty() {
-        note("The store has no queues.");
-    }
-    names
-        .iter()
-        .try_for_each(|name| output.line(name.as_str().unwrap_or_default()))
+    report_missing(unreachable)
 }
 
 pub async fn stats(client: &Client, queue: Option<String>, output: &mut Output) -> Result {
     let progress = progress::start(progress::WAITING, "Counting");
-    let answer: Value = client.get("stats", [("queue", &queue)]).await?;
+    let Listing::<Value> {
+        queues: all,
+        unreachable,
+    } = client.get("stats", [("queue", &queue)]).await?;
     drop(progress);
-    let all = items(&answer["queues"]);
     match (output.is_json, queue) {
         (true, Some(_)) => output.json(&all.first())?,
         (true, None) => output.json(&all)?,
@@ -39,11 +49,10 @@ pub async fn stats(client: &Client, queue: Option<String>, output: &mut Output) 
             output.table(&mut table)?;
         }
     }
-    // The other queues are worth seeing, but the exit code must show that one could not be read.
     let mut failures = all
         .iter()
         .filter_map(|stats| serde_json::from_value::<Failure>(stats["error"].clone()).ok());
-    failures.next().map_or(Ok(()), Err)
+    report_missing(unreachable.into_iter().chain(failures.next()))
 }
 
 fn row(stats: &Value) -> Vec<String> {
