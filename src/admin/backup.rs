@@ -6,8 +6,6 @@ use bytes::Bytes;
 use futures_util::stream;
 use http::Response;
 use http::header::CONTENT_LENGTH;
-use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
 use tempfile::TempDir;
 use tokio::fs::File;
 use tokio::io::AsyncReadExt;
@@ -32,12 +30,9 @@ pub(super) async fn download(admin: &Admin) -> Result<Response<Body>> {
     let chunks = stream::try_unfold((file, directory), |(mut file, directory)| async {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         let is_end = file.read_buf(&mut chunk).await? == 0;
-        Ok((!is_end).then(|| (Frame::data(Bytes::from(chunk)), (file, directory))))
+        Ok((!is_end).then(|| (Bytes::from(chunk), (file, directory))))
     });
-    let mut response = body::response(
-        "application/vnd.sqlite3",
-        Body(StreamBody::new(chunks).boxed()),
-    );
+    let mut response = body::streamed("application/vnd.sqlite3", chunks);
     response.headers_mut().insert(CONTENT_LENGTH, length.into());
     Ok(response)
 }

@@ -6,12 +6,14 @@ use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use bytes::Bytes;
+use futures_core::Stream;
 use futures_core::future::BoxFuture;
+use futures_util::TryStreamExt;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response};
 use http_body::{Frame, SizeHint};
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use serde::Serialize;
 
 use super::failure::{Failure, Kind};
@@ -20,7 +22,7 @@ use super::failure::{Failure, Kind};
 const MAX_REQUEST_BYTES: usize = 2 << 20;
 
 /// The body of an [`Admin`](super::Admin)'s response.
-pub struct Body(pub(super) BoxBody<Bytes, io::Error>);
+pub struct Body(BoxBody<Bytes, io::Error>);
 
 impl http_body::Body for Body {
     type Data = Bytes;
@@ -67,7 +69,7 @@ where
     })
 }
 
-pub(super) fn response(content_type: &'static str, body: Body) -> Response<Body> {
+fn response(content_type: &'static str, body: Body) -> Response<Body> {
     let mut response = Response::new(body);
     (response.headers_mut()).insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
@@ -76,6 +78,17 @@ pub(super) fn response(content_type: &'static str, body: Body) -> Response<Body>
 pub(super) fn whole(content_type: &'static str, content: impl Into<Bytes>) -> Response<Body> {
     let body = Full::new(content.into()).map_err(|never| match never {});
     response(content_type, Body(body.boxed()))
+}
+
+/// For what is too large to hold whole. A failure breaks the response off.
+pub(super) fn streamed(
+    content_type: &'static str,
+    chunks: impl Stream<Item = io::Result<Bytes>> + Send + Sync + 'static,
+) -> Response<Body> {
+    response(
+        content_type,
+        Body(StreamBody::new(chunks.map_ok(Frame::data)).boxed()),
+    )
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Bytes {

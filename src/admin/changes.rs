@@ -60,7 +60,7 @@ pub(super) struct Pause {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct QueueName {
-    pub queue: String,
+    queue: String,
 }
 
 pub(super) async fn add(queues: &Queues, add: Add) -> Result<Value> {

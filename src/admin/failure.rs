@@ -24,7 +24,7 @@ pub(super) enum Kind {
 #[derive(Clone, Serialize)]
 pub(super) struct Failure {
     pub kind: Kind,
-    message: String,
+    pub message: String,
 }
 
 pub(super) type Result<T> = std::result::Result<T, Failure>;

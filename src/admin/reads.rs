@@ -1,23 +1,26 @@
 //! The calls that only look.
 
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::body::encode;
 use super::cache::Answer;
 use super::failure::{Failure, Kind, Result};
 use super::fields;
-use super::queues::{Listing, Queues, no_such_task};
-use crate::tasks::Stats;
+use super::queues::{Listing, Queue, Queues, no_such_task};
+use crate::tasks::{Page, State, Stats};
 
 /// Few, so that the service's own calls never wait behind many of these.
 const STATS_AT_ONCE: usize = 8;
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 250;
+/// After this a short page is sent as it is, well before the dashboard or the program gives up.
+const FILLING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -136,11 +139,40 @@ pub(super) async fn tasks(queues: &Queues, query: TasksQuery) -> Result<Bytes> {
         );
     }
     let queue = queues.find(&query.queue).await?;
-    let mut page = queue.list(state, query.cursor.as_deref(), limit).await?;
-    for task in page.tasks.iter_mut().filter(|_| query.brief) {
-        (task.payload, task.headers, task.successor) = Default::default();
+    Ok(encode(&match query.brief {
+        true => brief_page(&queue, state, query.cursor, limit).await?,
+        false => queue.list(state, query.cursor.as_deref(), limit).await?,
+    }))
+}
+
+/// Large payloads make the store's pages short. Without them, several fit into one.
+async fn brief_page(
+    queue: &Queue,
+    state: State,
+    cursor: Option<String>,
+    limit: usize,
+) -> Result<Page> {
+    let (mut page, started) = (
+        Page {
+            tasks: Vec::new(),
+            next: cursor,
+        },
+        Instant::now(),
+    );
+    loop {
+        let part = queue
+            .list(state, page.next.as_deref(), limit - page.tasks.len())
+            .await?;
+        for mut task in part.tasks {
+            (task.payload, task.headers, task.successor) = Default::default();
+            page.tasks.push(task);
+        }
+        page.next = part.next;
+        if page.next.is_none() || page.tasks.len() >= limit || started.elapsed() >= FILLING_TIME {
+            return Ok(page);
+        }
+        tokio::task::yield_now().await;
     }
-    Ok(encode(&page))
 }
 
 pub(super) async fn task(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Bytes> {

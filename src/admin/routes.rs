@@ -77,7 +77,7 @@ async fn get(admin: &Admin, call: &str, head: &Parts) -> Result<Response<Body>> 
         "stats" => reads::stats(queues, query(head)?).await?,
         "tasks" => reads::tasks(queues, query(head)?).await?,
         "task" => reads::task(queues, query(head)?).await?,
-        "schedules" => schedules::list(queues, query(head)?).await?,
+        "schedules" => return schedules::list(queues, query(head)?).await,
         "access" => body::encode(&serde_json::json!({ "allows_changes": admin.allows_changes })),
         // The admin itself may be mounted at a path such as /api/admin.
         _ if head

@@ -4,7 +4,7 @@ use axum::body::{Body, to_bytes};
 use axum::http::{HeaderMap, Request};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use duewheel::admin::{Admin, Login};
-use duewheel::tasks::State;
+use duewheel::tasks::{Schedule, State, Task};
 use serde_json::{Value, json};
 use tower_service::Service;
 
@@ -314,6 +314,57 @@ async fn bad_requests_are_refused_by_name() {
         );
     }
     assert_eq!(counts(&queue).await, [1; 5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_payloads_shorten_a_page_unless_it_leaves_them_out() {
+    let fixture = Fixture::open(Kind::Memory).await;
+    let queue = fixture.jobs_with(lasting()).await;
+    let large = |id: u8| Task::new(id.to_string(), "x".repeat(600_000));
+    queue.add_all((0..9).map(large)).await.unwrap();
+    let admin = Admin::new(fixture.store.clone(), Login::external());
+    for (brief, lengths) in [(true, 8..=8), (false, 1..=2)] {
+        let page = get(
+            &admin,
+            &format!("/api/tasks?queue=jobs&state=due&limit=8&brief={brief}"),
+        )
+        .await
+        .json();
+        let length = page["tasks"].as_array().unwrap().len();
+        assert!(lengths.contains(&length), "{length} tasks");
+        let next = page["next"].as_str().unwrap();
+        let rest = get(
+            &admin,
+            &format!("/api/tasks?queue=jobs&state=due&cursor={next}"),
+        )
+        .await;
+        assert_eq!(rest.json()["tasks"][0]["id"], length.to_string());
+    }
+}
+
+#[tokio::test]
+async fn schedules_come_whole_unless_a_page_is_asked_for() {
+    let (_fixture, queue, admin) = open().await;
+    for number in 0..300 {
+        queue
+            .schedule(&format!("{number:03}"), Schedule::every(FAR), number)
+            .await
+            .unwrap();
+    }
+    let whole = get(&admin, "/api/schedules?queue=jobs").await.json();
+    assert_eq!(whole["schedules"], json!(queue.schedules().await.unwrap()));
+    let page = get(&admin, "/api/schedules?queue=jobs&cursor=&brief=true")
+        .await
+        .json();
+    assert_eq!(page["schedules"][0]["payload"], "");
+    let (length, next) = (
+        page["schedules"].as_array().unwrap().len(),
+        page["next"].as_str().unwrap(),
+    );
+    let rest = get(&admin, &format!("/api/schedules?queue=jobs&cursor={next}"))
+        .await
+        .json();
+    assert_eq!(rest["schedules"][0], whole["schedules"][length]);
 }
 
 #[tokio::test]

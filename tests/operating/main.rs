@@ -22,6 +22,8 @@ mod admin;
 mod commands;
 mod copying;
 mod input;
+#[cfg(target_os = "linux")]
+mod large_payloads;
 mod program;
 mod serve;
 mod shards;

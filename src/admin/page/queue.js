@@ -52,7 +52,7 @@ async function loadPage(cursors) {
   if (asked !== listing) return;
   Object.assign(listing, { cursors, next: page.next });
   const none = cursors.length > 1 ? "No more tasks" : `No ${asked.state} tasks`;
-  showTasks(page.tasks, page.tasks.length ? `Page ${cursors.length}` : none);
+  showTasks(page.tasks, page.tasks.length || page.next ? `Page ${cursors.length}` : none);
 }
 
 function showTasks(tasks, caption) {

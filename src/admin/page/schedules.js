@@ -4,7 +4,7 @@ const SCHEDULES_PER_PAGE = 50;
 
 async function loadSchedules(cursors) {
   const asked = listing;
-  const { schedules } = await get("schedules", { queue: asked.queue });
+  const { schedules } = await get("schedules", { queue: asked.queue, brief: true });
   if (asked !== listing) return;
   const [first, end] = [cursors.at(-1) ?? 0, (cursors.at(-1) ?? 0) + SCHEDULES_PER_PAGE];
   const rows = schedules.slice(first, end).map((schedule) => newScheduleRow(asked.queue, schedule));

@@ -7,7 +7,7 @@ use super::stats::items;
 use crate::arguments::{List, TaskId};
 use crate::client::Client;
 use crate::failure::Result;
-use crate::output::{Output, Table, note, to_json};
+use crate::output::{Array, Output, Table, note};
 use crate::times::{show_length, show_time};
 
 const STATES: [State; 5] = [
@@ -33,6 +33,7 @@ pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
         "ATTEMPTS",
         "LAST ERROR",
     ]);
+    let mut array = Array::default();
     let (limit, mut count) = (list.limit.unwrap_or(u64::MAX), 0);
     for state in STATES
         .into_iter()
@@ -49,20 +50,13 @@ pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
             ];
             let query = Vec::from_iter(query.into_iter().filter(|(_, value)| !value.is_null()));
             let mut page: Value = client.get("tasks", query).await?;
-            let mut lines = String::new();
-            for task in items(&page["tasks"]) {
-                match output.is_json {
-                    true => {
-                        lines +=
-                            &format!("{}\n{}", if count == 0 { "[" } else { "," }, to_json(task))
-                    }
-                    false => table.add(&row(task)),
-                }
-                count += 1;
-            }
-            match output.is_json {
-                false if count > 0 => output.table(&mut table)?,
-                _ => output.verbatim(&lines)?,
+            let tasks = items(&page["tasks"]);
+            count += tasks.len() as u64;
+            if output.is_json {
+                array.print(tasks, output)?;
+            } else if !tasks.is_empty() {
+                tasks.iter().for_each(|task| table.add(&row(task)));
+                output.table(&mut table)?;
             }
             cursor = page["next"].take();
             if cursor.is_null() {
@@ -71,8 +65,7 @@ pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
         }
     }
     match (output.is_json, count) {
-        (true, 0) => output.verbatim("[]\n")?,
-        (true, _) => output.verbatim("\n]\n")?,
+        (true, _) => array.end(output)?,
         (false, 0) => note("No tasks."),
         (false, _) => {}
     }

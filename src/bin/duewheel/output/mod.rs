@@ -1,5 +1,6 @@
 //! All that the program prints. Text from elsewhere is escaped here, and nowhere else.
 
+mod array;
 mod escape;
 pub mod progress;
 mod table;
@@ -10,6 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::failure::{Failure, Kind, Result};
+pub use array::Array;
 pub use table::Table;
 
 pub struct Output {
@@ -70,7 +72,7 @@ impl Output {
     }
 }
 
-pub fn to_json(value: &impl Serialize) -> String {
+fn to_json(value: &impl Serialize) -> String {
     escape::json(&serde_json::to_string(value).expect("the program's own types always encode"))
 }
 
