@@ -9,9 +9,6 @@ use tokio::time::Sleep;
 
 use super::clock::{Clock, NEVER};
 
-/// Before tokio 1.54, a sleep of about two years could stall the runtime's other timers.
-const LONGEST_SLEEP_NANOS: u64 = 24 * 60 * 60 * 1_000_000_000;
-
 #[derive(Default)]
 pub(super) struct Timer {
     current: Option<RuntimeSleep>,
@@ -30,21 +27,20 @@ struct RuntimeSleep {
 
 impl Timer {
     /// Has `waker` woken at the tick `until`, or sooner if an earlier deadline arrives.
-    pub fn set(&mut self, clock: &Clock, now: u64, until: u64, waker: &Waker) {
+    pub fn set(&mut self, clock: &Clock, _now: u64, until: u64, waker: &Waker) {
         match &mut self.consumer {
             Some(consumer) => consumer.clone_from(waker),
             None => self.consumer = Some(waker.clone()),
         }
+        self.wake_before = until;
         if until == NEVER {
-            self.wake_before = NEVER;
             if let Some(current) = &mut self.current {
                 // Dropping a `Sleep` is the only way to cancel it.
                 current.sleep.set(None);
             }
             return;
         }
-        self.wake_before = until.min(now.saturating_add(LONGEST_SLEEP_NANOS));
-        let deadline = clock.instant(self.wake_before);
+        let deadline = clock.instant(until);
 
         let runtime = Handle::current().id();
         let current = self.current.get_or_insert_with(|| RuntimeSleep {

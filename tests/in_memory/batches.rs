@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
 
-use futures::FutureExt;
 use tokio::task::yield_now;
 use tokio::time::{Instant, advance, timeout};
+use tokio_test::{assert_pending, assert_ready, task};
 
 use crate::kinds::{Shared, Timers};
 use crate::support::{crowd, fill, on_time, secs};
@@ -32,7 +33,10 @@ async fn it_waits_for_one_and_takes_only_what_is_due(mut timers: impl Timers) {
 }
 
 async fn it_keeps_to_its_limit(mut timers: impl Timers) {
-    assert_eq!(timers.wait_for_many(0).now_or_never(), Some(Vec::new()));
+    assert_eq!(
+        assert_ready!(task::spawn(timers.wait_for_many(0)).poll()),
+        []
+    );
     let items = fill(&mut timers, [Instant::now(); 4]);
     assert_eq!(timers.wait_for_many(0).await, []);
     assert_eq!(timers.wait_for_many(1).await, items[..1]);
@@ -46,9 +50,10 @@ async fn dropping_it_loses_nothing(mut timers: impl Timers) {
     advance(secs(2)).await;
     let (mut taken, mut dropped) = (Vec::new(), 0);
     while timers.size() > 0 {
-        match timers.wait_for_many(700).now_or_never() {
-            Some(batch) => taken.extend(batch),
-            None => (dropped += 1, yield_now().await).1,
+        let polled = task::spawn(timers.wait_for_many(700)).poll();
+        match polled {
+            Poll::Ready(batch) => taken.extend(batch),
+            Poll::Pending => (dropped += 1, yield_now().await).1,
         }
     }
     items.sort_by_key(|item| item.deadline);
@@ -87,6 +92,11 @@ async fn it_appends_and_gives_zero_once_a_shared_map_is_closed() {
         map.add(id, secs(1));
         assert_eq!(map.recv_many(&mut batch, 10).await, 1);
     }
-    let (count, ()) = tokio::join!(map.recv_many(&mut batch, 10), async { map.close() });
+    let mut waiting = task::spawn(map.recv_many(&mut batch, 10));
+    assert_pending!(waiting.poll());
+    map.close();
+    assert!(waiting.is_woken());
+    let count = assert_ready!(waiting.poll());
+    drop(waiting);
     assert_eq!((count, batch.len()), (0, 2));
 }

@@ -9,9 +9,10 @@ use duewheel::DelayQueue;
 use futures::{Stream, StreamExt};
 use tokio::task::{unconstrained, yield_now};
 use tokio::time::{Instant, advance};
+use tokio_test::task;
 
 use crate::kinds::{Item, Map, Shared, Timers};
-use crate::support::{Probe, crowd, expect, expect_all, fill, secs};
+use crate::support::{crowd, expect, expect_all, fill, secs};
 
 test_on_all!(
     a_crowd_is_sorted_over_many_polls,
@@ -82,14 +83,14 @@ async fn edits_work_at_every_stage_of_a_cascade(mut timers: impl Timers) {
     advance(secs(601)).await;
 
     let mut rng = fastrand::Rng::with_seed(1);
-    let (probe, mut unfinished_polls) = (Probe::new(), 0);
+    let mut unfinished_polls = 0;
     let mut new_deadlines = crowd(start, usize::MAX);
     for _ in 0..30 {
-        match timers.poll_item(&mut probe.context()) {
+        match task::spawn(&mut timers).poll_next() {
             Poll::Pending => unfinished_polls += 1,
             Poll::Ready(item) => {
                 let first = (0..items.len()).min_by_key(|&index| items[index].deadline);
-                assert_eq!(item, first.map(|index| items.remove(index)));
+                assert_eq!(item.map(Into::into), first.map(|index| items.remove(index)));
             }
         }
         for edit in 0..60 {
@@ -99,7 +100,7 @@ async fn edits_work_at_every_stage_of_a_cascade(mut timers: impl Timers) {
                 1 => deadline + secs(60),
                 2 => new_deadlines.next().unwrap(),
                 _ => {
-                    assert_eq!(timers.take(id), Some(id));
+                    assert_eq!(timers.take_out(id), Some(id));
                     continue;
                 }
             };
@@ -126,7 +127,7 @@ async fn an_item_reset_after_its_slot_was_sorted_fires_once(mut timers: impl Tim
     ];
     expect_all(&mut timers, rest).await;
     assert!(!matches!(
-        Probe::new().settle(&mut timers),
+        task::spawn(timers).poll_next(),
         Poll::Ready(Some(_))
     ));
 }
@@ -135,8 +136,8 @@ async fn due_items_can_be_removed_and_reset(mut timers: impl Timers) {
     let deadline = Instant::now() + secs(1);
     let items = fill(&mut timers, [deadline; 5]);
     expect(&mut timers, 0, deadline).await;
-    assert_eq!(timers.take(1), Some(1));
-    assert_eq!(timers.take(1), None);
+    assert_eq!(timers.take_out(1), Some(1));
+    assert_eq!(timers.take_out(1), None);
     // The newcomer takes the room of the removed item, but not its place in line.
     timers.add_at(1, deadline);
     assert!(timers.move_to(2, deadline));
@@ -152,7 +153,7 @@ async fn edits_between_polls_cannot_starve_a_cascade() {
     queue.insert("due", secs(70));
     advance(secs(70)).await;
     for _ in 0..10 {
-        if let Poll::Ready(due) = futures::poll!(queue.next_due()) {
+        if let Poll::Ready(due) = task::spawn(queue.next_due()).poll() {
             return assert_eq!(due.into_inner(), "due");
         }
         for key in &sessions[..3_000] {

@@ -1,12 +1,12 @@
 //! Deadlines are exact, items come out in exact order, and no delay is too long.
 
-use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, advance};
+use tokio_test::{assert_pending, assert_ready, task};
 
 use crate::kinds::{Item, Timers};
-use crate::support::{Probe, days, expect, expect_all, fill, millis, secs, years};
+use crate::support::{days, expect, expect_all, fill, millis, secs, years};
 
 test_on_all!(
     deadlines_of_every_size_fire_on_time_and_unrounded,
@@ -46,14 +46,13 @@ async fn an_item_is_held_until_its_very_nanosecond(mut timers: impl Timers) {
     let deadline = Instant::now() + Duration::from_nanos(1_500_001);
     timers.add_at(0, deadline);
     advance(Duration::from_nanos(1_500_000)).await;
-    let probe = Probe::parked_on(&mut timers);
+    let mut timers = task::spawn(timers);
+    assert_pending!(timers.poll_next());
 
     // The timer's next tick is still half a millisecond away.
     advance(Duration::from_nanos(1)).await;
-    assert_eq!(
-        probe.settle(&mut timers),
-        Poll::Ready(Some(Item { id: 0, deadline }))
-    );
+    let item = assert_ready!(timers.poll_next()).map(Into::into);
+    assert_eq!(item, Some(Item { id: 0, deadline }));
 }
 
 async fn overdue_items_come_oldest_first_with_their_own_deadlines(mut timers: impl Timers) {
@@ -81,7 +80,7 @@ async fn ties_keep_their_order_when_inserted_at_different_distances(mut timers: 
     for id in 0..24 {
         timers.add_at(id, deadline);
         items.push(Item { id, deadline });
-        Probe::parked_on(&mut timers);
+        assert_pending!(task::spawn(&mut timers).poll_next());
         advance((deadline - Instant::now()) / 2).await;
     }
     expect_all(&mut timers, items).await;
@@ -128,9 +127,9 @@ async fn a_never_item_stays_until_reset_or_removed(mut timers: impl Timers) {
     timers.add(0, Duration::MAX);
     timers.add_at(1, Instant::now() + years(100_000));
     advance(years(250)).await;
-    Probe::parked_on(&mut timers);
+    assert_pending!(task::spawn(&mut timers).poll_next());
 
-    assert_eq!(timers.take(1), Some(1));
+    assert_eq!(timers.take_out(1), Some(1));
     let past = Instant::now() - years(100);
     assert!(timers.move_to(0, past));
     expect(&mut timers, 0, past).await;

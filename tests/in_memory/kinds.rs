@@ -1,13 +1,14 @@
 //! One interface over the three containers, so that a promise is written once and run on each.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use duewheel::delay_queue::{Expired, Key};
 use duewheel::{DelayMap, DelayQueue, Due, SharedDelayMap};
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use tokio::time::Instant;
 
 /// Runs each generic `async fn` on paused time, once for every listed container.
@@ -81,18 +82,20 @@ impl From<Due<Id, Id>> for Item {
 }
 
 /// What all three containers do. Adding an id that is present replaces it.
-pub trait Timers {
+pub trait Timers: Stream<Item: Into<Item> + Debug> + Unpin {
     fn add(&mut self, id: Id, delay: Duration);
     fn add_at(&mut self, id: Id, deadline: Instant);
     fn delay(&mut self, id: Id, delay: Duration) -> bool;
     fn move_to(&mut self, id: Id, deadline: Instant) -> bool;
-    fn take(&mut self, id: Id) -> Option<Id>;
+    fn take_out(&mut self, id: Id) -> Option<Id>;
     fn take_all(&mut self) -> Vec<Item>;
     fn deadline_of(&self, id: Id) -> Option<Instant>;
     fn size(&self) -> usize;
     fn shrink(&mut self);
     /// Polls the stream.
-    fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>>;
+    fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        self.poll_next_unpin(cx).map(|item| item.map(Into::into))
+    }
     /// The future that waits while the container is empty: `next_due` or `recv`.
     async fn wait(&mut self) -> Item;
     /// `recv_many`.
@@ -108,22 +111,21 @@ pub trait Owned: Timers {
     fn empty(&mut self);
 }
 
-fn poll_stream<S>(stream: &mut S, cx: &mut Context<'_>) -> Poll<Option<Item>>
-where
-    S: Stream<Item: Into<Item>> + Unpin,
-{
-    Pin::new(stream)
-        .poll_next(cx)
-        .map(|item| item.map(Into::into))
+impl Stream for Queue {
+    type Item = Expired<Id>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.queue.poll_next_unpin(cx)
+    }
 }
 
 impl Timers for Queue {
     fn add(&mut self, id: Id, delay: Duration) {
-        self.take(id);
+        self.take_out(id);
         self.keys.insert(id, self.queue.insert(id, delay));
     }
     fn add_at(&mut self, id: Id, deadline: Instant) {
-        self.take(id);
+        self.take_out(id);
         self.keys.insert(id, self.queue.insert_at(id, deadline));
     }
     fn delay(&mut self, id: Id, delay: Duration) -> bool {
@@ -136,7 +138,7 @@ impl Timers for Queue {
             .get(&id)
             .is_some_and(|key| self.queue.try_reset_at(key, deadline))
     }
-    fn take(&mut self, id: Id) -> Option<Id> {
+    fn take_out(&mut self, id: Id) -> Option<Id> {
         self.queue
             .try_remove(self.keys.get(&id)?)
             .map(Expired::into_inner)
@@ -153,9 +155,6 @@ impl Timers for Queue {
     }
     fn shrink(&mut self) {
         self.queue.compact();
-    }
-    fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        poll_stream(&mut self.queue, cx)
     }
     async fn wait(&mut self) -> Item {
         self.queue.next_due().await.into()
@@ -196,7 +195,7 @@ macro_rules! map_methods {
         fn move_to(&mut self, id: Id, deadline: Instant) -> bool {
             self.reset_at(&id, deadline)
         }
-        fn take(&mut self, id: Id) -> Option<Id> {
+        fn take_out(&mut self, id: Id) -> Option<Id> {
             self.remove(&id)
         }
         fn deadline_of(&self, id: Id) -> Option<Instant> {
@@ -207,9 +206,6 @@ macro_rules! map_methods {
         }
         fn shrink(&mut self) {
             self.compact();
-        }
-        fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-            poll_stream(self, cx)
         }
         async fn wait_for_many(&mut self, limit: usize) -> Vec<Item> {
             let mut batch = Vec::new();

@@ -7,9 +7,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, advance};
+use tokio_test::task::{self, Spawn};
 
 use crate::kinds::{Id, Item, Owned, Timers};
-use crate::support::{Probe, TICK, years};
+use crate::support::{TICK, years};
 
 test_on_all!(the_stream_matches_the_model);
 test_on_owned!(peek_pop_iter_and_clear_match_the_model);
@@ -55,11 +56,10 @@ impl Model {
 }
 
 struct Run<T> {
-    timers: T,
+    timers: Spawn<T>,
     model: Model,
     rng: Rng,
     ids: Id,
-    consumer: Probe,
     /// Whether the last poll returned `Pending`, so that the consumer is owed a wake-up.
     parked: bool,
 }
@@ -111,9 +111,20 @@ impl<T: Timers> Run<T> {
         }
     }
 
+    /// Polls for as long as the stream wakes itself, as it does while it sorts a crowd.
+    fn settle(&mut self) -> Poll<Option<Item>> {
+        for _ in 0..10_000 {
+            let polled = self.timers.poll_next();
+            if polled.is_ready() || !self.timers.is_woken() {
+                return polled.map(|item| item.map(Into::into));
+            }
+        }
+        panic!("the stream keeps waking itself");
+    }
+
     fn consume(&mut self) {
         for _ in 0..self.rng.u8(1..12) {
-            let polled = self.consumer.settle(&mut self.timers);
+            let polled = self.settle();
             self.parked = polled.is_pending();
             match self.model.pop_due() {
                 Some(item) => assert_eq!(polled, Poll::Ready(Some(item))),
@@ -138,7 +149,7 @@ impl<T: Timers> Run<T> {
                 self.add(id, deadline);
             }
             350..550 => self.reset(id),
-            550..700 => assert_eq!(self.timers.take(id), self.model.remove(id)),
+            550..700 => assert_eq!(self.timers.take_out(id), self.model.remove(id)),
             700..704 => advance(self.span(54)).await,
             704..820 => advance(self.span(38)).await,
             _ => self.consume(),
@@ -147,9 +158,8 @@ impl<T: Timers> Run<T> {
         assert_eq!(self.timers.deadline_of(id), self.model.deadline_of(id));
         let first = self.model.items().next();
         if self.parked && first.is_some_and(|item| item.deadline + TICK <= Instant::now()) {
-            assert_ne!(
-                self.consumer.wakes(),
-                0,
+            assert!(
+                self.timers.is_woken(),
                 "the consumer sleeps through {first:?}"
             );
         }
@@ -158,11 +168,10 @@ impl<T: Timers> Run<T> {
 
 async fn compare<T: Timers>(timers: T, seeds: std::ops::Range<u64>, also: fn(&mut Run<T>)) {
     let mut run = Run {
-        timers,
+        timers: task::spawn(timers),
         model: Model::default(),
         rng: Rng::with_seed(0),
         ids: 1,
-        consumer: Probe::new(),
         parked: false,
     };
     for (seed, ids) in seeds.zip([3, 40, 1_500].into_iter().cycle()) {

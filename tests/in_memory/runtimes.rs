@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, timeout};
+use tokio_test::task;
 
 use crate::kinds::{Map, Queue, Shared, Timers};
-use crate::support::{PATIENCE, Probe, millis, secs};
+use crate::support::{PATIENCE, millis, secs};
 
 fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().build().unwrap()
@@ -50,7 +51,7 @@ fn everything_but_polling_works_without_a_runtime() {
         timers.add(2, secs(600));
         timers.add(3, secs(600));
         assert!(timers.delay(2, millis(5)));
-        assert_eq!(timers.take(3), Some(3));
+        assert_eq!(timers.take_out(3), Some(3));
         timers.shrink();
         drop(timers.wait());
         runtime().block_on(receive(&mut timers, || ()));
@@ -68,7 +69,7 @@ fn an_item_fires_on_a_second_runtime_whether_the_first_is_gone_or_idle() {
         {
             let first = runtime();
             timers.add(0, if edit_between { secs(600) } else { millis(40) });
-            let polled = first.block_on(async { Probe::new().settle(&mut timers) });
+            let polled = first.block_on(async { task::spawn(&mut timers).poll_next() });
             if polled.is_ready() {
                 // A stalled machine let the deadline pass before the first poll.
                 timers.add(0, millis(40));
@@ -105,7 +106,7 @@ fn assert_served_after_another_polled<T>(then: fn(Shared, Runtime) -> T) {
     let first = consumer_elsewhere(&map);
 
     let (mut second, its_runtime) = (map.clone(), runtime());
-    let polled = its_runtime.block_on(async { Probe::new().settle(&mut second) });
+    let polled = its_runtime.block_on(async { task::spawn(&mut second).poll_next() });
     if polled.is_ready() {
         // A stalled machine let the deadline pass, and this consumer took the item.
         map.add(0, millis(1));

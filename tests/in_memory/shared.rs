@@ -7,9 +7,10 @@ use futures::StreamExt;
 use futures::stream::FusedStream;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, advance, sleep};
+use tokio_test::{assert_pending, task};
 
 use crate::kinds::{Id, Shared, Timers};
-use crate::support::{Probe, expect, fill, on_time, secs};
+use crate::support::{expect, fill, on_time, secs};
 
 /// Parks a task that takes one item, through the stream or through `recv`.
 async fn waiting_consumer(map: &Shared, by_stream: bool) -> JoinHandle<Option<Id>> {
@@ -49,11 +50,11 @@ async fn consumers_that_stop_polling_do_not_delay_the_other() {
     for by_stream in [true, false] {
         let (mut map, now) = (Shared::new(), Instant::now());
         map.add(0, secs(60));
-        let mut stalled_stream = map.clone();
-        Probe::parked_on(&mut stalled_stream);
+        let mut stalled_stream = task::spawn(map.clone());
+        assert_pending!(stalled_stream.poll_next());
         let consumer = waiting_consumer(&map, by_stream).await;
-        let mut stalled_recv = Box::pin(map.recv());
-        assert!(futures::poll!(&mut stalled_recv).is_pending());
+        let mut stalled_recv = task::spawn(map.recv());
+        assert_pending!(stalled_recv.poll());
 
         map.insert(1, 1, secs(1)).unwrap();
         assert_eq!(on_time(now + secs(1), consumer).await.unwrap(), Some(1));
@@ -87,10 +88,12 @@ async fn consumers_that_leave_with_an_item_hand_the_wait_on() {
 async fn waiting_consumers_do_not_wake_each_other() {
     let mut map = Shared::new();
     map.add(0, secs(60));
-    let mut clones = vec![map.clone(); 3];
-    let probes: Vec<_> = clones.iter_mut().map(Probe::parked_on).collect();
+    let mut consumers = [(); 3].map(|()| task::spawn(map.clone()));
+    for consumer in &mut consumers {
+        assert_pending!(consumer.poll_next());
+    }
     sleep(secs(59)).await;
-    assert_eq!(probes.iter().map(Probe::wakes).sum::<usize>(), 0);
+    assert!(!consumers.iter().any(task::Spawn::is_woken));
 }
 
 #[tokio::test(start_paused = true)]

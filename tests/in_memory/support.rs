@@ -1,9 +1,6 @@
-//! Durations, a waker that counts, and checks on when an item arrives.
+//! Durations, and checks on when an item arrives.
 
 use std::future::poll_fn;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
@@ -29,60 +26,6 @@ pub const fn days(count: u64) -> Duration {
 
 pub const fn years(count: u64) -> Duration {
     days(count * 366)
-}
-
-/// A consumer that is polled by hand and counts its wake-ups.
-pub struct Probe {
-    wakes: Arc<WakeCount>,
-    waker: Waker,
-}
-
-struct WakeCount(AtomicUsize);
-
-impl Wake for WakeCount {
-    fn wake(self: Arc<Self>) {
-        self.0.fetch_add(1, Ordering::SeqCst);
-    }
-}
-
-impl Probe {
-    pub fn new() -> Self {
-        let wakes = Arc::new(WakeCount(AtomicUsize::new(0)));
-        Self {
-            waker: wakes.clone().into(),
-            wakes,
-        }
-    }
-
-    /// A consumer that has found nothing due and gone to sleep.
-    #[track_caller]
-    pub fn parked_on(timers: &mut impl Timers) -> Self {
-        let probe = Self::new();
-        assert_eq!(probe.settle(timers), Poll::Pending);
-        probe
-    }
-
-    /// Wake-ups since the last poll began.
-    pub fn wakes(&self) -> usize {
-        self.wakes.0.load(Ordering::SeqCst)
-    }
-
-    pub fn context(&self) -> Context<'_> {
-        self.wakes.0.store(0, Ordering::SeqCst);
-        Context::from_waker(&self.waker)
-    }
-
-    /// Polls for as long as the stream wakes itself, while no time passes.
-    #[track_caller]
-    pub fn settle(&self, timers: &mut impl Timers) -> Poll<Option<Item>> {
-        for _ in 0..10_000 {
-            let polled = timers.poll_item(&mut self.context());
-            if polled.is_ready() || self.wakes() == 0 {
-                return polled;
-            }
-        }
-        panic!("the stream keeps waking itself");
-    }
 }
 
 /// Asserts that the stream yields this item next, on time. Returns how often it was woken.
