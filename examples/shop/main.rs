@@ -26,7 +26,8 @@ use tracing::{info, warn};
 use orders::{Orders, Stock};
 use timeouts::Timeouts;
 
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// How long requests may go on after the signal. A stalled client must not hold up the exit.
+const REQUEST_GRACE: Duration = Duration::from_secs(2);
 
 /// A shop that cancels orders which are not paid in time.
 #[derive(Parser)]
@@ -119,17 +120,12 @@ Open that in a browser, or place an order that runs out of time:
 
     stop.wait().await;
     info!("shutting down");
-    let finishing = async {
-        let _ = tokio::join!(server, worker);
-        store.close().await
-    };
-    match timeout(SHUTDOWN_GRACE, finishing).await {
-        Ok(closed) => closed?,
+    let (served, _) = tokio::join!(timeout(REQUEST_GRACE, server), worker);
+    store.close().await?;
+    if served.is_err() {
+        warn!("gave up on stalled requests");
         // No worse than a crash, which loses nothing. Returning would wait for a blocked query.
-        Err(_) => {
-            warn!("gave up on stalled work");
-            std::process::exit(0)
-        }
+        std::process::exit(0)
     }
     info!("stopped");
     Ok(())

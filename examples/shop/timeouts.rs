@@ -17,10 +17,6 @@ const LEASE: Duration = Duration::from_secs(5);
 /// The longest that a customer waits for the queue. Their order does not depend on it.
 const PATIENCE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
-/// Longer than a query waits for the orders table's lock.
-const HANDLER_TIMEOUT: Duration = Duration::from_secs(60);
-/// Leaves time to close the store within the shop's own grace.
-const HANDLER_GRACE: Duration = Duration::from_millis(500);
 /// For an instance that never came back, a Redis that lost its data, or a timeout that is dead.
 const SAFETY_SCAN: Duration = Duration::from_secs(10 * 60);
 
@@ -60,7 +56,7 @@ impl Timeouts {
 
     pub async fn run_until(self, stop: impl Future) {
         let orders = self.orders.clone();
-        let worker = (self.queue.worker().timeout(HANDLER_TIMEOUT)).shutdown_grace(HANDLER_GRACE);
+        let worker = self.queue.worker();
         tokio::select! {
             () = worker.run_until(stop, move |lease| expire(orders.clone(), lease)) => {}
             () = self.keep_scanning() => {}

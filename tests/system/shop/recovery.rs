@@ -65,7 +65,7 @@ fn pass_every_deadline(data: &Path) {
 }
 
 #[tokio::test]
-async fn an_order_extended_more_often_than_max_attempts_still_times_out() {
+async fn extending_an_order_spends_no_attempt_and_it_still_times_out() {
     let (data, redis) = (tempdir().unwrap(), Redis::start(""));
     let mut shop = open(data.path(), &["--queue", &redis.url()]);
     assert_eq!(shop.create("A1", HOUR_MS), 201);
@@ -80,7 +80,7 @@ async fn an_order_extended_more_often_than_max_attempts_still_times_out() {
             );
         }
     };
-    // The shop has the default of 10 attempts. Rescheduling stands for the old deadline coming.
+    // Rescheduling stands for the old deadline coming.
     for _ in 0..12 {
         wait_for_timeout().await;
         assert_eq!(shop.extend("A1", HOUR_MS), 200);
