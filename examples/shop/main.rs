@@ -26,7 +26,8 @@ use tracing::{info, warn};
 use orders::{Orders, Stock};
 use timeouts::Timeouts;
 
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// How long requests may go on after the signal. A stalled client must not hold up the exit.
+const REQUEST_GRACE: Duration = Duration::from_secs(2);
 
 /// A shop that cancels orders which are not paid in time.
 #[derive(Parser)]
@@ -103,38 +104,28 @@ Open that in a browser, or place an order that runs out of time:
 
     let worker = tokio::spawn(timeouts.clone().run_until(stop.clone().wait()));
     let app = routes::router(orders, timeouts, stop.clone());
-    // A real service would put its login in front of this: see docs/dashboard.md.
     #[cfg(feature = "admin")]
     let app = {
-        let admin = duewheel::admin::Admin::new(store.clone());
+        use duewheel::admin::{Admin, Login};
+
+        // A real service would read this from its configuration.
+        let password = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let admin = Admin::new(store.clone(), Login::password(&password)?);
         let address = listener.local_addr()?;
-        println!("The queue's dashboard is at http://{address}/admin");
-        let is_private = address.ip().is_loopback();
-        app.nest_service(
-            "/admin",
-            if is_private {
-                admin.allow_changes()
-            } else {
-                admin
-            },
-        )
+        println!("The queue's dashboard is at http://admin:{password}@{address}/admin");
+        app.nest_service("/admin", admin.allow_changes())
     };
     let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().wait());
     let server = tokio::spawn(server.into_future());
 
     stop.wait().await;
     info!("shutting down");
-    let finishing = async {
-        let _ = tokio::join!(server, worker);
-        store.close().await
-    };
-    match timeout(SHUTDOWN_GRACE, finishing).await {
-        Ok(closed) => closed?,
+    let (served, _) = tokio::join!(timeout(REQUEST_GRACE, server), worker);
+    store.close().await?;
+    if served.is_err() {
+        warn!("gave up on stalled requests");
         // No worse than a crash, which loses nothing. Returning would wait for a blocked query.
-        Err(_) => {
-            warn!("gave up on stalled work");
-            std::process::exit(0)
-        }
+        std::process::exit(0)
     }
     info!("stopped");
     Ok(())

@@ -1,28 +1,32 @@
 //! The calls that only look.
 
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use tokio::time::Instant;
 
 use super::body::encode;
+use super::cache::Answer;
 use super::failure::{Failure, Kind, Result};
-use super::queues::{Queues, no_such_task};
-use crate::tasks::Stats;
+use super::fields;
+use super::queues::{Listing, Queue, Queues, no_such_task};
+use crate::tasks::{Page, State, Stats};
 
 /// Few, so that the service's own calls never wait behind many of these.
 const STATS_AT_ONCE: usize = 8;
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 250;
+/// After this a short page is sent as it is, well before the dashboard or the program gives up.
+const FILLING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct StatsQuery {
     queue: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "fields::flag")]
     cached: bool,
 }
 
@@ -34,7 +38,7 @@ pub(super) struct TasksQuery {
     cursor: Option<String>,
     limit: Option<usize>,
     /// Leaves out payloads and headers.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "fields::flag")]
     brief: bool,
 }
 
@@ -55,8 +59,15 @@ struct QueueStats {
     error: Option<Failure>,
 }
 
+#[derive(Serialize)]
+struct Overview {
+    now_ms: u64,
+    #[serde(flatten)]
+    listing: Listing<QueueStats>,
+}
+
 pub(super) async fn names(queues: &Queues) -> Result<Bytes> {
-    Ok(encode(&json!({ "queues": queues.names().await? })))
+    Ok(encode(&queues.names().await?))
 }
 
 pub(super) async fn stats(queues: &Arc<Queues>, query: StatsQuery) -> Result<Bytes> {
@@ -65,35 +76,47 @@ pub(super) async fn stats(queues: &Arc<Queues>, query: StatsQuery) -> Result<Byt
     match (query.cached, known) {
         (true, None) => queues.overview.get(compute).await,
         (true, Some(Some(open))) => open.stats.get(compute).await,
-        _ => compute.await,
+        _ => Ok(compute.await?.json),
     }
 }
 
-async fn read_stats(queues: Arc<Queues>, name: Option<String>) -> Result<Bytes> {
-    let all: Vec<_> = match name {
+async fn read_stats(queues: Arc<Queues>, name: Option<String>) -> Result<Answer> {
+    let listing = match name {
         Some(name) => {
             let stats = Some(queues.find(&name).await?.stats().await?);
-            vec![QueueStats {
-                name,
-                stats,
-                error: None,
-            }]
+            Listing {
+                queues: vec![QueueStats {
+                    name,
+                    stats,
+                    error: None,
+                }],
+                unreachable: Vec::new(),
+            }
         }
-        None => {
-            let each =
-                stream::iter(queues.names().await?).map(|name| stats_of_listed(&queues, name));
-            each.buffered(STATS_AT_ONCE).try_collect().await?
-        }
+        None => stats_of_all(&queues).await?,
     };
-    let now = queues
-        .store
-        .now()
-        .await?
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default();
-    Ok(encode(
-        &json!({ "now_ms": now.as_millis() as u64, "queues": all }),
-    ))
+    let now = queues.store.now().await?.duration_since(UNIX_EPOCH);
+    let now_ms = now.unwrap_or_default().as_millis() as u64;
+    Ok(Answer {
+        is_whole: listing.unreachable.is_empty(),
+        json: encode(&Overview { now_ms, listing }),
+    })
+}
+
+async fn stats_of_all(queues: &Queues) -> Result<Listing<QueueStats>> {
+    let Listing {
+        queues: names,
+        unreachable,
+    } = queues.names().await?;
+    let each = stream::iter(names).map(|name| stats_of_listed(queues, name));
+    match each.buffered(STATS_AT_ONCE).try_collect().await {
+        Ok(queues) => Ok(Listing {
+            queues,
+            unreachable,
+        }),
+        // A Cluster may be set to stop altogether while it lacks a shard.
+        Err(failure) => Err(failure.beside(&unreachable)),
+    }
 }
 
 async fn stats_of_listed(queues: &Queues, name: String) -> Result<QueueStats> {
@@ -116,11 +139,40 @@ pub(super) async fn tasks(queues: &Queues, query: TasksQuery) -> Result<Bytes> {
         );
     }
     let queue = queues.find(&query.queue).await?;
-    let mut page = queue.list(state, query.cursor.as_deref(), limit).await?;
-    for task in page.tasks.iter_mut().filter(|_| query.brief) {
-        (task.payload, task.headers, task.successor) = Default::default();
+    Ok(encode(&match query.brief {
+        true => brief_page(&queue, state, query.cursor, limit).await?,
+        false => queue.list(state, query.cursor.as_deref(), limit).await?,
+    }))
+}
+
+/// Large payloads make the store's pages short. Without them, several fit into one.
+async fn brief_page(
+    queue: &Queue,
+    state: State,
+    cursor: Option<String>,
+    limit: usize,
+) -> Result<Page> {
+    let (mut page, started) = (
+        Page {
+            tasks: Vec::new(),
+            next: cursor,
+        },
+        Instant::now(),
+    );
+    loop {
+        let part = queue
+            .list(state, page.next.as_deref(), limit - page.tasks.len())
+            .await?;
+        for mut task in part.tasks {
+            (task.payload, task.headers, task.successor) = Default::default();
+            page.tasks.push(task);
+        }
+        page.next = part.next;
+        if page.next.is_none() || page.tasks.len() >= limit || started.elapsed() >= FILLING_TIME {
+            return Ok(page);
+        }
+        tokio::task::yield_now().await;
     }
-    Ok(encode(&page))
 }
 
 pub(super) async fn task(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Bytes> {

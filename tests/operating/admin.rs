@@ -2,8 +2,9 @@
 
 use axum::body::{Body, to_bytes};
 use axum::http::{HeaderMap, Request};
-use duewheel::admin::Admin;
-use duewheel::tasks::State;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use duewheel::admin::{Admin, Login};
+use duewheel::tasks::{Schedule, State, Task};
 use serde_json::{Value, json};
 use tower_service::Service;
 
@@ -67,8 +68,81 @@ async fn open() -> (Fixture, Queue, Admin) {
     let fixture = Fixture::open(Kind::Memory).await;
     let queue = fixture.jobs().await;
     put_in_every_state(&queue).await;
-    let admin = Admin::new(fixture.store.clone()).allow_changes();
+    let admin = Admin::new(fixture.store.clone(), Login::external()).allow_changes();
     (fixture, queue, admin)
+}
+
+#[tokio::test]
+async fn nothing_is_served_without_the_password() {
+    const SECRET: &str = "open:sesame-0123";
+    let fixture = Fixture::open(Kind::Sqlite).await;
+    put_in_every_state(&fixture.jobs().await).await;
+    let login = Login::password(format!("{SECRET}\n")).unwrap();
+    let admin = Admin::new(fixture.store.clone(), login).allow_changes();
+    assert!(!format!("{admin:?}").contains("sesame"));
+
+    let basic = |login: String| format!("Basic {}", BASE64_STANDARD.encode(login));
+    let strangers = [
+        String::new(),
+        "Bearer ".to_owned(),
+        "Basic ?".to_owned(),
+        format!("Bearer {}", &SECRET[..15]),
+        format!("Bearer {SECRET}4"),
+        basic(format!("{SECRET}:")),
+    ];
+    for (method, path) in [
+        ("GET", "/"),
+        ("GET", "/?file=page.js"),
+        ("GET", "/api/task?queue=jobs&id=Due"),
+        ("POST", "/api/backup"),
+        ("POST", "/api/pause"),
+    ] {
+        let ask = async |headers: &[(&str, &str)]| {
+            send(
+                &admin,
+                method,
+                path,
+                headers,
+                json!({"queue": "jobs"}).to_string(),
+            )
+            .await
+        };
+        let refusal = ask(&[JSON]).await;
+        assert_eq!(
+            (refusal.status, &refusal.json()["error"]["kind"]),
+            (401, &json!("denied"))
+        );
+        assert_eq!(
+            refusal.headers["www-authenticate"],
+            "Basic realm=\"duewheel\""
+        );
+        for login in &strangers {
+            assert_eq!(
+                ask(&[JSON, ("authorization", login)]).await.status,
+                401,
+                "{login}"
+            );
+        }
+        assert!(!fixture.jobs().await.stats().await.unwrap().paused);
+        for login in [
+            format!("bearer {SECRET}"),
+            basic(format!("anyone:{SECRET}")),
+        ] {
+            assert_eq!(
+                ask(&[JSON, ("authorization", &login)]).await.status,
+                200,
+                "{path}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_weak_password_is_refused_without_being_quoted() {
+    for secret in ["", "hunter2", "hunter2         ", "hunter2 hunter2 hunter2"] {
+        let error = Login::password(secret).unwrap_err();
+        assert!(error.is_invalid_input() && !format!("{error:?}").contains("hunter2"));
+    }
 }
 
 #[tokio::test]
@@ -107,7 +181,10 @@ async fn it_answers_under_any_path_and_cannot_be_framed() {
 #[tokio::test]
 async fn nothing_changes_unless_it_is_allowed_and_asked_for_by_its_own_page() {
     let (fixture, queue, admin) = open().await;
-    let (before, read_only) = (everything(&queue).await, Admin::new(fixture.store.clone()));
+    let (before, read_only) = (
+        everything(&queue).await,
+        Admin::new(fixture.store.clone(), Login::external()),
+    );
     let strangers = [
         &[JSON, ("origin", "https://other.test")][..],
         &[JSON, ("origin", "null")],
@@ -163,6 +240,35 @@ async fn nothing_changes_unless_it_is_allowed_and_asked_for_by_its_own_page() {
     assert_eq!(state(&queue, "Waiting").await, Some(State::Due));
 }
 
+#[tokio::test(start_paused = true)]
+async fn values_are_read_as_people_and_their_languages_write_them() {
+    let (_fixture, queue, admin) = open().await;
+    for (rule, outcome) in [
+        ("keep_first", "new"),
+        ("keep-first", "duplicate"),
+        ("KeepBest", "duplicate"),
+        ("REPLACE", "replaced"),
+    ] {
+        let task = json!({"queue": "jobs", "id": "a", "payload": 1, "at_ms": 4_102_444_799_999.5, "on_duplicate": rule});
+        assert_eq!(post(&admin, "add", task).await.json()["outcome"], outcome);
+    }
+    post(
+        &admin,
+        "postpone",
+        json!({"queue": "jobs", "id": "a", "by_ms": 1500.0}),
+    )
+    .await;
+    assert_eq!(status(&queue, "a").await.due, past(4_102_444_801_500));
+    for (brief, has_payload) in [("True", false), ("1", false), ("FALSE", true), ("0", true)] {
+        let page = get(
+            &admin,
+            &format!("/api/tasks?queue=jobs&state=Due&brief={brief}"),
+        )
+        .await;
+        assert_eq!(page.json()["tasks"][0]["payload"].is_string(), has_payload);
+    }
+}
+
 #[tokio::test]
 async fn bad_requests_are_refused_by_name() {
     let (_fixture, queue, admin) = open().await;
@@ -192,6 +298,8 @@ async fn bad_requests_are_refused_by_name() {
         (add("delay_ms", json!(5)).await, "unknown field `delay_ms`"),
         (add("after_ms", json!(u64::MAX)).await, "100 years"),
         (add("at_ms", json!(u64::MAX)).await, "100 years"),
+        (add("after_ms", json!(-1)).await, "negative"),
+        (add("on_duplicate", json!("keep")).await, "keep_first"),
         (add("payload", deep).await, "recursion limit"),
         (
             add("payload", json!("x".repeat(3 << 20))).await,
@@ -208,12 +316,63 @@ async fn bad_requests_are_refused_by_name() {
     assert_eq!(counts(&queue).await, [1; 5]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn large_payloads_shorten_a_page_unless_it_leaves_them_out() {
+    let fixture = Fixture::open(Kind::Memory).await;
+    let queue = fixture.jobs_with(lasting()).await;
+    let large = |id: u8| Task::new(id.to_string(), "x".repeat(600_000));
+    queue.add_all((0..9).map(large)).await.unwrap();
+    let admin = Admin::new(fixture.store.clone(), Login::external());
+    for (brief, lengths) in [(true, 8..=8), (false, 1..=2)] {
+        let page = get(
+            &admin,
+            &format!("/api/tasks?queue=jobs&state=due&limit=8&brief={brief}"),
+        )
+        .await
+        .json();
+        let length = page["tasks"].as_array().unwrap().len();
+        assert!(lengths.contains(&length), "{length} tasks");
+        let next = page["next"].as_str().unwrap();
+        let rest = get(
+            &admin,
+            &format!("/api/tasks?queue=jobs&state=due&cursor={next}"),
+        )
+        .await;
+        assert_eq!(rest.json()["tasks"][0]["id"], length.to_string());
+    }
+}
+
+#[tokio::test]
+async fn schedules_come_whole_unless_a_page_is_asked_for() {
+    let (_fixture, queue, admin) = open().await;
+    for number in 0..300 {
+        queue
+            .schedule(&format!("{number:03}"), Schedule::every(FAR), number)
+            .await
+            .unwrap();
+    }
+    let whole = get(&admin, "/api/schedules?queue=jobs").await.json();
+    assert_eq!(whole["schedules"], json!(queue.schedules().await.unwrap()));
+    let page = get(&admin, "/api/schedules?queue=jobs&cursor=&brief=true")
+        .await
+        .json();
+    assert_eq!(page["schedules"][0]["payload"], "");
+    let (length, next) = (
+        page["schedules"].as_array().unwrap().len(),
+        page["next"].as_str().unwrap(),
+    );
+    let rest = get(&admin, &format!("/api/schedules?queue=jobs&cursor={next}"))
+        .await
+        .json();
+    assert_eq!(rest["schedules"][0], whole["schedules"][length]);
+}
+
 #[tokio::test]
 async fn many_tabs_cost_the_store_what_one_does() {
     let redis = crate::redis_server::Redis::start("");
     let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
     add(&store.queue("jobs", lasting()).await.unwrap(), task("a")).await;
-    let admin = Admin::new(store);
+    let admin = Admin::new(store, Login::external());
     let tabs =
         futures::future::join_all((0..100).map(|_| get(&admin, "/api/stats?cached=true"))).await;
     assert!(
@@ -227,13 +386,17 @@ async fn many_tabs_cost_the_store_what_one_does() {
 
 #[tokio::test]
 async fn it_does_not_upgrade_an_old_queue_even_in_a_service() {
-    let mut redis = crate::redis_server::Redis::start("");
+    let mut redis = crate::redis_server::Redis::start("appendonly no");
     let format_1 = include_bytes!("../fixtures/redis-format-1.rdb");
     std::fs::write(redis.directory.path().join("dump.rdb"), format_1).unwrap();
     redis.restart();
+    // Only now, since a server that starts with an AOF ignores its snapshot.
+    redis.ask::<()>("CONFIG SET appendonly yes");
     let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
     store.queue::<u32>("orders", lasting()).await.unwrap();
-    let stats = get(&Admin::new(store), "/api/stats").await.json();
+    let stats = get(&Admin::new(store, Login::external()), "/api/stats")
+        .await
+        .json();
     assert_eq!(stats["queues"][0]["counts"]["dead"], 2);
     assert_eq!(stats["queues"][1]["error"]["kind"], "incompatible");
     assert_eq!(

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
-use duewheel::admin::Admin;
+use duewheel::admin::{Admin, Login};
 use duewheel::tasks::{Options, State, Store, Task, TaskQueue};
 use fantoccini::Locator;
 use serde_json::{Value, json};
@@ -32,8 +32,12 @@ struct Site {
 
 impl Site {
     async fn start() -> Self {
+        Self::on("memory:").await
+    }
+
+    async fn on(store_url: &str) -> Self {
         let (store, is_down) = (
-            Store::open("memory:").await.unwrap(),
+            Store::open(store_url).await.unwrap(),
             Arc::new(AtomicBool::new(false)),
         );
         let switch = is_down.clone();
@@ -47,8 +51,11 @@ impl Site {
             }
         });
         let app = axum::Router::new()
-            .nest_service("/admin", Admin::new(store.clone()).allow_changes())
-            .nest_service("/api/look", Admin::new(store.clone()))
+            .nest_service(
+                "/admin",
+                Admin::new(store.clone(), Login::external()).allow_changes(),
+            )
+            .nest_service("/api/look", Admin::new(store.clone(), Login::external()))
             .layer(gateway);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -284,6 +291,67 @@ async fn text_stays_text_the_keyboard_is_enough_and_a_read_only_page_offers_no_c
     type_keys(&page, &format!("x{ENTER}")).await;
     page.find("//*[@id='notice' and contains(., 'has no task')]")
         .await;
+}
+
+#[tokio::test]
+async fn errors_can_be_read_in_both_themes() {
+    for theme in ["light", "dark"] {
+        let site = Site::start().await;
+        let url = site.at("#queue=unpaid-orders&state=waiting");
+        let page = match theme {
+            "dark" => Page::open_dark(&url).await,
+            _ => Page::open(&url).await,
+        };
+        let has_theme = format!("return matchMedia('(prefers-color-scheme: {theme})').matches");
+        assert_eq!(
+            page.browser.execute(&has_theme, vec![]).await.unwrap(),
+            true
+        );
+        let assert_readable = async |id: &str, text: &str| {
+            let error = page
+                .find(&format!("//*[@id='{id}' and contains(., '{text}')]"))
+                .await;
+            page.screenshot(&format!("dashboard-{id}-{theme}")).await;
+            let contrast = page.contrast(&error).await;
+            assert!(contrast >= 4.5, "{id}, {theme}: {contrast}");
+        };
+
+        open_task(&page, "order-1").await;
+        site.queue.remove("order-1").await.unwrap();
+        press(&page, "Postpone").await;
+        assert_readable("task-result", "has no task").await;
+        press(&page, "Close").await;
+        page.type_in("task", &format!("unknown{ENTER}")).await;
+        assert_readable("notice", "has no task").await;
+        site.is_down.store(true, Ordering::Relaxed);
+        assert_readable("outage", "status 502").await;
+    }
+}
+
+#[tokio::test]
+async fn a_shard_that_is_down_is_named_and_hides_no_other_queue() {
+    let mut nodes = crate::redis_server::cluster("cluster-require-full-coverage no");
+    let site = Site::on(&format!("{}?timeout_ms=2000", nodes[0].url())).await;
+    // Their slots are on the third node and the first.
+    let (lost, kept) = (open(&site.store, "a").await, open(&site.store, "b").await);
+    lost.pause().await.unwrap();
+    let page = Page::open(&site.at("")).await;
+    page.in_row("a", "td[.='paused']").await;
+
+    nodes[2].kill();
+    kept.pause().await.unwrap();
+    let shard = format!(
+        "//*[@id='outage' and contains(., '127.0.0.1:{}')]",
+        nodes[2].port
+    );
+    page.in_row("a", "td[.='unavailable']").await;
+    page.in_row("b", "td[.='paused']").await;
+    page.shows("connection", "shard unavailable").await;
+    page.find(&shard).await;
+    page.screenshot("dashboard-shard").await;
+    click(page.in_row("a", "a").await).await;
+    page.shows("connection", "store unavailable").await;
+    page.find(&shard).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! What a URL names, and opening a store without creating or upgrading it by accident.
 
-use duewheel::tasks::Store;
+use duewheel::tasks::{ErrorKind, Store};
 
 use crate::arguments::Source;
 use crate::failure::{Failure, Kind, Result};
@@ -45,7 +45,7 @@ pub async fn open_store(url: &str, may_create: bool, if_in_use: &str) -> Result<
         opened => opened,
     };
     opened.map_err(|error| {
-        let may_be_held = has_scheme(url, "sqlite") && error.is_unavailable() && !error.is_full();
+        let may_be_held = has_scheme(url, "sqlite") && error.kind() == ErrorKind::Unavailable;
         match may_be_held {
             true => Failure::from(error).advise(if_in_use),
             false => error.into(),
@@ -54,7 +54,7 @@ pub async fn open_store(url: &str, may_create: bool, if_in_use: &str) -> Result<
 }
 
 pub const USE_THE_ADMIN: &str = "While a service has the file open, \
-    use the URL of that service's admin, as in --url http://localhost:3000/admin";
+    use the URL of that service's admin, as in --url http://admin:PASSWORD@localhost:3000/admin";
 
 /// Closes the store whatever came of the work, so that SQLite leaves no `-wal` file behind.
 pub async fn close_after<T>(store: &Store, outcome: Result<T>) -> Result<T> {

@@ -68,7 +68,9 @@ impl Definition {
         let schedule = match (self.every_ms, &self.cron, &self.zone) {
             (Some(period_ms), ..) => Schedule::every(Duration::from_millis(period_ms)),
             #[cfg(feature = "cron")]
-            (_, Some(expression), Some(zone)) => Schedule::cron(expression, zone)?,
+            (_, Some(expression), Some(zone)) => Schedule::new(Rule::Cron(
+                super::cron::Cron::stored(expression, zone)?.into(),
+            )),
             #[cfg(not(feature = "cron"))]
             (_, Some(_), _) => {
                 return Err(
@@ -85,6 +87,26 @@ impl Definition {
         (self.every_ms, &self.cron, &self.zone) == (other.every_ms, &other.cron, &other.zone)
             && (self.version, self.missed) == (other.version, other.missed)
             && is_same_json(&self.payload, &other.payload)
+    }
+}
+
+#[cfg(feature = "admin")]
+impl<T> crate::tasks::TaskQueue<T> {
+    /// One page of the schedules whose names follow `after`, and whether more may follow those.
+    pub(crate) async fn schedules_after(
+        &self,
+        after: String,
+    ) -> Result<(Vec<super::ScheduleStatus>, bool), Error> {
+        use crate::tasks::backend::{Caller, ScheduleQuery};
+
+        let query = ScheduleQuery::After(after);
+        let page = self
+            .handle()
+            .store
+            .read_schedules(query, Caller::User)
+            .await?;
+        let statuses = page.schedules.into_iter().map(super::ScheduleStatus::of);
+        Ok((statuses.collect::<Result<_, _>>()?, page.has_more))
     }
 }
 
