@@ -117,10 +117,8 @@ async fn main() -> anyhow::Result<()> {
     log.init();
 
     let store = Store::open(&url).await?;
-    // The tasks of an instance that dies wait for one lease. Stock must never stay held because
-    // the attempts ran out.
+    // The tasks of an instance that dies wait for one lease.
     let options = Options::default().lease(Duration::from_secs(5));
-    let options = options.max_attempts(u32::MAX);
     let unpaid = store.queue("unpaid-orders", options).await?;
     let pool = PgPool::connect(&url).await?;
     sqlx::raw_sql(TABLES).execute(&pool).await?;
@@ -134,8 +132,6 @@ async fn main() -> anyhow::Result<()> {
     };
     let worker = (shop.unpaid.worker())
         .concurrency(4) // Each handler takes one of the pool's ten connections.
-        .timeout(Duration::from_secs(60))
-        .shutdown_grace(Duration::from_secs(20))
         .run_until(stop_requested(), {
             let pool = shop.pool.clone();
             move |lease| expire(pool.clone(), lease)

@@ -34,8 +34,6 @@ async fn main() -> Result<(), Error> {
         .worker()
         .concurrency(1) // One at a time, so that the order shows.
         .backoff(Duration::from_millis(100), Duration::from_secs(5))
-        .timeout(Duration::from_secs(30))
-        .shutdown_grace(Duration::from_secs(10))
         .run_until(all_sent, send)
         .await;
 

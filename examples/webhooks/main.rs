@@ -1,5 +1,5 @@
-//! Tells a partner about payments, and tries again after 15 s, 15 s, 30 s, 3 min and 10 min.
-//! It keeps to the partner's rate limit, and waiting for that costs no attempt.
+//! Tells a partner about payments, and tries again after 15 s, 15 s, 30 s, 3 min and 10 min, and then
+//! every half hour for a day. It keeps to the partner's rate limit, and waiting for that costs no attempt.
 //!
 //! `cargo run --example webhooks --features sqlite -- --speed 15` starts it, with a partner on this
 //! machine that fails in the way that each payment asks for (`partner.rs`).
@@ -24,8 +24,7 @@ use tracing::info;
 
 use partner::{Behavior, Partner};
 
-const RETRY_SECONDS: [u64; 5] = [15, 15, 30, 3 * 60, 10 * 60];
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+const RETRY_SECONDS: [u64; 6] = [15, 15, 30, 3 * 60, 10 * 60, 30 * 60];
 
 /// Sends payment notifications to a partner that is not always well.
 #[derive(Parser)]
@@ -69,22 +68,14 @@ async fn main() -> Result<()> {
     ctrlc::set_handler(move || signal.notify_one())?; // Ctrl-C or SIGTERM.
 
     let store = (Store::open(&args.store).await).context("cannot open --store")?;
-    let options = Options::default()
-        .max_attempts(1 + RETRY_SECONDS.len() as u32)
-        .rate_limit(args.rate, Duration::from_secs(1))
-        .retry_undecodable(true);
+    let options = Options::default().rate_limit(args.rate, Duration::from_secs(1));
     let queue: TaskQueue<Payment> = store.queue("webhooks", options).await?;
-    let timeout = Duration::from_secs(args.timeout);
     let worker = queue
         .worker()
         .concurrency(args.concurrency.into())
-        .retry_delays(RETRY_SECONDS.map(|wait| Duration::from_secs(wait) / args.speed))
-        .timeout(timeout)
-        // Below the timeout, which would otherwise free each slot before it counted as stuck.
-        .stuck_after(timeout / 2)
-        .shutdown_grace(SHUTDOWN_GRACE);
+        .retry_delays(RETRY_SECONDS.map(|wait| Duration::from_secs(wait) / args.speed));
 
-    let partner = Partner::start().await?;
+    let partner = Partner::start(Duration::from_secs(args.timeout)).await?;
     let app = Router::new()
         .route("/payments", post(add))
         .route("/payments/{id}", get(show))

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::extract::State;
 use axum::http::{Request, StatusCode};
 use axum::{Json, Router, routing::post};
@@ -11,6 +12,7 @@ use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 
 use crate::Payment;
 
@@ -33,16 +35,22 @@ pub enum Behavior {
 pub struct Partner {
     client: Client<HttpConnector, String>,
     url: String,
+    /// How long it has to answer.
+    patience: Duration,
 }
 
 impl Partner {
-    pub async fn start() -> Result<Self> {
+    pub async fn start(patience: Duration) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}/", listener.local_addr()?);
         let app = Router::new().route("/", post(answer).with_state(Arc::default()));
         tokio::spawn(axum::serve(listener, app).into_future());
         let client = Client::builder(TokioExecutor::new()).build_http();
-        Ok(Self { client, url })
+        Ok(Self {
+            client,
+            url,
+            patience,
+        })
     }
 
     /// A crash can repeat a notification, so it carries the id by which a partner would drop that.
@@ -50,7 +58,8 @@ impl Partner {
         let request = Request::post(&self.url)
             .header("content-type", "application/json")
             .body(serde_json::to_string(payment)?)?;
-        Ok(self.client.request(request).await?.status())
+        let answer = timeout(self.patience, self.client.request(request)).await;
+        Ok(answer.context("the partner did not answer")??.status())
     }
 }
 

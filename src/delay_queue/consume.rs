@@ -229,7 +229,7 @@ impl<T> DelayQueue<T> {
             NotYet::Until(tick) => tick,
             NotYet::Empty => NEVER,
         };
-        self.timer.set(&self.clock, self.last_now, until, waker);
+        self.timer.set(&self.clock, until, waker);
     }
 
     /// When the `Sleep` ends, if the last `wait` set it.

@@ -46,7 +46,7 @@ use timer::Timer;
 ///    due does not wait for a timer tick.
 /// 2. **Exact order:** by deadline, and ties in the order of insert. A reset counts as an insert.
 /// 3. **One `Sleep`,** with no task, thread or periodic tick. It ends before a deadline only to
-///    sort a crowded slot, after a slot's earliest item was removed or put off, or after a day.
+///    sort a crowded slot, or after a slot's earliest item was removed or put off.
 /// 4. **No slow call.** No insert, reset, remove, look-up or poll costs in proportion to the number
 ///    of items, growth included. A poll moves a few thousand entries at most, and takes part in
 ///    tokio's cooperative budget. [`peek`](Self::peek) and [`pop_due`](Self::pop_due) are amortised.

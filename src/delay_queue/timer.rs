@@ -27,7 +27,7 @@ struct RuntimeSleep {
 
 impl Timer {
     /// Has `waker` woken at the tick `until`, or sooner if an earlier deadline arrives.
-    pub fn set(&mut self, clock: &Clock, _now: u64, until: u64, waker: &Waker) {
+    pub fn set(&mut self, clock: &Clock, until: u64, waker: &Waker) {
         match &mut self.consumer {
             Some(consumer) => consumer.clone_from(waker),
             None => self.consumer = Some(waker.clone()),

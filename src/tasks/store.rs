@@ -62,7 +62,6 @@ impl Store {
     ///
     /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
     /// must be. SQLite's `file:` URIs are not read. One process owns a SQLite file, and opens it once.
-    /// `docs/sqlite.md` says how to copy or inspect the file safely.
     ///
     /// For Redis over TLS write `rediss`. `valkey://` and `unix:///PATH` work too. `docs/redis.md` and `docs/postgres.md` list the
     /// parameters of their URLs.
@@ -76,7 +75,9 @@ impl Store {
     ///   is not writable.
     /// - [`Error::is_full`]: the disk has no room for a new file.
     /// - [`Error::is_incompatible`]: the file is not ours, is damaged or is in a newer format, or the
-    ///   server is older than Redis 7.0 or PostgreSQL 13.
+    ///   server is older than Redis 7.0 or PostgreSQL 13. Also a Redis that is 32-bit, forbids `TIME` in
+    ///   scripts, or may lose tasks: it has no AOF, evicts any key, or hides those settings.
+    ///   `?persistence=any` accepts that loss.
     pub async fn open(url: &str) -> Result<Self, Error> {
         Self::open_as(url, Opening::CreateOrUpgrade).await
     }
@@ -85,6 +86,7 @@ impl Store {
     /// an upgrade would lock out the instances that still run an older release.
     ///
     /// Redis has nothing to create, so a server that duewheel never used opens, with no queues.
+    /// It may have any persistence.
     ///
     /// # Errors
     ///

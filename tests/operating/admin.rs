@@ -386,12 +386,8 @@ async fn many_tabs_cost_the_store_what_one_does() {
 
 #[tokio::test]
 async fn it_does_not_upgrade_an_old_queue_even_in_a_service() {
-    let mut redis = crate::redis_server::Redis::start("appendonly no");
     let format_1 = include_bytes!("../fixtures/redis-format-1.rdb");
-    std::fs::write(redis.directory.path().join("dump.rdb"), format_1).unwrap();
-    redis.restart();
-    // Only now, since a server that starts with an AOF ignores its snapshot.
-    redis.ask::<()>("CONFIG SET appendonly yes");
+    let redis = crate::redis_server::Redis::start_from(format_1);
     let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
     store.queue::<u32>("orders", lasting()).await.unwrap();
     let stats = get(&Admin::new(store, Login::external()), "/api/stats")

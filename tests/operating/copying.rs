@@ -30,13 +30,15 @@ async fn a_killed_copy_delivers_nothing_and_is_finished_by_the_next() {
         run(&target.url, &["resume", "jobs"])
             .await
             .assert_fails(4, "unfinished copy");
-        add(&copied, task("meanwhile").after(FAR)).await;
+        run(&target.url, &["cancel", "jobs", "Waiting"])
+            .await
+            .assert_fails(5, "unfinished copy");
 
         assert_eq!(
             json(&source.url, &["copy", &target.url]).await["count"],
-            COUNT + 6
+            COUNT + 5
         );
-        assert_eq!(counts(&copied).await, [2, u64::from(COUNT) + 2, 0, 1, 1]);
+        assert_eq!(counts(&copied).await, [1, u64::from(COUNT) + 2, 0, 1, 1]);
         assert_eq!(claim(&copied).await.attempt(), 1);
         run(&source.url, &["copy", &target.url])
             .await

@@ -48,7 +48,7 @@ async fn a_newer_format_is_refused_and_left_untouched() {
     let queue = jobs(&server.url()).await;
     let held = lease(&queue, task("held")).await;
     put_in_every_state(&queue).await;
-    server.ask::<()>("HSET duewheel:{jobs}:meta format 3");
+    server.ask::<()>("HSET duewheel:{jobs}:meta format 4");
 
     let before = server.dump();
     for answer in [
@@ -60,7 +60,7 @@ async fn a_newer_format_is_refused_and_left_untouched() {
         queue.counts().await.map(drop),
         held.ack().await,
     ] {
-        assert_fails(answer, Error::is_incompatible, "format 3");
+        assert_fails(answer, Error::is_incompatible, "format 4");
     }
     assert_eq!(server.dump(), before);
 }

@@ -121,7 +121,7 @@ async fn the_old_release_gets_a_clear_error_and_changes_nothing() {
     let error = add_as_the_old_release(&server, 2..3)
         .unwrap_err()
         .to_string();
-    assert!(error.contains("format 2, newer than format 1"), "{error}");
+    assert!(error.contains("format 3, newer than format 1"), "{error}");
     assert_eq!(server.dump(), before);
 }
 

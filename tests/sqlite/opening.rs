@@ -34,13 +34,6 @@ async fn each_spelling_names_its_file() {
             queue.add(task(name)).await.unwrap();
             store.close().await.unwrap();
         }
-        // The first release's spelling, which holds for a file that exists.
-        assert!(
-            contents_of("sqlite:file:k.db")
-                .await
-                .keys()
-                .eq(["file:k.db"])
-        );
         say("finished");
     });
     let speller = speller.await;

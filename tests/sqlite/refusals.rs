@@ -141,8 +141,8 @@ async fn a_file_that_is_no_database() {
 #[tokio::test]
 async fn a_newer_format() {
     let site = Site::new();
-    let newer = altered(&site, "PRAGMA user_version = 3").await;
-    let cause = "format 3, newer than format 2";
+    let newer = altered(&site, "PRAGMA user_version = 4").await;
+    let cause = "format 4, newer than format 3";
     // Here only the log says so.
     assert_incompatible(&site.copy(), cause).await;
     drop(newer);

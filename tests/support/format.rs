@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use duewheel::tasks::State::{Dead, Done, Due, Leased, Waiting};
-use duewheel::tasks::{Added, Cancel, Missed, Options, Schedule, Status, Store, Task, TaskQueue};
+use duewheel::tasks::{
+    Added, Cancel, Missed, Options, Schedule, State, Status, Store, Task, TaskQueue,
+};
 
 const YEAR_2020: u64 = 1_577_836_800;
 const YEAR_2120: u64 = 4_733_510_400;
@@ -23,7 +25,11 @@ pub async fn contents(queue: &TaskQueue<String>) -> BTreeMap<String, Status> {
     let mut all = BTreeMap::new();
     for state in [Waiting, Due, Leased, Done, Dead] {
         let tasks = queue.list(state, None, usize::MAX).await.unwrap().tasks;
-        all.extend(tasks.into_iter().map(|task| (task.id.clone(), task)));
+        for mut task in tasks {
+            // So that two looks at an unchanged task are equal.
+            task.remaining = Duration::ZERO;
+            all.insert(task.id.clone(), task);
+        }
     }
     all
 }
@@ -130,10 +136,9 @@ pub async fn write_additions(store: &Store) {
 }
 
 pub async fn read_additions(store: &Store) {
-    assert_eq!(
-        store.queues().await.unwrap(),
-        ["additions", "emptied", "orders", "émails"]
-    );
+    let mut names = store.queues().await.unwrap();
+    names.retain(|name| name != "suspects");
+    assert_eq!(names, ["additions", "emptied", "orders", "émails"]);
     let queue = open(store, "additions").await;
     let all = contents(&queue).await;
     assert!(all.keys().eq(["dead", "due"]), "{all:?}");
@@ -167,4 +172,27 @@ pub async fn read_additions(store: &Store) {
             is_allowed
         );
     }
+}
+
+/// Lets a lease on the task in `suspects` run out, and gives its state.
+async fn expire_suspect(store: &Store) -> State {
+    let lease = Duration::from_millis(1);
+    let queue = store.queue::<String>("suspects", Options::default().lease(lease));
+    let queue = queue.await.unwrap();
+    drop(queue.claim().await.unwrap().unwrap());
+    tokio::time::sleep(3 * lease).await;
+    queue.status("crashes").await.unwrap().unwrap().state
+}
+
+/// What release 0.2.0 could not store: a task that is one crash from its death.
+pub async fn write_suspect(store: &Store) {
+    let task = Task::new("crashes", "crashes".to_owned()).at(time(YEAR_2020));
+    open(store, "suspects").await.add(task).await.unwrap();
+    for _ in 0..4 {
+        assert_eq!(expire_suspect(store).await, Due);
+    }
+}
+
+pub async fn read_suspect(store: &Store) {
+    assert_eq!(expire_suspect(store).await, Dead);
 }

@@ -43,6 +43,25 @@ impl FrozenClock {
         })
     }
 
+    /// For a store that reads the clock of its own process. It runs the calling test again on a new clock,
+    /// and gives that clock only there.
+    pub fn for_this_test() -> Option<Self> {
+        if let Some(clock) = Self::inherited() {
+            return Some(clock);
+        }
+        let clock = Self::start();
+        let child = Command::new(env::current_exe().unwrap())
+            // The harness names each test's thread after the test.
+            .args([thread::current().name().unwrap(), "--exact"])
+            .envs(clock.environment())
+            .output()
+            .unwrap();
+        let printed = [child.stdout, child.stderr].concat();
+        let printed = String::from_utf8_lossy(&printed);
+        assert!(printed.contains("ok. 1 passed"), "{printed}");
+        None
+    }
+
     pub fn set(&self, time: SystemTime) {
         let time = time.duration_since(UNIX_EPOCH).unwrap();
         // libfaketime reads the fraction as a float and truncates it, so add half a nanosecond.

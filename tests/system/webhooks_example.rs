@@ -17,8 +17,8 @@ use crate::service::Service;
 static WEBHOOKS: LazyLock<PathBuf> = LazyLock::new(|| example::build("webhooks"));
 
 const REQUEST: &str = "the partner got a request";
-/// The example's grace, a second each for the worker and the store, and time for a busy machine.
-const STOP_LIMIT: Duration = Duration::from_secs(3 + 2 + 4);
+/// The default grace, a second each for the worker and the store, and time for a busy machine.
+const STOP_LIMIT: Duration = Duration::from_secs(20 + 2 + 4);
 
 fn start(store: &str, flags: &str) -> Service {
     let mut args = vec!["--store", store];
@@ -56,7 +56,7 @@ fn terminate(service: &mut Service) -> Duration {
 }
 
 #[test]
-fn a_partner_that_is_down_is_tried_by_the_schedule_and_then_given_up() {
+fn a_partner_that_is_down_is_tried_by_the_schedule() {
     let mut service = start("memory:", "--speed 200");
     report(&service, "P1", "down");
     let times = [(); 6].map(|()| {
@@ -71,8 +71,15 @@ fn a_partner_that_is_down_is_tried_by_the_schedule_and_then_given_up() {
         let waited_ms = pair[1].as_millisecond() - pair[0].as_millisecond();
         assert!(waited_ms + 1 >= seconds * 1000 / 200, "{times:?}");
     }
+    assert_eq!(wait_for(&service, "P1", "waiting")["attempts"], 6);
+}
+
+#[test]
+fn a_partner_that_stays_down_is_given_up() {
+    let service = start("memory:", "--speed 1000000 --rate 1000");
+    report(&service, "P1", "down");
     let error = "the partner answered 503 Service Unavailable";
-    let expected = json!({"state": "dead", "attempts": 6, "last_error": error});
+    let expected = json!({"state": "dead", "attempts": 60, "last_error": error});
     assert_eq!(wait_for(&service, "P1", "dead"), expected);
 }
 
@@ -103,7 +110,8 @@ fn a_hang_times_out_and_frees_its_slot() {
     report(&service, "P2", "healthy");
     wait_for(&service, "P2", "done");
     let hung = service.json("/payments/P1");
-    assert_eq!(hung["last_error"], "the handler timed out after 2s");
+    let error = hung["last_error"].as_str().unwrap();
+    assert!(error.starts_with("the partner did not answer"), "{error}");
 }
 
 #[tokio::test]
@@ -114,8 +122,10 @@ async fn sigterm_stops_a_hung_delivery_within_the_grace_and_spends_no_attempt() 
     report(&service, "P1", "hanging");
     service.process.log.wait_for(REQUEST);
     let took = terminate(&mut service);
+    let waiting = service.process.log.wait_for("waiting for a handler");
+    assert!(waiting.contains("P1"), "{waiting}");
     assert!(
-        (Duration::from_secs(3)..STOP_LIMIT).contains(&took),
+        (Duration::from_secs(20)..STOP_LIMIT).contains(&took),
         "{took:?}"
     );
 
@@ -129,7 +139,7 @@ async fn sigterm_stops_a_hung_delivery_within_the_grace_and_spends_no_attempt() 
 fn sigterm_stops_it_within_the_grace_while_the_store_is_frozen() {
     let redis = Redis::start("");
     let mut service = start(
-        &format!("{}?timeout_ms=20000", redis.url()),
+        &format!("{}?timeout_ms=60000", redis.url()),
         "--timeout 3600",
     );
     report(&service, "P1", "hanging");
@@ -140,23 +150,12 @@ fn sigterm_stops_it_within_the_grace_while_the_store_is_frozen() {
 }
 
 #[test]
-fn health_is_red_only_while_every_slot_is_stuck() {
-    let service = start("memory:", "--timeout 6 --concurrency 2");
-    wait_for_health(&service, 200);
+fn health_counts_the_requests_under_way() {
+    let mut service = start("memory:", "--timeout 3600");
     report(&service, "P1", "hanging");
-    wait_until("one slot is stuck", || {
-        service.json("/health")["longest_running_ms"].as_u64() > Some(3_000)
-    });
-    wait_for(&service, "P1", "waiting");
-
-    report(&service, "P2", "hanging");
-    report(&service, "P3", "hanging");
-    let health = wait_for_health(&service, 503);
-    assert_eq!(
-        (&health["running"], &health["store_error"]),
-        (&json!(2), &Value::Null)
-    );
-    wait_for_health(&service, 200);
+    service.process.log.wait_for(REQUEST);
+    let health = wait_for_health(&service, 200);
+    assert!(health["running"] == 1 && health["longest_running_ms"].is_u64());
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use duewheel::tasks::Added::{AlreadyDone, AlreadyRunning, Duplicate, New, Replaced};
 use duewheel::tasks::OnDuplicate::{KeepBest, KeepFirst, Replace};
 use duewheel::tasks::{State, Task};
-use futures::FutureExt;
 use futures::future::join_all;
 
 use crate::stores::Fixture;
@@ -146,7 +145,7 @@ async fn one_of_many_racing_adds_is_new(fixture: Fixture) {
 async fn a_dropped_add_happens_wholly_or_not_at_all(fixture: Fixture) {
     let queue = fixture.jobs().await;
     drop(queue.add(task("never polled")));
-    drop(queue.add(task("a")).now_or_never());
+    drop(tokio_test::task::spawn(queue.add(task("a"))).poll());
     assert!(matches!(add(&queue, task("a")).await, New | Duplicate));
     assert_eq!(drain(&queue).await, ["a"]);
     assert_eq!(counts(&queue).await, [0, 0, 0, 1, 0]);

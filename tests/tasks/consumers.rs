@@ -1,8 +1,11 @@
 //! The stream of leases.
 
+use std::task::Poll;
+
 use duewheel::tasks::{Consumer, Lease, State};
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use tokio::time::timeout;
+use tokio_test::task;
 
 use crate::stores::Fixture;
 use crate::support::*;
@@ -51,7 +54,7 @@ async fn dropping_next_loses_no_task(fixture: Fixture) {
     let mut seen = Vec::new();
     eventually(async {
         while seen.len() < 50 {
-            if let Some(item) = consumer.next().now_or_never() {
+            if let Poll::Ready(item) = task::spawn(consumer.next()).poll() {
                 let lease = item.unwrap().unwrap();
                 seen.push((*lease.payload(), lease.attempt()));
             }
@@ -69,7 +72,7 @@ async fn with_unread_claim(queue: &Queue) -> Consumer<u32> {
     loop {
         add(queue, task("a")).await;
         let mut consumer = queue.consumer();
-        if consumer.next().now_or_never().is_none() {
+        if task::spawn(consumer.next()).poll().is_pending() {
             return consumer;
         }
         queue.remove("a").await.unwrap();
@@ -97,8 +100,8 @@ async fn a_claim_is_given_back_when_its_consumer_or_future_is_dropped(fixture: F
     drop(consumer);
     is(State::Due).await;
 
-    let mut claiming = Box::pin(queue.claim());
-    if futures::poll!(&mut claiming).is_pending() {
+    let mut claiming = task::spawn(queue.claim());
+    if claiming.poll().is_pending() {
         is(State::Leased).await;
         drop(claiming);
         is(State::Due).await;

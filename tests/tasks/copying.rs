@@ -1,8 +1,7 @@
 //! `copy_to`. The model also runs across a copy between every two stores.
 
-use std::pin::pin;
-
-use duewheel::tasks::{Added, Cancel, State, Store};
+use duewheel::tasks::{Added, Cancel, Schedule, State, Store};
+use tokio_test::{assert_pending, task};
 
 use crate::stores::{Fixture, Kind};
 use crate::support::*;
@@ -10,6 +9,9 @@ use crate::support::*;
 on_every_store!(
     a_target_that_has_tasks_is_refused,
     an_interrupted_copy_holds_claims_and_can_be_run_again,
+    a_target_that_has_run_and_forgotten_a_copys_tasks_is_refused,
+    a_second_stores_schedules_are_refused,
+    a_source_that_is_in_use_fails_the_copy,
     done_and_dead_ids_keep_their_expiry,
 );
 
@@ -88,23 +90,45 @@ async fn a_target_that_has_tasks_is_refused(fixture: Fixture) {
     assert_refused(fixture.store.copy_to(&fixture.store).await, "itself");
 }
 
+/// Polls a copy until it has brought the first tasks to `target`.
+async fn start<F: Future<Output: std::fmt::Debug>>(copy: F, target: &Queue) -> task::Spawn<F> {
+    let mut copy = task::spawn(copy);
+    while counts(target).await == [0; 5] {
+        assert_pending!(copy.poll(), "it was not interrupted");
+        tokio::task::yield_now().await;
+    }
+    copy
+}
+
 async fn an_interrupted_copy_holds_claims_and_can_be_run_again(fixture: Fixture) {
     let (source, queue) = memory().await;
     queue.add_all(numbered(MANY * 100)).await.unwrap();
+    let early: Queue = source.queue("early", lasting()).await.unwrap();
+    let late: Queue = source.queue("late", lasting()).await.unwrap();
+    early
+        .schedule("old", Schedule::every(FAR), 0)
+        .await
+        .unwrap();
+    early.pause().await.unwrap();
+    add(&late, task("a")).await;
     let target = fixture.jobs().await;
-    {
-        let mut copy = pin!(source.copy_to(&fixture.store));
-        while counts(&target).await == [0; 5] {
-            assert!(
-                futures::poll!(&mut copy).is_pending(),
-                "it was not interrupted"
-            );
-            tokio::task::yield_now().await;
-        }
-    }
-    add(&target, task("added to the target")).await;
+    drop(start(source.copy_to(&fixture.store), &target).await);
+
     assert_nothing_due(&target).await;
     assert!(target.stats().await.unwrap().copying);
+    for refused in [
+        target.add(task("new")).await.map(drop),
+        target.cancel("0").await.map(drop),
+        target.remove("0").await.map(drop),
+        target.reschedule("0", FAR).await.map(drop),
+        target
+            .schedule("new", Schedule::every(FAR), 0)
+            .await
+            .map(drop),
+    ] {
+        let error = refused.unwrap_err();
+        assert!(error.is_unavailable() && error.to_string().contains("unfinished copy"));
+    }
     let (stranger, strangers_queue) = memory().await;
     add(&strangers_queue, task("a")).await;
     assert_refused(stranger.copy_to(&fixture.store).await, "unfinished");
@@ -112,10 +136,58 @@ async fn an_interrupted_copy_holds_claims_and_can_be_run_again(fixture: Fixture)
 
     // The source was used meanwhile, so what the first copy brought must not stay.
     queue.purge(State::Due).await.unwrap();
-    add(&queue, task("added to the source").at(past(5))).await;
-    assert_eq!(source.copy_to(&fixture.store).await.unwrap(), 2);
-    let ids = drain(&target).await;
-    assert_eq!(ids, ["added to the source", "added to the target"]);
+    add(&queue, task("added to the source")).await;
+    assert!(early.unschedule("old").await.unwrap() && source.delete_queue("late").await.unwrap());
+    early.resume().await.unwrap();
+    assert_eq!(source.copy_to(&fixture.store).await.unwrap(), 1);
+    assert_eq!(drain(&target).await, ["added to the source"]);
+    assert_eq!(fixture.store.queues().await.unwrap(), ["early", "jobs"]);
+    let early: Queue = fixture.store.queue("early", lasting()).await.unwrap();
+    assert!(early.schedules().await.unwrap().is_empty() && !early.stats().await.unwrap().paused);
+}
+
+async fn a_target_that_has_run_and_forgotten_a_copys_tasks_is_refused(fixture: Fixture) {
+    let (source, queue) = memory().await;
+    add(&queue, task("a")).await;
+    source.copy_to(&fixture.store).await.unwrap();
+    let target = fixture.jobs_with(lasting().remember_done(BRIEF)).await;
+    assert_eq!(drain(&target).await, ["a"]);
+    fixture.pass(BRIEF).await;
+    assert_eq!(counts(&target).await, [0; 5]);
+
+    assert_refused(source.copy_to(&fixture.store).await, "delete that queue");
+    assert_nothing_due(&target).await;
+    fixture.store.delete_queue("jobs").await.unwrap();
+    assert_eq!(source.copy_to(&fixture.store).await.unwrap(), 1);
+}
+
+async fn a_second_stores_schedules_are_refused(fixture: Fixture) {
+    let mut outcomes = Vec::new();
+    for name in ["first", "second"] {
+        let (source, queue) = memory().await;
+        queue.schedule(name, Schedule::every(FAR), 0).await.unwrap();
+        outcomes.push(source.copy_to(&fixture.store).await);
+    }
+    assert_refused(outcomes.remove(1), "\"jobs\"");
+    let schedules = fixture.jobs().await.schedules().await.unwrap();
+    assert!(
+        schedules
+            .iter()
+            .map(|schedule| &schedule.name)
+            .eq(["first"])
+    );
+}
+
+async fn a_source_that_is_in_use_fails_the_copy(fixture: Fixture) {
+    let (source, queue) = memory().await;
+    let waiting = numbered(MANY * 100).map(|task| task.after(FAR));
+    queue.add_all(waiting).await.unwrap();
+    let target = fixture.jobs().await;
+    let copy = start(source.copy_to(&fixture.store), &target).await;
+    assert!(queue.cancel("0").await.unwrap().is_cancelled());
+    let error = copy.await.unwrap_err();
+    assert!(error.is_unavailable() && error.to_string().contains("in use"));
+    assert!(target.stats().await.unwrap().copying);
 }
 
 async fn done_and_dead_ids_keep_their_expiry(fixture: Fixture) {

@@ -31,7 +31,7 @@ const CULPRIT: &str = "7";
 async fn crash_until_settled(kind: Kind) {
     let service = Role::declare("service", async |url| {
         let store = Store::open(&url).await.unwrap();
-        let options = Options::default().lease(secs(2)).max_attempts(3);
+        let options = Options::default().lease(secs(2));
         let queue: Queue = store.queue("jobs", options).await.unwrap();
         let settled = until(async || matches!(counts(&queue).await, [0, 0, 0, ..]));
         let worker = queue.worker().run_until(settled, |lease| async move {
@@ -51,7 +51,7 @@ async fn crash_until_settled(kind: Kind) {
     fixture.store.close().await.unwrap();
 
     let crashes = (0..10).position(|_| service.spawn(&fixture.url).next().is_some());
-    assert_eq!(crashes, Some(3));
+    assert_eq!(crashes, Some(5));
     let store = Store::open(&fixture.url).await.unwrap();
     let queue = store.queue("jobs", lasting()).await.unwrap();
     assert_eq!(counts(&queue).await, [0, 0, 0, 15, 1]);

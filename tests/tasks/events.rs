@@ -13,6 +13,7 @@ use crate::support::*;
 use crate::worker::Crew;
 
 on_every_store!(
+    a_shutdown_names_the_tasks_that_it_waits_for_and_those_that_it_drops,
     dead_tasks_and_lost_leases_are_warnings_and_success_is_not,
     a_payload_is_in_no_event_and_no_debug_output,
     a_handler_logs_in_its_tasks_span_and_its_failure_is_a_warning,
@@ -166,4 +167,15 @@ async fn a_handler_that_runs_for_ten_leases_is_a_warning_at_each_doubling() {
         fixture.pass(secs(wait)).await;
         assert_eq!(log.count(&["WARN", "still running", "hung"]), warnings);
     }
+}
+
+async fn a_shutdown_names_the_tasks_that_it_waits_for_and_those_that_it_drops(fixture: Fixture) {
+    let log = Log::listen();
+    let queue = fixture.store.queue(&log.queue, lasting()).await.unwrap();
+    add(&queue, task("order-17")).await;
+    let mut crew = Crew::start(queue.worker().shutdown_grace(BRIEF));
+    let _hung = crew.next().await;
+    crew.stop().await;
+    assert_eq!(log.count(&["INFO", "waiting for", "order-17"]), 1);
+    assert_eq!(log.count(&["WARN", "grace", "order-17"]), 1);
 }

@@ -21,8 +21,8 @@ on_every_store!(
     a_name_or_an_option_out_of_range_is_refused,
     the_largest_options_work,
     a_long_reason_is_cut_between_characters,
-    a_payload_that_does_not_decode_is_buried_and_blocks_nothing,
-    cancel_takes_effect_although_the_payload_does_not_decode,
+    a_payload_that_does_not_decode_can_be_buried_and_blocks_nothing,
+    cancel_leaves_a_task_whose_payload_does_not_decode,
 );
 
 const CENTURY: Duration = secs(36_525 * 24 * 60 * 60);
@@ -184,8 +184,9 @@ async fn a_long_reason_is_cut_between_characters(fixture: Fixture) {
     );
 }
 
-async fn a_payload_that_does_not_decode_is_buried_and_blocks_nothing(fixture: Fixture) {
-    let (queue, texts) = (fixture.jobs().await, fixture.jobs_with(lasting()).await);
+async fn a_payload_that_does_not_decode_can_be_buried_and_blocks_nothing(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting().retry_undecodable(false)).await;
+    let texts = fixture.jobs_with(lasting()).await;
     for round in ["claim", "consumer"] {
         let bad = (0..3).map(|number| Task::new(format!("{round} {number}"), "text"));
         texts.add_all(bad).await.unwrap();
@@ -208,13 +209,28 @@ async fn a_payload_that_does_not_decode_is_buried_and_blocks_nothing(fixture: Fi
     }
 }
 
-async fn cancel_takes_effect_although_the_payload_does_not_decode(fixture: Fixture) {
-    let (queue, texts) = (fixture.jobs().await, fixture.jobs_with(lasting()).await);
-    texts.add(Task::new("a", "text").after(FAR)).await.unwrap();
-    let error = queue.cancel("a").await.unwrap_err();
-    assert!(
-        error.is_decode() && std::error::Error::source(&error).is_some(),
-        "{error}"
-    );
-    assert_eq!(queue.cancel("a").await.unwrap(), Cancel::NotFound);
+async fn cancel_leaves_a_task_whose_payload_does_not_decode(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    let texts: TaskQueue<String> = fixture.jobs_with(lasting()).await;
+    let units: TaskQueue<()> = fixture.jobs_with(lasting()).await;
+    put(&queue, task("successor"), State::Leased).await;
+    let text = |id| Task::new(id, "text".to_owned()).version(1).after(FAR);
+    let tasks = [
+        text("plain"),
+        text("headed").header("a", "b"),
+        text("successor"),
+    ];
+    texts.add_all(tasks).await.unwrap();
+    let before = everything(&queue).await;
+    for id in ["plain", "headed", "successor"] {
+        assert!(queue.cancel(id).await.unwrap_err().is_decode());
+        assert!(units.cancel(id).await.unwrap_err().is_decode());
+    }
+    assert_eq!(everything(&queue).await, before);
+    for id in ["plain", "headed", "successor"] {
+        let cancelled = texts.cancel(id).await.unwrap();
+        assert_eq!(cancelled, Cancel::Cancelled("text".to_owned()));
+    }
+    units.add(Task::new("unit", ()).after(FAR)).await.unwrap();
+    assert_eq!(units.cancel("unit").await.unwrap(), Cancel::Cancelled(()));
 }

@@ -6,6 +6,8 @@ use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
+    a_page_of_large_tasks_is_limited_in_bytes,
+    an_overdue_occurrence_counts_as_lag,
     status_and_list_describe_a_task_in_each_state,
     inspection_sees_time_pass_without_a_consumer,
     pages_show_tasks_with_one_due_time_once_each,
@@ -135,4 +137,33 @@ async fn queues_do_not_share_tasks(fixture: Fixture) {
         (counts(&queue).await, counts(&other).await),
         ([1; 5], [0; 5])
     );
+}
+
+async fn a_page_of_large_tasks_is_limited_in_bytes(fixture: Fixture) {
+    let queue = fixture.jobs_with(lasting()).await;
+    let large = (0..12).map(|id| duewheel::tasks::Task::new(id.to_string(), "x".repeat(1_000_000)));
+    queue.add_all(large).await.unwrap();
+    let (mut listed, mut cursor) = (0, None);
+    loop {
+        let page = queue
+            .list(State::Due, cursor.as_deref(), 250)
+            .await
+            .unwrap();
+        assert!(page.tasks.len() <= 6, "{}", page.tasks.len());
+        (listed, cursor) = (listed + page.tasks.len(), page.next);
+        if cursor.is_none() {
+            break;
+        }
+    }
+    assert_eq!(listed, 12);
+}
+
+async fn an_overdue_occurrence_counts_as_lag(fixture: Fixture) {
+    let (queue, every) = (fixture.jobs().await, duewheel::tasks::Schedule::every);
+    queue.schedule("rare", every(365 * FAR), 0).await.unwrap();
+    assert!(queue.stats().await.unwrap().lag.is_zero());
+    queue.schedule("tick", every(BRIEF), 0).await.unwrap();
+    fixture.pass(5 * BRIEF).await;
+    let stats = queue.stats().await.unwrap();
+    assert!(stats.lag >= 4 * BRIEF && stats.counts.due == 0, "{stats:?}");
 }

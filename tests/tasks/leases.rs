@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use duewheel::tasks::{Lease, State, Task};
-use futures::FutureExt;
 
 use crate::stores::Fixture;
 use crate::support::*;
@@ -100,7 +99,7 @@ async fn a_dropped_ending_can_be_repeated(fixture: Fixture) {
     let queue = fixture.jobs().await;
     for name in CALLS {
         let lease = lease(&queue, task(name)).await;
-        drop(call(&lease, name).now_or_never());
+        drop(tokio_test::task::spawn(call(&lease, name)).poll());
         call(&lease, name).await.unwrap();
     }
     assert_eq!(counts(&queue).await, [1, 0, 1, 1, 1]);

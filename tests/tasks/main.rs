@@ -41,6 +41,7 @@ mod copying;
 mod crashes;
 #[cfg(feature = "cron")]
 mod cron;
+mod defaults;
 mod deferring;
 mod events;
 mod headers;
@@ -53,15 +54,22 @@ mod model;
 mod neighbours;
 mod operating;
 mod order;
+mod payloads;
 mod rate_limits;
 mod reopening;
 mod schedules;
 mod sleeper;
 mod successors;
 mod support;
+mod suspects;
 mod timing;
 mod traits;
 mod urls;
 mod wake_ups;
 mod worker;
 mod worker_limits;
+#[cfg(all(
+    target_os = "linux",
+    any(feature = "sqlite", feature = "redis", feature = "postgres")
+))]
+mod wrong_clock;

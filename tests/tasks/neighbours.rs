@@ -9,70 +9,13 @@ use serde_json::{Value, json};
 
 use crate::stores::Fixture;
 use crate::support::*;
-use crate::worker::Crew;
 
 on_every_store!(
-    a_last_attempt_after_an_expiry_runs_alone,
-    earlier_attempts_after_an_expiry_run_side_by_side,
-    a_hung_handler_holds_up_a_last_attempt_for_only_one_lease,
-    a_hung_last_attempt_does_not_stop_the_queue,
     a_payload_whose_deserialize_panics_kills_only_its_own_task,
     a_good_task_does_not_wait_for_the_undecodable_ones_of_its_claim,
     an_undecodable_payload_can_wait_for_a_newer_instance,
     a_payload_nested_too_deeply_to_decode_is_refused,
 );
-
-/// Leaves `count` tasks due after one attempt each, as a crash does.
-async fn crash_with(fixture: &Fixture, count: u32) {
-    let queue = fixture.jobs().await;
-    for task in numbered(count) {
-        // Each ranks before those that have expired already.
-        let priority = counts(&queue).await[1] as u8;
-        add(&queue, task.priority(priority)).await;
-        drop(fixture.expired_lease().await);
-    }
-}
-
-async fn a_last_attempt_after_an_expiry_runs_alone(fixture: Fixture) {
-    crash_with(&fixture, 2).await;
-    let queue = fixture.jobs_with(lasting().max_attempts(2)).await;
-    add(&queue, task("before").priority(9)).await;
-    queue.add_all([task("after"), task("last")]).await.unwrap();
-    let mut crew = Crew::start(queue.worker());
-    for id in ["before", "1", "0"] {
-        let handler = crew.next().await;
-        fixture.pass(BRIEF).await;
-        assert_eq!((handler.0.id(), counts(&queue).await[2]), (id, 1));
-    }
-    let _together = [crew.next().await, crew.next().await];
-}
-
-async fn earlier_attempts_after_an_expiry_run_side_by_side(fixture: Fixture) {
-    crash_with(&fixture, 3).await;
-    let queue = fixture.jobs_with(lasting().max_attempts(3)).await;
-    let mut crew = Crew::start(queue.worker());
-    let together = [crew.next().await, crew.next().await, crew.next().await];
-    assert_eq!(together.map(|(lease, _)| lease.attempt()), [2; 3]);
-}
-
-async fn a_hung_handler_holds_up_a_last_attempt_for_only_one_lease(fixture: Fixture) {
-    crash_with(&fixture, 1).await;
-    let options = lasting().lease(secs(2)).max_attempts(2);
-    let queue = fixture.jobs_with(options).await;
-    add(&queue, task("hung").priority(9)).await;
-    let mut crew = Crew::start(queue.worker());
-    let handlers = [crew.next().await, crew.next().await];
-    assert_eq!([handlers[0].0.id(), handlers[1].0.id()], ["hung", "0"]);
-}
-
-async fn a_hung_last_attempt_does_not_stop_the_queue(fixture: Fixture) {
-    crash_with(&fixture, 1).await;
-    let queue = fixture.jobs_with(lasting().max_attempts(2)).await;
-    add(&queue, task("next")).await;
-    let mut crew = Crew::start(queue.worker().stuck_after(BRIEF));
-    let handlers = [crew.next().await, crew.next().await];
-    assert_eq!([handlers[0].0.id(), handlers[1].0.id()], ["0", "next"]);
-}
 
 /// A number whose decoding panics if it is 13.
 struct Unlucky;
@@ -87,7 +30,7 @@ impl<'de> Deserialize<'de> for Unlucky {
 async fn a_payload_whose_deserialize_panics_kills_only_its_own_task(fixture: Fixture) {
     let queue = fixture.jobs().await;
     queue.add_all(numbered(16)).await.unwrap();
-    let unlucky: TaskQueue<Unlucky> = fixture.jobs_with(lasting()).await;
+    let unlucky: TaskQueue<Unlucky> = fixture.jobs_with(lasting().retry_undecodable(false)).await;
     let settled = until(async || counts(&queue).await == [0, 0, 0, 15, 1]);
     let handler = |_| async { Ok::<_, Error>(()) };
     unlucky.worker().run_until(settled, handler).await;
@@ -119,7 +62,7 @@ async fn a_good_task_does_not_wait_for_the_undecodable_ones_of_its_claim(fixture
     let bad = (0..255).map(|id| Task::new(id.to_string(), "text"));
     let texts = fixture.jobs_with(lasting()).await;
     texts.add_all(bad).await.unwrap();
-    let counted: TaskQueue<Counted> = fixture.jobs_with(lasting()).await;
+    let counted: TaskQueue<Counted> = fixture.jobs_with(lasting().retry_undecodable(false)).await;
     let settled = until(async || counts(&queue).await == [0, 0, 0, 1, 255]);
     let handler = |_| async {
         assert_eq!(DECODED.get(), 1);
@@ -141,7 +84,7 @@ enum New {
 }
 
 async fn an_undecodable_payload_can_wait_for_a_newer_instance(fixture: Fixture) {
-    let options = lasting().retry_undecodable(true);
+    let options = lasting();
     let old: TaskQueue<Old> = fixture.jobs_with(options.clone()).await;
     let new: TaskQueue<New> = fixture.jobs_with(options).await;
     new.add(Task::new("a", New::Refund)).await.unwrap();

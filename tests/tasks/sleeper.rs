@@ -39,7 +39,7 @@ pub struct Sleeper<T> {
 }
 
 impl<T: Send + 'static> Sleeper<T> {
-    /// For `memory:`, whose clock is the test's own, and which polls only once a day.
+    /// For `memory:`, whose clock is the test's own, and which does not poll.
     pub fn on_this_runtime(future: impl Future<Output = T> + Send + 'static) -> Self {
         Self::spawn(&Handle::current(), future, None)
     }

@@ -118,14 +118,23 @@ pub async fn state(queue: &Queue, id: &str) -> Option<State> {
     queue.status(id).await.unwrap().map(|status| status.state)
 }
 
-/// Every task, sorted by id.
+/// Every task, sorted by id. None has time remaining, so that two looks at an unchanged task are equal.
 pub async fn everything(queue: &Queue) -> Vec<Status> {
     let mut all = Vec::new();
     for state in STATES {
         all.extend(queue.list(state, None, usize::MAX).await.unwrap().tasks);
     }
+    (all.iter_mut()).for_each(stop_countdown);
     all.sort_by(|a, b| a.id.cmp(&b.id));
     all
+}
+
+pub fn stop_countdown(status: &mut Status) {
+    status.remaining = Duration::ZERO;
+    status
+        .successor
+        .iter_mut()
+        .for_each(|next| stop_countdown(next));
 }
 
 /// In the order of `STATES`.

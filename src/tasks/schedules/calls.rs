@@ -132,6 +132,18 @@ impl<T> TaskQueue<T> {
         Ok(all)
     }
 
+    /// One page of the schedules whose names follow `after`, and whether more may follow those.
+    #[cfg(feature = "admin")]
+    pub(crate) async fn schedules_after(
+        &self,
+        after: String,
+    ) -> Result<(Vec<ScheduleStatus>, bool), Error> {
+        let query = ScheduleQuery::After(after);
+        let page = (self.handle().store.read_schedules(query, Caller::User)).await?;
+        let statuses = page.schedules.into_iter().map(ScheduleStatus::of);
+        Ok((statuses.collect::<Result<_, _>>()?, page.has_more))
+    }
+
     /// Adds an extra occurrence that is due now, and gives its id. If one was overdue, that is added instead.
     /// `None` if there is no such schedule.
     #[cfg(feature = "admin")]

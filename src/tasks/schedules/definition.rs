@@ -90,26 +90,6 @@ impl Definition {
     }
 }
 
-#[cfg(feature = "admin")]
-impl<T> crate::tasks::TaskQueue<T> {
-    /// One page of the schedules whose names follow `after`, and whether more may follow those.
-    pub(crate) async fn schedules_after(
-        &self,
-        after: String,
-    ) -> Result<(Vec<super::ScheduleStatus>, bool), Error> {
-        use crate::tasks::backend::{Caller, ScheduleQuery};
-
-        let query = ScheduleQuery::After(after);
-        let page = self
-            .handle()
-            .store
-            .read_schedules(query, Caller::User)
-            .await?;
-        let statuses = page.schedules.into_iter().map(super::ScheduleStatus::of);
-        Ok((statuses.collect::<Result<_, _>>()?, page.has_more))
-    }
-}
-
 /// A `HashMap` writes its keys in another order in each process. The bytes are compared too, since
 /// parsing rounds a very long number.
 fn is_same_json(left: &str, right: &str) -> bool {

@@ -12,6 +12,5 @@ pub mod ledger;
 /// Short, so that a fault can outlast a lease without slowing the run.
 pub const LEASE_MS: u64 = 600;
 
-/// An expired lease spends an attempt by design. With this many, the faults alone do not use them
-/// up: they would have to hit one task this often, mostly within the milliseconds of a quick handler.
-pub const MAX_ATTEMPTS: u32 = 16;
+/// The default, which the instances do not set.
+pub const MAX_ATTEMPTS: u32 = 60;

@@ -43,7 +43,7 @@ async fn eight_instances_can_open_an_empty_database_together() {
             .unwrap();
         let queue = stores[7].queue("jobs", Options::default()).await.unwrap();
         assert_works(&queue, "a").await;
-        assert_eq!(database.sql("table duewheel.format"), "1");
+        assert_eq!(database.sql("table duewheel.format"), "2");
     }
 }
 
@@ -106,9 +106,9 @@ async fn a_newer_schema_is_refused_and_left_untouched() {
     let database = Database::create();
     let queue = jobs(&database.url()).await;
     queue.add(task("a")).await.unwrap();
-    database.sql("update duewheel.format set version = 2");
+    database.sql("update duewheel.format set version = 3");
     let before = database.dump();
-    assert_refused(&database.url(), Error::is_incompatible, "format 2").await;
+    assert_refused(&database.url(), Error::is_incompatible, "format 3").await;
     // A store that is open finds out with its next connection, which a first claim needs.
     assert!(queue.claim().await.unwrap_err().is_incompatible());
     assert_eq!(database.dump(), before);

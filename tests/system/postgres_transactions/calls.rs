@@ -195,3 +195,28 @@ async fn a_distant_task_sends_no_notify() {
     run(&client, "notify duewheel, 'the first'").await;
     assert_eq!(listener.recv().await.unwrap().payload(), "the first");
 }
+
+#[tokio::test]
+async fn cancel_in_leaves_a_task_that_does_not_decode_even_if_the_transaction_commits() {
+    let shop = Shop::open().await;
+    (shop.database)
+        .sql(r#"select duewheel.add('jobs', 'a', '"text"', delay => interval '1 hour')"#);
+    let mut client = shop.begin("begin").await;
+    let error = shop.queue.cancel_in(&mut client, "a").await.unwrap_err();
+    assert!(error.is_decode(), "{error}");
+    run(&client, "commit").await;
+    assert_eq!(shop.queue.counts().await.unwrap().waiting, 1);
+}
+
+#[tokio::test]
+async fn a_refusal_that_no_retry_can_cure_is_not_unavailable() {
+    let shop = Shop::open().await;
+    (shop.database).sql("alter table duewheel.tasks add check (id <> 'forbidden')");
+    let error = shop.queue.add(task("forbidden")).await.unwrap_err();
+    assert!(error.is_incompatible(), "{error}");
+
+    let mut client = shop.begin("begin").await;
+    client.batch_execute("select 1 / 0").await.unwrap_err();
+    let error = shop.queue.add_in(&mut client, task("a")).await.unwrap_err();
+    assert!(error.is_invalid_input(), "{error}");
+}

@@ -1,6 +1,6 @@
 //! The calls on whole queues, beside users' transactions and on a large table.
 
-use duewheel::tasks::{State, Store};
+use duewheel::tasks::{Options, State, Store, Task};
 
 use super::support::*;
 use crate::postgres_server::Database;
@@ -95,5 +95,51 @@ async fn the_log_of_claims_stays_short() {
         shop.database
             .sql("select count(*), max(total) from duewheel.claim_log"),
         "256|300"
+    );
+}
+
+#[tokio::test]
+async fn a_copy_finishes_in_a_target_that_is_too_large_to_count() {
+    const COUNT: u64 = 12_000;
+    let source = Store::open("memory:").await.unwrap();
+    let queue = source.queue("jobs", Options::default()).await.unwrap();
+    let tasks = (0..COUNT).map(|id| Task::new(id.to_string(), "x".repeat(1_500)));
+    queue.add_all(tasks).await.unwrap();
+    let shop = Shop::open().await;
+    shop.database.sql(
+        "create or replace function duewheel.counts(key bigint) returns bigint[] language sql
+         as 'select null::bigint[] from pg_sleep(3600)'",
+    );
+    let target = Store::open(&shop.database.url()).await.unwrap();
+    assert_eq!(source.copy_to(&target).await.unwrap(), COUNT);
+    let stats = shop.queue.stats().await.unwrap();
+    assert!(stats.estimated && !stats.copying, "{stats:?}");
+}
+
+#[tokio::test]
+async fn an_unfinished_copy_refuses_the_calls_in_a_transaction_and_the_sql_functions() {
+    let shop = Shop::open().await;
+    shop.queue.add(task("a").after(HOUR)).await.unwrap();
+    shop.database.sql(
+        "insert into duewheel.queues values (duewheel.queue_key('jobs'), 'jobs', false, '{}')",
+    );
+    let mut client = shop.begin("begin").await;
+    let refusals = [
+        shop.queue.add_in(&mut client, task("b")).await.unwrap_err(),
+        shop.queue.cancel_in(&mut client, "a").await.unwrap_err(),
+    ];
+    for error in refusals {
+        assert!(error.is_unavailable() && error.to_string().contains("unfinished copy"));
+    }
+    run(&client, "commit").await;
+    for call in ["add('jobs', 'b', '7')", "cancel('jobs', 'a')"] {
+        let refused = client
+            .batch_execute(&format!("select duewheel.{call}"))
+            .await;
+        assert_eq!(refused.unwrap_err().code().unwrap().code(), "55006");
+    }
+    assert_eq!(
+        shop.database.sql("select count(*) from duewheel.tasks"),
+        "1"
     );
 }

@@ -40,21 +40,9 @@ fn postgres_answers_as_memory_does() {
 #[cfg(feature = "sqlite")]
 #[test]
 fn sqlite_answers_as_memory_does() {
-    use std::{env, process::Command, thread};
-
-    if let Some(clock) = FrozenClock::inherited() {
-        return assert_answers_as_memory_does(Fixture::open(Kind::Sqlite), clock);
+    if let Some(clock) = FrozenClock::for_this_test() {
+        assert_answers_as_memory_does(Fixture::open(Kind::Sqlite), clock);
     }
-    let clock = FrozenClock::start();
-    let child = Command::new(env::current_exe().unwrap())
-        // The harness names each test's thread after the test.
-        .args([thread::current().name().unwrap(), "--exact"])
-        .envs(clock.environment())
-        .output()
-        .unwrap();
-    let printed = [child.stdout, child.stderr].concat();
-    let printed = String::from_utf8_lossy(&printed);
-    assert!(printed.contains("ok. 1 passed"), "{printed}");
 }
 
 fn runtime(paused: bool) -> Runtime {

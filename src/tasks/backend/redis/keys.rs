@@ -2,7 +2,10 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::scripts::{CHANGE, CHANGE_SCHEDULES, CLAIM, READ_SCHEDULES, Script, WRITE_SCHEDULES};
+use super::scripts::{
+    CHANGE, CHANGE_SCHEDULES, CLAIM, READ_SCHEDULES, STATS, STATS_READ_ONLY, Script,
+    WRITE_SCHEDULES,
+};
 
 /// What is escaped in a prefix or a queue's name. Braces must be, or they would change the hash tag.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -24,6 +27,8 @@ impl Keys {
             &CLAIM,
             &CHANGE,
             &READ_SCHEDULES,
+            &STATS,
+            &STATS_READ_ONLY,
             &WRITE_SCHEDULES,
             &CHANGE_SCHEDULES,
         ];

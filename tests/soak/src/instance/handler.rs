@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::context::{Context, sleep_ms};
 
-/// Later attempts are quick, so that the faults cannot keep hitting one task.
-const SLOW_ATTEMPTS: u32 = 3;
+/// Later attempts are quick, so that the faults cannot keep hitting one task, which five expiries in a row
+/// would kill.
+const SLOW_ATTEMPTS: u32 = 2;
 const FAILURE: &str = "a planned failure";
 
 /// A task's payload, which says how its handler behaves.

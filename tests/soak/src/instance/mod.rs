@@ -14,8 +14,8 @@ use std::time::Duration;
 use std::{env, fs, panic, process};
 
 use duewheel::tasks::{Error, Options, Store, TaskQueue};
+use duewheel_soak::LEASE_MS;
 use duewheel_soak::ledger::Entry;
-use duewheel_soak::{LEASE_MS, MAX_ATTEMPTS};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -99,7 +99,6 @@ async fn play_role(settings: Settings) {
 async fn open(url: &str) -> Result<(Store, TaskQueue<Plan>), Error> {
     let options = Options::default()
         .lease(Duration::from_millis(LEASE_MS))
-        .max_attempts(MAX_ATTEMPTS)
         .remember_done(Duration::MAX);
     let store = Store::open(url).await?;
     let queue = store.queue("soak", options).await?;
