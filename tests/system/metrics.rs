@@ -3,6 +3,9 @@
 #![cfg(unix)]
 
 #[allow(dead_code, reason = "shared with other tests")]
+#[path = "../support/child.rs"]
+mod child;
+#[allow(dead_code, reason = "shared with other tests")]
 #[path = "../support/postgres_server.rs"]
 mod postgres_server;
 #[allow(dead_code, reason = "shared with other tests")]
@@ -12,6 +15,7 @@ mod redis_server;
 #[path = "../support/server.rs"]
 mod server;
 
+mod metrics_alerts;
 mod metrics_recipe;
 
 use std::sync::LazyLock;
@@ -37,7 +41,12 @@ async fn open(url: &str, name: &str, options: Options) -> (Store, TaskQueue<()>)
 /// `label` is any label besides the queue's.
 #[track_caller]
 fn scrape(queue: &TaskQueue<()>, metric: &str, label: &str) -> f64 {
-    let series = format!("duewheel_{metric}{{queue=\"{}\"{label}}} ", queue.name());
+    scrape_by_name(queue.name(), metric, label)
+}
+
+#[track_caller]
+fn scrape_by_name(queue: &str, metric: &str, label: &str) -> f64 {
+    let series = format!("duewheel_{metric}{{queue=\"{queue}\"{label}}} ");
     let page = PROMETHEUS.render();
     let value = page.lines().find_map(|line| line.strip_prefix(&series));
     value.expect(&series).parse().unwrap()
@@ -160,6 +169,56 @@ async fn the_gauges_follow_a_queue_with_no_worker_and_times_are_in_seconds() {
         seconds.map(|metric| scrape(&queue, metric, "").round()),
         [62.0, 3.0, 0.0]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_gauges_are_cleared_when_the_last_handle_is_dropped_or_the_store_closes() {
+    for name in ["dropped", "closed"] {
+        let (store, queue) = open("memory:", name, Options::default()).await;
+        let read = |metric, label| scrape_by_name(name, metric, label);
+        let gauges = || {
+            let due = read("backlog_tasks", r#",state="due""#);
+            [due, read("queue_lag_seconds", ""), read("queue_paused", "")]
+        };
+        queue.add(Task::new("a", ())).await.unwrap();
+        queue.pause().await.unwrap();
+        until(async || gauges().iter().all(|&value| value > 0.0)).await;
+        let last = store.queue::<()>(name, Options::default()).await.unwrap();
+        drop(queue);
+        assert_eq!(read("store_up", ""), 1.0);
+
+        match name {
+            "dropped" => drop(last),
+            _ => store.close().await.unwrap(),
+        }
+        until(async || read("store_up", "").is_nan()).await;
+        assert_eq!(gauges(), [0.0; 3]);
+    }
+}
+
+#[tokio::test]
+async fn a_queue_that_was_opened_before_the_recorder_reports_too() {
+    let role = child::Role::declare("late", async |sqlite: String| {
+        let mut queues = Vec::new();
+        for (url, name) in [("memory:", "busy"), (&sqlite, "idle")] {
+            let store = Store::open(url).await.unwrap();
+            let queue = store.queue(name, Options::default()).await.unwrap();
+            queue.add(Task::new("a", ())).await.unwrap();
+            queues.push(queue);
+        }
+        LazyLock::force(&PROMETHEUS);
+        let is_done = until(async || queues[0].counts().await.unwrap().done == 1);
+        queues[0].worker().run_until(is_done, handle).await;
+        assert_eq!(outcome(&queues[0], "done"), 1.0);
+        assert_eq!(scrape(&queues[0], "lateness_seconds_count", ""), 1.0);
+        let sampled = r#"duewheel_store_up{queue="idle"} 1"#;
+        until(async || PROMETHEUS.render().contains(sampled)).await;
+        assert_eq!(backlog(&queues[1], "due"), 1.0);
+        child::say("reported");
+    });
+    let (role, directory) = (role.await, tempfile::tempdir().unwrap());
+    let sqlite = format!("sqlite:{}/tasks.db", directory.path().display());
+    assert_eq!(role.spawn(&sqlite).line(), "reported");
 }
 
 #[tokio::test]

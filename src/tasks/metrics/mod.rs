@@ -2,6 +2,8 @@
 //!
 //! Without the feature, `off` stands in with calls that compile to nothing.
 
+#[cfg(feature = "metrics")]
+mod gauges;
 #[cfg(not(feature = "metrics"))]
 mod off;
 #[cfg(feature = "metrics")]

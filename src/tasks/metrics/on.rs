@@ -7,7 +7,7 @@ use metrics::{Counter, Histogram, Unit, counter, describe_counter, describe_hist
 use tokio::time::Instant;
 
 use super::Counted;
-use super::sampler::{Sampler, Samplers};
+use super::sampler::{Recording, Sampler, Samplers};
 use crate::tasks::Stats;
 use crate::tasks::backend::ClaimedTask;
 use crate::tasks::handle::Handle;
@@ -35,24 +35,17 @@ fn outcomes(queue: String, outcome: &'static str) -> Counter {
     counter!(OUTCOMES, "queue" => queue, "outcome" => outcome)
 }
 
-/// One handle's metrics. There are none if no recorder was installed when it was opened.
-#[derive(Default)]
-pub struct Metrics(Option<Recorded>);
-
-struct Recorded {
+/// A queue's metrics that are used too often to be looked up each time.
+pub(super) struct Instruments {
     done: Counter,
     lateness: Histogram,
     handler_time: Histogram,
-    sampler: Arc<Sampler>,
 }
 
-impl Metrics {
-    pub fn start(handle: &Handle, samplers: &Samplers) -> Self {
+impl Instruments {
+    pub fn register(name: &str) -> Self {
         use Counted::*;
-        let queue = || handle.name.clone();
-        if !Sampler::is_wanted(&handle.name) {
-            return Self(None);
-        }
+        let queue = || name.to_owned();
         describe_counter!(
             ADDED,
             "Tasks that were stored, as new or in place of another."
@@ -74,38 +67,58 @@ impl Metrics {
         );
         // Prometheus sees no increase in a series whose first value is not zero.
         for what in [Added, Retried, Snoozed, Dead, Cancelled, LeaseExpired] {
-            count(&handle.name, what, 0);
+            count(name, what, 0);
         }
-        Self(Some(Recorded {
+        Self {
             done: outcomes(queue(), "done"),
             lateness: histogram!(LATENESS, "queue" => queue()),
             handler_time: histogram!(HANDLER_TIME, "queue" => queue()),
-            sampler: samplers.find_or_start(handle),
-        }))
+        }
+    }
+}
+
+/// One handle's metrics. An operator's tool has none.
+#[derive(Default)]
+pub struct Metrics(Option<Arc<Sampler>>);
+
+impl Metrics {
+    pub fn start(handle: &Handle, samplers: &Samplers) -> Self {
+        Self(Some(samplers.find_or_start(handle)))
+    }
+
+    /// Does not look for a recorder: the claim has just done so.
+    fn instruments(&self) -> Option<&Instruments> {
+        Some(&self.0.as_ref()?.recording.get()?.instruments)
+    }
+
+    fn record_if_wanted(&self) -> Option<&Recording> {
+        self.0.as_ref()?.record_if_wanted()
     }
 
     pub fn task_done(&self) {
-        if let Some(recorded) = &self.0 {
-            recorded.done.increment(1);
+        if let Some(instruments) = self.instruments() {
+            instruments.done.increment(1);
         }
     }
 
     pub fn claimed(&self, handle: &Handle, tasks: &[ClaimedTask]) {
-        let Some(recorded) = &self.0 else { return };
-        let now = handle.store.now();
+        let Some(recording) = self.record_if_wanted() else {
+            return;
+        };
+        let (lateness, now) = (&recording.instruments.lateness, handle.store.now());
         for task in tasks {
-            (recorded.lateness).record(now.saturating_sub(Duration::from_millis(task.due_ms)));
+            lateness.record(now.saturating_sub(Duration::from_millis(task.due_ms)));
         }
     }
 
     /// The time is recorded when the result is dropped.
     pub fn time_handler(&self) -> impl Sized {
-        (self.0.as_ref()).map(|recorded| Stopwatch(&recorded.handler_time, Instant::now()))
+        (self.instruments()).map(|instruments| Stopwatch(&instruments.handler_time, Instant::now()))
     }
 
     pub fn stats_read(&self, stats: &Stats) {
-        if let Some(recorded) = &self.0 {
-            recorded.sampler.gauges.set(stats);
+        if let Some(recording) = self.record_if_wanted() {
+            recording.gauges.set(stats);
         }
     }
 }
