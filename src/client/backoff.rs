@@ -17,8 +17,7 @@ impl Backoff {
         longest: Duration::from_secs(1),
     };
 
-    /// Between the attempts of a task, unless the worker is given other delays.
-    #[cfg(feature = "tasks")]
+    /// Between the attempts of a task or a message, unless other delays are given.
     pub const FAILED_TASK: Self = Self {
         first: Duration::from_secs(1),
         longest: Duration::from_secs(60 * 60),

@@ -60,7 +60,9 @@ impl Broker {
         query.connection_timeout =
             (parameters.take_number("connection_timeout")?).filter(|&ms| ms > 0);
         query.frame_max = parameters.take_number("frame_max")?;
-        query.channel_max = parameters.take_number("channel_max")?;
+        // A consumer needs two channels. Zero means no limit.
+        let channel_max = parameters.take_number("channel_max")?;
+        query.channel_max = channel_max.map(|limit| if limit == 1 { 2 } else { limit });
         let tls_paths = TlsPaths::take(&mut parameters, TLS_ALIASES)?;
         parameters.finish(PARAMETERS)?;
         if uri.scheme == AMQPScheme::AMQPS {
@@ -91,6 +93,19 @@ impl Broker {
         match timeout(self.timeout, request).await {
             Ok(reply) => reply.map_err(|error| self.classify(error)),
             Err(_) => Err(self.timeout_error()),
+        }
+    }
+
+    /// As `request`, for making a connection. A failure of TLS is then a refusal, not a broken link.
+    pub async fn connect<T>(
+        &self,
+        connecting: impl Future<Output = lapin::Result<T>>,
+    ) -> Result<T, Error> {
+        match self.request(async { Ok(connecting.await) }).await? {
+            Err(error) if is_tls(&error) => {
+                Err(Kind::Denied.because(format_args!("no TLS connection to {self}"), error))
+            }
+            outcome => outcome.map_err(|error| self.classify(error)),
         }
     }
 
@@ -128,6 +143,13 @@ fn is_limit(error: &lapin::Error) -> bool {
     let words = error.get_message().as_str();
     // Names come in quotes, so one at the end of the message cannot match.
     words.ends_with(" is reached") || words.contains(" has reached the maximum allowed ")
+}
+
+fn is_tls(error: &lapin::Error) -> bool {
+    let lapin::ErrorKind::IOError(error) = error.kind() else {
+        return false;
+    };
+    (error.get_ref()).is_some_and(|inner| inner.is::<rustls::Error>())
 }
 
 fn amqp_error_kind(error: &lapin::Error) -> Option<&AMQPErrorKind> {

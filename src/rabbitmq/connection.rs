@@ -1,4 +1,4 @@
-//! One connection with one channel, on which every publish is confirmed.
+//! One connection, with a channel on which every publish is confirmed.
 //!
 //! lapin's automatic recovery is left off. After a failure the caller opens a new `Connection`, so
 //! that no state of the old one carries over.
@@ -23,6 +23,7 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(2);
 pub(super) struct Connection {
     inner: lapin::Connection,
     pub channel: Channel,
+    second_channel: Option<Channel>,
 }
 
 /// What the broker did with one published message.
@@ -47,9 +48,13 @@ impl Connection {
                     .await?;
             let channel = inner.create_channel().await?;
             channel.confirm_select(Default::default()).await?;
-            Ok(Self { inner, channel })
+            Ok(Self {
+                inner,
+                channel,
+                second_channel: None,
+            })
         };
-        broker.request(opening).await
+        broker.connect(opening).await
     }
 
     /// As `open`, but at the broker's limit on connections it waits, up to the time limit, for
@@ -66,6 +71,12 @@ impl Connection {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// A channel for calls that the broker may answer by closing it.
+    pub async fn second_channel(&mut self, broker: &Broker) -> Result<Channel, Error> {
+        let channel = broker.request(self.inner.create_channel()).await?;
+        Ok(self.second_channel.insert(channel).clone())
     }
 
     pub fn is_open(&self) -> bool {
@@ -155,7 +166,9 @@ impl Connection {
     /// acknowledgement sent before.
     pub async fn close(self) {
         let closing = async {
-            let _ = self.channel.close(REPLY_SUCCESS, "".into()).await;
+            for channel in self.second_channel.iter().chain([&self.channel]) {
+                let _ = channel.close(REPLY_SUCCESS, "".into()).await;
+            }
             let _ = self.inner.close(REPLY_SUCCESS, "".into()).await;
         };
         let _ = timeout(CLOSE_LIMIT, closing).await;

@@ -4,25 +4,25 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use futures_core::{FusedStream, Stream};
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use super::delivery::{Delivery, DeliveryHandle, OUT_OF_ATTEMPTS};
+use super::delivery::Delivery;
+use super::handle::{DeliveryHandle, OUT_OF_ATTEMPTS};
+use super::message::{Destination, FATAL_CRASHES};
 use super::shared::Shared;
 use super::source::is_stale;
-use super::subscription::Subscription;
+use super::subscription::{CHECK_INTERVAL, Subscription};
+use super::supervisor::{self, Slot};
 use crate::client::backoff::Backoff;
 use crate::client::payload;
 use crate::error::Error;
 
-/// How often the task looks for messages that have waited too long to be yielded.
-const CHECK_INTERVAL: Duration = Duration::from_millis(500);
-
-type Item<T> = Result<Delivery<T>, Error>;
+/// The makings of a `Delivery`, or an outage.
+type Item<T> = Result<(DeliveryHandle, Slot, T), Error>;
 
 /// Passes one item from the `ConsumerTask` to the `Consumer`. Unlike a channel, it lets the task
 /// take back, and requeue, an item that the consumer never collects.
@@ -36,14 +36,14 @@ impl<T> NextItem<T> {
     /// Takes an error, or a delivery that is not lost.
     fn collect(&self) -> Option<Item<T>> {
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        held.take_if(|item| !matches!(item, Ok(delivery) if delivery.handle().is_lost()))
+        held.take_if(|item| !matches!(item, Ok((handle, ..)) if handle.is_lost()))
     }
 
     fn take_back_if(&self, test: fn(&DeliveryHandle) -> bool) -> Option<DeliveryHandle> {
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let item = held.take_if(|item| matches!(item, Ok(delivery) if test(delivery.handle())));
+        let item = held.take_if(|item| matches!(item, Ok((handle, ..)) if test(handle)));
         drop(held);
-        Some(item?.ok()?.into_handle())
+        Some(item?.ok()?.0)
     }
 }
 
@@ -51,10 +51,10 @@ impl<T> NextItem<T> {
 /// only when the queue is closed, or the runtime that first polled it ends.
 ///
 /// It makes a connection of its own when it is first polled, and from then on holds up to
-/// [`prefetch`](super::Options::prefetch) messages, so drop one that you no longer poll. It reports
+/// [`prefetch`](super::Options::prefetch) messages. It reports
 /// a broker that it cannot reach as an `Err`, waits a little longer each time, and carries on.
-/// A message that does not decode, makes `T`'s `Deserialize` panic, or is out of attempts goes to
-/// the dead queue instead.
+/// A message that does not decode, or makes `T`'s `Deserialize` panic, is not yielded: see
+/// [`retry_undecodable`](super::Options::retry_undecodable).
 ///
 /// # Cancel safety
 ///
@@ -117,6 +117,7 @@ impl<T: DeserializeOwned + Send + 'static> Stream for Consumer<T> {
             }
             // If the item was lost or handed back since the answer, ask for another.
             if let Some(item) = this.next_item.collect() {
+                let item = item.map(|(handle, slot, payload)| Delivery::new(handle, slot, payload));
                 return Poll::Ready(Some(item));
             }
         }
@@ -158,7 +159,7 @@ impl ConsumerTask {
             loop {
                 self.take_back(&next_item, is_stale);
                 if let Some(subscription) = &mut self.subscription {
-                    subscription.hand_back_stale().await;
+                    subscription.ready.hand_back_stale().await;
                 }
                 let mut request = match timeout(CHECK_INTERVAL, inbox.recv()).await {
                     Ok(Some(request)) => request,
@@ -188,38 +189,51 @@ impl ConsumerTask {
         if let Some(subscription) = &mut self.subscription
             && let Some(handle) = next_item.take_back_if(test)
         {
-            subscription.put_back(handle);
+            subscription.ready.put_back(handle);
         }
     }
 
     async fn next<T: DeserializeOwned>(&mut self) -> Item<T> {
         loop {
-            let handle = self.next_handle().await?;
-            let reason = match payload::decode(&handle.body) {
-                _ if handle.attempt > self.shared.options.max_attempts => {
-                    OUT_OF_ATTEMPTS.to_owned()
-                }
-                Ok(payload) => return Ok(Delivery::new(handle, payload)),
-                Err(error) => error.to_string(),
-            };
-            // If this fails, the message comes back and is buried then.
-            if let Err(error) = handle.bury(reason).await {
-                tracing::warn!(queue = self.shared.topology.name, %error, "could not bury");
+            let (handle, slot) = self.next_handle().await?;
+            match self.admit(&handle) {
+                Ok(payload) => return Ok((handle, slot, payload)),
+                Err(destination) => supervisor::dispose(handle, slot, destination),
             }
         }
     }
 
+    /// The payload to yield, or else where the message must go.
+    fn admit<T: DeserializeOwned>(&self, handle: &DeliveryHandle) -> Result<T, Destination> {
+        let (queue, options) = (&self.shared.topology.name, &self.shared.options);
+        // Before decoding, which may be what crashes.
+        if handle.history.crashes >= FATAL_CRASHES {
+            return Err(Destination::dead(format!(
+                "its process crashed or lost its connection {FATAL_CRASHES} times"
+            )));
+        }
+        if handle.attempt() > options.max_attempts {
+            return Err(Destination::dead(OUT_OF_ATTEMPTS));
+        }
+        payload::decode(&handle.body).map_err(|error| {
+            // The error may quote the payload, so it is not logged.
+            tracing::warn!(queue, attempt = handle.attempt(), "message does not decode");
+            match options.retry_undecodable {
+                true => handle.next_attempt(handle.backoff(), &error.to_string()),
+                false => Destination::dead(error.to_string()),
+            }
+        })
+    }
+
     /// Waits for the next message, and subscribes again if the subscription is lost. Only a failure
     /// to subscribe is an error.
-    async fn next_handle(&mut self) -> Result<DeliveryHandle, Error> {
+    async fn next_handle(&mut self) -> Result<(DeliveryHandle, Slot), Error> {
         let queue = &self.shared.topology.name;
         loop {
             if let Some(subscription) = &mut self.subscription {
-                subscription.hand_back_stale().await;
-                match timeout(CHECK_INTERVAL, subscription.next()).await {
-                    Ok(Ok(handle)) => return Ok(handle),
-                    Ok(Err(error)) => tracing::warn!(queue, %error, "subscription lost"),
-                    Err(_) => continue,
+                match subscription.next().await {
+                    Ok(next) => return Ok(next),
+                    Err(error) => tracing::warn!(queue, %error, "subscription lost"),
                 }
                 // End it rather than drop it: if only one queue was deleted, the connection still
                 // works and the other's deliveries can be settled.

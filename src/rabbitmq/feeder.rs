@@ -1,4 +1,4 @@
-//! Fetches the messages of one queue for a [`Source`](super::source::Source).
+//! Fetches the messages of the ready queue for a [`Source`](super::source::Source).
 //!
 //! It runs as a task of its own because lapin reports a cancelled consumer only after that
 //! consumer's last message. Reading every message as it arrives brings that news at once.
@@ -8,9 +8,9 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use lapin::Channel;
 use lapin::types::ShortString;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 
-use super::delivery::{Cancellation, DeliveryHandle};
+use super::handle::{Cancellation, DeliveryHandle};
 use super::shared::Shared;
 use super::topology::FinalQueue;
 use crate::error::{Error, Kind};
@@ -24,22 +24,15 @@ pub(super) struct Feeder {
     channel: Channel,
     queue: ShortString,
     cancellation: Cancellation,
-    keep_open: watch::Sender<()>,
 }
 
 impl Feeder {
-    pub fn new(
-        shared: &Arc<Shared>,
-        channel: &Channel,
-        queue: FinalQueue,
-        keep_open: &watch::Sender<()>,
-    ) -> Self {
+    pub fn new(shared: &Arc<Shared>, channel: &Channel) -> Self {
         Self {
             shared: shared.clone(),
             channel: channel.clone(),
-            queue: shared.topology.final_queue(queue),
+            queue: shared.topology.final_queue(FinalQueue::Ready),
             cancellation: Cancellation::default(),
-            keep_open: keep_open.clone(),
         }
     }
 
@@ -96,8 +89,8 @@ impl Feeder {
     }
 
     fn pass_on(&self, raw: lapin::message::Delivery, arrivals: &Arrivals) {
-        let (cancellation, keep_open) = (self.cancellation.clone(), self.keep_open.subscribe());
-        let handle = DeliveryHandle::new(self.shared.clone(), raw, cancellation, keep_open);
+        let (shared, cancellation) = (self.shared.clone(), self.cancellation.clone());
+        let handle = DeliveryHandle::new(shared, FinalQueue::Ready, raw, cancellation);
         // If the source has gone, dropping the handle requeues the message.
         let _ = arrivals.send(handle);
     }

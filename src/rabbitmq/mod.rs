@@ -27,6 +27,8 @@ mod connection;
 mod consumer;
 mod delivery;
 mod feeder;
+mod handle;
+mod isolation;
 mod ladder;
 mod message;
 mod options;
@@ -34,7 +36,9 @@ mod publisher;
 mod queue;
 mod shared;
 mod source;
+mod spare;
 mod subscription;
+mod supervisor;
 mod topology;
 mod version;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::client::payload;
 use crate::error::{Error, Kind};
 
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 /// The settings of one [`RabbitQueue`](super::RabbitQueue) handle. They are not stored on the
@@ -16,6 +17,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 pub struct Options {
     pub(super) prefetch: u16,
     pub(super) max_attempts: u32,
+    pub(super) retry_undecodable: bool,
+    pub(super) settle_timeout: Duration,
     pub(super) max_payload: usize,
     pub(super) timeout: Duration,
 }
@@ -24,7 +27,10 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             prefetch: 64,
-            max_attempts: 10,
+            max_attempts: 60,
+            retry_undecodable: true,
+            // A handler cannot be stopped, so this is as late as the broker's default allows.
+            settle_timeout: Duration::from_secs(29 * 60),
             max_payload: payload::DEFAULT_MAX_BYTES,
             timeout: Duration::from_secs(10),
         }
@@ -33,8 +39,7 @@ impl Default for Options {
 
 impl Options {
     /// How many messages a consumer may hold unsettled, yielded or not: at least 1. The default is
-    /// 64. A crash or a lost connection costs each of them an attempt. As many again can come from
-    /// the spare queue, which is empty unless the ready queue was deleted.
+    /// 64.
     ///
     /// Messages that have not been yielded after 5 seconds go to the back of the queue, at no cost
     /// in attempts. The consumer then fetches one at a time for as long as its caller is that slow.
@@ -43,9 +48,28 @@ impl Options {
         self
     }
 
-    /// How often a message is delivered before it is dead: at least 1. The default is 10.
+    /// How many attempts a message gets before it is dead: at least 1. The default is 60, which
+    /// with the delays of [`retry`](super::Delivery::retry) take between 24 and 50 hours.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.max_attempts = attempts;
+        self
+    }
+
+    /// Whether a message that does not decode fails one attempt, and comes again with the delays of
+    /// [`retry`](super::Delivery::retry). That is the default, so that during a deploy it waits for
+    /// an instance that understands it. Otherwise it is dead at once.
+    pub fn retry_undecodable(mut self, retry: bool) -> Self {
+        self.retry_undecodable = retry;
+        self
+    }
+
+    /// How long a delivery may stay unsettled before its attempt fails: at least 10 ms. The handler
+    /// is not stopped, but can no longer settle it. `Duration::MAX` means no limit.
+    ///
+    /// The default is 29 minutes, just within the broker's default `consumer_timeout`. To allow
+    /// longer, raise both.
+    pub fn settle_timeout(mut self, limit: Duration) -> Self {
+        self.settle_timeout = limit;
         self
     }
 
@@ -71,7 +95,10 @@ impl Options {
         if self.max_attempts == 0 {
             return refuse("max_attempts must be at least 1");
         }
-        if !(Duration::from_millis(10)..=LONGEST_TIMEOUT).contains(&self.timeout) {
+        if self.settle_timeout < SHORTEST_TIMEOUT {
+            return refuse("settle_timeout must be at least 10 ms");
+        }
+        if !(SHORTEST_TIMEOUT..=LONGEST_TIMEOUT).contains(&self.timeout) {
             return refuse("timeout must be from 10 ms to an hour");
         }
         payload::check_limit(self.max_payload)

@@ -69,7 +69,7 @@ impl Publisher {
             Err(error) => {
                 (self.connection, self.must_reconnect) = (Some(connection), true);
                 self.batcher.report_outage(error.clone());
-                return fail_batch(calls, &error);
+                return fail_batch(calls, &error, &self.topology);
             }
         };
         if outcomes.contains(&PublishOutcome::Unroutable) {
@@ -121,21 +121,25 @@ fn batch_len(calls: &[Call]) -> usize {
     fitting.count().max(1)
 }
 
-/// Fails every call of a batch. The broker closes the channel when a message is too large, without
-/// saying which. The largest must be over the limit, so it gets that error; the outcomes of the
-/// others are unknown.
-fn fail_batch(mut calls: Vec<Call>, error: &Error) {
-    if !error.is_incompatible() {
+/// Fails every call of a batch. The broker refuses a message by closing the channel, without saying
+/// which. Only those that it cannot have stored get its error: the outcomes of the rest are unknown.
+fn fail_batch(mut calls: Vec<Call>, error: &Error, topology: &Topology) {
+    if error.is_unavailable() {
         return fail(calls, error);
     }
-    calls.sort_by_key(|call| call.request.body.len());
-    if let Some(largest) = calls.pop() {
-        largest.responder.answer(Err(
-            Kind::InvalidInput.because("the payload is too large", error.clone())
-        ));
+    if error.is_incompatible() {
+        // A message is over the broker's limit, so the largest must be.
+        calls.sort_by_key(|call| call.request.body.len());
+        let too_large = Kind::InvalidInput.because("the payload is too large", error.clone());
+        fail(calls.pop(), &too_large);
+    } else {
+        // A permission is missing, and the broker names the exchange.
+        let (words, is_only_call) = (error.to_string(), calls.len() == 1);
+        let is_refused = |call: &mut Call| {
+            is_only_call || words.contains(call.request.address(topology).0.as_str())
+        };
+        fail(calls.extract_if(.., is_refused), error);
     }
-    fail(
-        calls,
-        &Kind::Unavailable.because("another message was refused", error.clone()),
-    )
+    let unknown = Kind::Unavailable.because("another message was refused", error.clone());
+    fail(calls, &unknown);
 }

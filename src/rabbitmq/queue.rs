@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
 
 use super::broker::Broker;
 use super::connection::Connection;
 use super::consumer::Consumer;
 use super::ladder::check_delay;
-use super::message::{Destination, Message};
+use super::message::{Destination, History, Message};
 use super::options::Options;
 use super::publisher::{self, Publisher};
 use super::shared::Shared;
@@ -51,11 +52,14 @@ impl<T> RabbitQueue<T> {
     /// - [`Error::is_invalid_input`]: a bad URL, name or option.
     /// - [`Error::is_unavailable`]: the broker cannot be reached.
     /// - [`Error::is_full`]: its limit on queues leaves no room for this name's, or it stayed at
-    ///   its limit on connections for the whole time limit. Any queues that were declared remain
-    ///   until [`remove_topology`].
-    /// - [`Error::is_denied`]: it refused the credentials, the vhost or a permission.
+    ///   its limit on connections for the whole time limit.
+    /// - [`Error::is_denied`]: it refused the credentials, the vhost or a permission, or a
+    ///   certificate was refused.
     /// - [`Error::is_incompatible`]: it is older than 3.10, or one of the names is taken by an
     ///   exchange or queue with other settings.
+    ///
+    /// It works in steps. After any error, the queues that it had declared remain until
+    /// [`remove_topology`].
     pub async fn open_with(url: &str, name: &str, options: Options) -> Result<Self, Error> {
         options.check()?;
         let topology = Arc::new(Topology::of(name)?);
@@ -63,8 +67,8 @@ impl<T> RabbitQueue<T> {
         version::check_version(&broker).await?;
         let connection = Connection::open_when_free(&broker, publisher::purpose(&topology)).await?;
         topology.declare(&broker, &connection.channel).await?;
-        let closing = Closing::default();
-        let (mailbox, inbox) = mailbox::open(&closing, Some(options.timeout));
+        let publisher_closing = Closing::default();
+        let (mailbox, inbox) = mailbox::open(&publisher_closing, Some(options.timeout));
         let publisher = Publisher {
             batcher: Batcher::new(Some(name), inbox, publisher::RETRIES_WITHOUT_PAUSE),
             broker: broker.clone(),
@@ -78,7 +82,8 @@ impl<T> RabbitQueue<T> {
             topology,
             options,
             publisher: mailbox,
-            closing,
+            closing: Closing::default(),
+            publisher_closing,
         };
         Ok(Self {
             shared: Arc::new(shared),
@@ -121,8 +126,11 @@ impl<T> RabbitQueue<T> {
             check_delay(delay)?;
             let message = Message {
                 body: json?.into_bytes().into(),
-                destination: Destination::after(delay, 0),
+                destination: Destination::after(delay, History::default()),
             };
+            if self.shared.closing.is_set() {
+                return Err(Error::closed());
+            }
             self.shared.publish(message).await?;
             tracing::debug!(queue = self.name(), ?delay, "message published");
             Ok(())
@@ -140,13 +148,15 @@ impl<T> RabbitQueue<T> {
     /// Finishes the publishes in flight, ends its consumers and disconnects. Later calls on any
     /// clone fail with [`Error::is_closed`]; closing again is `Ok`.
     ///
-    /// It waits for at most the time limit of a call. Deliveries that are not settled by then go
-    /// back to the broker. Dropping every handle, consumer and delivery disconnects too, but without
-    /// waiting.
+    /// It waits for at most the time limit of a call, and for no handler. Deliveries that are not
+    /// settled are logged and go back to the broker, without using an attempt. Dropping every
+    /// handle, consumer and delivery disconnects too, but without waiting.
     pub async fn close(&self) -> Result<(), Error> {
         // After the time limit, the callers of any calls that are left have given up.
-        let _ =
-            tokio::time::timeout(self.shared.options.timeout, self.shared.closing.close()).await;
+        let deadline = Instant::now() + self.shared.options.timeout;
+        for closing in [&self.shared.closing, &self.shared.publisher_closing] {
+            let _ = timeout_at(deadline, closing.close()).await;
+        }
         Ok(())
     }
 }
@@ -156,7 +166,7 @@ impl<T> RabbitQueue<T> {
 ///
 /// # Errors
 ///
-/// As [`RabbitQueue::open_with`].
+/// As [`RabbitQueue::open_with`]. It works in steps, so after an error some may be gone.
 pub async fn remove_topology(url: &str, name: &str) -> Result<(), Error> {
     let topology = Topology::of(name)?;
     let broker = Broker::parse(url, Options::default().timeout).await?;

@@ -16,7 +16,10 @@ pub(super) struct Shared {
     pub topology: Arc<Topology>,
     pub options: Options,
     pub publisher: Mailbox<publisher::Call>,
+    /// Refuses the user's calls, and ends the consumers.
     pub closing: Closing,
+    /// Set after that, since consumers hand their messages back through the publisher.
+    pub publisher_closing: Closing,
 }
 
 impl Shared {

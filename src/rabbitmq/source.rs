@@ -1,7 +1,7 @@
-//! The messages of one queue that a consumer holds and has not yet yielded.
+//! The messages that a consumer holds and has not yet yielded.
 //!
 //! The broker's `consumer_timeout` runs from when it sends a message, not from when a handler gets
-//! it, and running out costs an attempt. So no message may wait here for long. When one has, the
+//! it, and running out ends every delivery. So no message may wait here for long. When one has, the
 //! source stops prefetching, hands back what it holds, and then fetches one message for each
 //! request. It prefetches again when the queue is empty or the caller has become quick.
 
@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::delivery::DeliveryHandle;
 use super::feeder::Feeder;
+use super::handle::DeliveryHandle;
 use crate::error::{Error, Kind};
 
 /// A small part of the shortest `consumer_timeout` that RabbitMQ supports, a minute, yet longer
@@ -36,8 +36,7 @@ pub(super) struct Source {
     failure: Option<Error>,
     /// Oldest first.
     waiting: VecDeque<DeliveryHandle>,
-    /// Keeps yielded, unsettled messages within `prefetch`. The broker's own limit covers neither
-    /// single fetches nor the messages of an earlier spell of prefetching.
+    /// The subscription's, one for each message that is yielded.
     permits: Arc<Semaphore>,
     pace: Pace,
 }
@@ -82,20 +81,20 @@ impl Feeding {
 }
 
 impl Source {
-    pub async fn open(feeder: Feeder) -> Result<Self, Error> {
+    pub async fn open(feeder: Feeder, permits: Arc<Semaphore>) -> Result<Self, Error> {
         let start = Start::Consuming(feeder.consume().await?);
         Ok(Self {
             feeding: Some(Feeding::spawn(feeder.clone(), start)),
             failure: None,
             waiting: VecDeque::new(),
-            permits: Arc::new(Semaphore::new(feeder.shared.options.prefetch.into())),
+            permits,
             pace: Pace::default(),
             feeder,
         })
     }
 
     /// After an error there are no more messages. Cancel-safe.
-    pub async fn next(&mut self) -> Result<DeliveryHandle, Error> {
+    pub async fn next(&mut self) -> Result<(DeliveryHandle, Option<OwnedSemaphorePermit>), Error> {
         loop {
             if let Some(error) = &self.failure {
                 return Err(error.clone());
@@ -113,10 +112,9 @@ impl Source {
                     let lost = || Kind::Unavailable.error("prefetched messages were taken back");
                     self.failure.get_or_insert_with(lost);
                 }
-                Some(mut handle) => {
-                    handle.set_permit(permit);
+                Some(handle) => {
                     self.pace.last_yield = Some(Instant::now());
-                    return Ok(handle);
+                    return Ok((handle, permit));
                 }
                 None => {
                     let start = match self.pace.keeps_up(self.feeder.shared.options.prefetch) {
@@ -129,8 +127,8 @@ impl Source {
         }
     }
 
-    pub fn put_back(&mut self, mut handle: DeliveryHandle) {
-        handle.set_permit(None);
+    /// Takes a message that was never yielded, from either queue.
+    pub fn put_back(&mut self, handle: DeliveryHandle) {
         self.waiting.push_front(handle);
     }
 
@@ -149,20 +147,15 @@ impl Source {
         }
     }
 
-    /// Hands back every waiting message, and returns those for which that failed.
-    pub async fn close(mut self) -> Vec<DeliveryHandle> {
-        self.hand_back().await;
-        self.waiting.into()
-    }
-
-    /// A message that cannot go back, as when the broker blocks publishers, can still be yielded.
-    async fn hand_back(&mut self) {
+    /// Hands back every waiting message. One that cannot go back, as when the broker blocks
+    /// publishers, can still be yielded. Cancel-safe.
+    pub async fn hand_back(&mut self) {
         self.stop_feeding().await;
         let calls: Vec<_> = self.waiting.iter().map(DeliveryHandle::hand_back).collect();
         join_all(calls).await;
         self.waiting.retain(|handle| handle.acker.usable());
         for handle in &mut self.waiting {
-            handle.waiting_since = Instant::now();
+            (handle.waiting_since, handle.is_stuck) = (Instant::now(), true);
         }
     }
 

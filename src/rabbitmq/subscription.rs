@@ -1,28 +1,36 @@
-//! A consumer's connection, and the two queues that it reads.
+//! A consumer's connection, and the choice between the two queues that it reads.
 //!
 //! This connection never publishes, so consuming goes on while the broker blocks publishers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::future::join_all;
-use lapin::options::QueueDeclareOptions;
-use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{sleep, timeout};
 
-use super::connection::{Connection, PublishOutcome};
-use super::delivery::DeliveryHandle;
+use super::connection::Connection;
 use super::feeder::Feeder;
-use super::message::Message;
+use super::handle::DeliveryHandle;
+use super::isolation::{self, Turn};
 use super::shared::Shared;
 use super::source::Source;
-use super::topology::FinalQueue;
+use super::spare::{Contents, Spare};
+use super::supervisor::Slot;
 use crate::error::{Error, Kind};
+
+/// How often to look for messages that have waited too long to be yielded.
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+type Found = (DeliveryHandle, Option<OwnedSemaphorePermit>, Turn);
 
 pub(super) struct Subscription {
     shared: Arc<Shared>,
     connection: Connection,
-    ready: Source,
-    spare: Source,
+    pub ready: Source,
+    spare: Spare,
+    /// Keeps yielded, unsettled messages within `prefetch`. The broker's own limit covers neither
+    /// single fetches nor the messages of an earlier spell of prefetching.
+    permits: Arc<Semaphore>,
     /// Counts the deliveries that still need this connection: each holds a receiver, and `end`
     /// waits until all are dropped.
     keep_open: watch::Sender<()>,
@@ -33,108 +41,115 @@ impl Subscription {
         let Shared {
             broker, topology, ..
         } = &**shared;
-        let connection = Connection::open(broker, format!("consumer of {}", topology.name)).await?;
-        let channel = &connection.channel;
+        let purpose = format!("consumer of {}", topology.name);
+        let mut connection = Connection::open(broker, purpose).await?;
         if redeclare {
-            topology.declare(broker, channel).await?;
-        } else {
-            // Consuming from a missing `spare` would close the channel, which costs an attempt to
-            // every message that `ready` had sent by then.
-            let passive = QueueDeclareOptions {
-                passive: true,
-                ..Default::default()
-            };
-            let spare = topology.final_queue(FinalQueue::Spare);
-            let checking = channel.queue_declare(spare, passive, Default::default());
-            broker.request(checking).await?;
+            topology.declare(broker, &connection.channel).await?;
         }
-        // The limit applies separately to each consumer that the channel starts from now on.
+        let spare = Spare::open(shared, connection.second_channel(broker).await?).await?;
+        let channel = &connection.channel;
         let limiting = channel.basic_qos(shared.options.prefetch, Default::default());
         broker.request(limiting).await?;
-        let keep_open = watch::Sender::new(());
-        let source = |queue| Source::open(Feeder::new(shared, channel, queue, &keep_open));
-        let ready = source(FinalQueue::Ready).await?;
-        let spare = source(FinalQueue::Spare).await?;
+        let permits = Arc::new(Semaphore::new(shared.options.prefetch.into()));
+        let ready = Source::open(Feeder::new(shared, channel), permits.clone()).await?;
         Ok(Self {
             shared: shared.clone(),
             connection,
             ready,
             spare,
-            keep_open,
+            permits,
+            keep_open: watch::Sender::new(()),
         })
     }
 
-    /// An error ends the subscription. Cancel-safe.
-    pub async fn next(&mut self) -> Result<DeliveryHandle, Error> {
-        let next = tokio::select! {
+    /// The next message whose turn it is. After an error or a cancellation, call only `end`.
+    pub async fn next(&mut self) -> Result<(DeliveryHandle, Slot), Error> {
+        loop {
+            self.ready.hand_back_stale().await;
+            // Whatever the cause, it is an outage. The broker reports even a `consumer_timeout` as
+            // `PRECONDITION_FAILED`, which elsewhere means conflicting settings.
+            let found = (self.look().await)
+                .map_err(|error| Kind::Unavailable.because(&self.shared.broker, error))?;
+            let Some((handle, permit, turn)) = found else {
+                continue;
+            };
+            // One that cannot be moved runs where it is: a full broker needs its queues drained.
+            if handle.history.is_suspect() && !turn.is_alone() && !handle.is_stuck {
+                self.ready.put_back(handle);
+                self.ready.hand_back().await;
+                self.spare.contents = Contents::Suspects;
+                continue;
+            }
+            let slot = Slot {
+                _permit: permit,
+                _turn: turn,
+                _keep_open: self.keep_open.subscribe(),
+                _closing: self.shared.closing.watch(),
+            };
+            return Ok((handle, slot));
+        }
+    }
+
+    /// Waits for either queue, for at most `CHECK_INTERVAL`.
+    async fn look(&mut self) -> Result<Option<Found>, Error> {
+        let spare_is_due = async {
+            self.spare.until_due().await;
+            self.permits.clone().acquire_owned().await.ok()
+        };
+        let next_ready = async {
+            isolation::until_others_may_run().await;
+            self.ready.next().await
+        };
+        tokio::select! {
             biased;
-            next = self.spare.next() => next,
-            next = self.ready.next() => next,
+            permit = spare_is_due => self.look_in_spare(permit).await,
+            next = next_ready => {
+                let (handle, permit) = next?;
+                let Some(turn) = Turn::shared() else {
+                    self.ready.put_back(handle);
+                    return Ok(None);
+                };
+                Ok(Some((handle, permit, turn)))
+            }
             // A source that is not prefetching hears nothing of a lost connection.
             () = std::future::ready(()), if !self.connection.is_open() => {
                 Err(Kind::Unavailable.error("the connection was lost"))
             }
+            () = sleep(CHECK_INTERVAL) => Ok(None),
+        }
+    }
+
+    /// The turn is taken first, so that a suspect is never held while it waits for one.
+    async fn look_in_spare(
+        &mut self,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Result<Option<Found>, Error> {
+        let turn = match self.spare.contents {
+            Contents::Nothing { .. } => return self.spare.count().await.map(|()| None),
+            Contents::Messages => Turn::shared(),
+            Contents::Suspects => Turn::alone(),
         };
-        // Whatever the cause, it is an outage. The broker reports even a `consumer_timeout` as
-        // `PRECONDITION_FAILED`, which elsewhere means conflicting settings.
-        next.map_err(|error| Kind::Unavailable.because(&self.shared.broker, error))
+        let Some(turn) = turn else { return Ok(None) };
+        if turn.is_alone() {
+            // A crash would make suspects of these too.
+            self.ready.hand_back().await;
+            turn.wait_for_others().await;
+        }
+        let fetched = self.spare.fetch().await?;
+        Ok(fetched.map(|handle| (handle, permit, turn)))
     }
 
-    /// Takes back a message from `next` that was never yielded.
-    pub fn put_back(&mut self, handle: DeliveryHandle) {
-        self.ready.put_back(handle);
-    }
-
-    /// See [`Source::hand_back_stale`].
-    pub async fn hand_back_stale(&mut self) {
-        self.ready.hand_back_stale().await;
-        self.spare.hand_back_stale().await;
-    }
-
-    /// Hands back the messages that were never yielded, waits for the yielded ones to be settled
-    /// unless the queue is closed, and disconnects.
-    pub async fn end(self) {
-        let (shared, ready, spare) = (self.shared, self.ready, self.spare);
-        let handing_back = async {
-            let (mut left, spare) = tokio::join!(ready.close(), spare.close());
-            left.extend(spare);
-            if shared.closing.is_set() && !left.is_empty() {
-                let _ = hand_back_while_closing(&shared, &left).await;
-            }
-        };
-        // If this fails, the broker still requeues the messages, at the cost of an attempt each.
-        let _ = timeout(shared.options.timeout, handing_back).await;
+    /// Hands back the messages that were never yielded, waits for the others to be settled, and
+    /// disconnects.
+    pub async fn end(mut self) {
+        let (closing, limit) = (&self.shared.closing, self.shared.options.timeout);
+        // If this fails, the broker still requeues the messages.
+        let _ = timeout(limit, self.ready.hand_back()).await;
+        drop(self.ready);
         tokio::select! {
             () = self.keep_open.closed() => {}
-            () = shared.closing.wait() => {}
+            () = async { closing.wait().await; sleep(limit).await } => {}
         }
         self.connection.close().await;
     }
-}
-
-/// Does the work of [`DeliveryHandle::hand_back`] once the queue's publisher takes no more calls.
-async fn hand_back_while_closing(shared: &Shared, handles: &[DeliveryHandle]) -> Result<(), Error> {
-    let Shared {
-        broker, topology, ..
-    } = shared;
-    let copies: Vec<_> = (handles.iter())
-        .map(|handle| Message {
-            body: handle.body.clone(),
-            destination: handle.same_attempt(),
-        })
-        .collect();
-    let copies: Vec<_> = copies.iter().collect();
-    // Publish on a separate connection. If the broker blocked the consumer's own, it would stop
-    // reading its acknowledgements too.
-    let purpose = format!("returner of {}", topology.name);
-    let connection = Connection::open_when_free(broker, purpose).await?;
-    let outcomes = connection.send(broker, topology, &copies).await?;
-    let stored = handles
-        .iter()
-        .zip(outcomes)
-        .filter(|pair| pair.1 == PublishOutcome::Stored);
-    let acks = stored.map(|(handle, _)| handle.acker.ack(Default::default()));
-    join_all(acks.collect::<Vec<_>>()).await;
-    connection.close().await;
-    Ok(())
 }

@@ -20,7 +20,7 @@ const DELIVERY_LIMIT: i64 = 1_000_000_000;
 pub(super) enum FinalQueue {
     Ready,
     /// Receives due messages while the ready queue is missing. With nowhere to go, they would block
-    /// the wait queues.
+    /// the wait queues. Suspects wait here too: see `spare.rs`.
     Spare,
     Dead,
 }

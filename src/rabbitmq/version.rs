@@ -15,7 +15,7 @@ const OLDEST_VERSION: [u32; 2] = [3, 10];
 const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x00\x09\x01";
 
 pub(super) async fn check_version(broker: &Broker) -> Result<(), Error> {
-    let frame = broker.request(read_first_frame(broker)).await?;
+    let frame = broker.connect(read_first_frame(broker)).await?;
     let Some(version) = version_in(&frame) else {
         let message = format!("{broker} does not answer as a RabbitMQ broker does");
         return Err(Kind::Incompatible.error(message));

@@ -7,7 +7,7 @@ use duewheel::rabbitmq::{Error, Options, RabbitQueue, remove_topology};
 use futures::StreamExt;
 
 use super::support::{
-    MAX_MESSAGE_SIZE, NOW, SHARED, Site, TLS_PORT, assert_fails, ms, next, soon, take,
+    HOUR, MAX_MESSAGE_SIZE, NOW, SHARED, Site, TLS_PORT, assert_fails, ms, next, soon, take,
     write_certificates,
 };
 
@@ -59,6 +59,29 @@ async fn awkward_names_work_with_only_the_documented_permissions() {
     next(&mut due).await.bury("no").await.unwrap();
     queue.close().await.unwrap();
     remove_topology(&url, &name).await.unwrap();
+}
+
+#[tokio::test]
+async fn only_a_message_that_was_not_stored_is_denied() {
+    let permit = |write| {
+        SHARED.control(&[
+            "set_permissions",
+            "-p",
+            "partly",
+            "guest",
+            ".*",
+            write,
+            ".*",
+        ]);
+    };
+    SHARED.control(&["add_vhost", "partly"]);
+    permit(".*");
+    let site = Site::connect(format!("{}/partly", SHARED.url()), "partly").await;
+    let queue = site.open().await;
+    permit("ready$");
+    let (allowed, refused) = tokio::join!(queue.publish(&1, NOW), queue.publish(&2, HOUR));
+    assert_fails(refused, Error::is_denied, "level-10");
+    assert!(allowed.err().is_none_or(|error| error.is_unavailable()));
 }
 
 #[tokio::test]
@@ -132,7 +155,7 @@ async fn a_certificate_from_another_ca_or_for_another_name_is_refused() {
         tls_url("localhost", SHARED.directory.path()),
     ] {
         let words = "invalid peer certificate";
-        assert_fails(open(&url).await, Error::is_unavailable, words);
+        assert_fails(open(&url).await, Error::is_denied, words);
     }
 }
 
@@ -152,6 +175,6 @@ async fn a_client_certificate_is_presented() {
     for names in [["cert", "key"], ["certfile", "keyfile"]] {
         connect(names, ours).await.unwrap();
         let refused = connect(names, other.path()).await;
-        assert_fails(refused, Error::is_unavailable, "could not be reached");
+        assert_fails(refused, Error::is_denied, "TLS");
     }
 }

@@ -39,6 +39,15 @@ async fn a_consumer_holds_only_its_prefetch_and_another_gets_the_rest() {
 }
 
 #[tokio::test]
+async fn a_url_that_allows_one_channel_can_still_consume() {
+    let mut site = Site::new().await;
+    site.url.push_str("?channel_max=1");
+    let queue = site.open().await;
+    publish_all(&queue, 0..1).await;
+    assert_eq!(take(&mut queue.consumer()).await, (0, 1));
+}
+
+#[tokio::test]
 async fn dropping_next_loses_nothing() {
     let site = Site::new().await;
     let queue = site.open().await;
@@ -85,7 +94,7 @@ async fn a_dropped_consumer_hands_back_at_no_cost_and_its_deliveries_stay_good()
 }
 
 #[tokio::test]
-async fn close_finishes_publishes_ends_consumers_and_costs_prefetched_messages_nothing() {
+async fn close_finishes_publishes_ends_consumers_and_costs_no_message_an_attempt() {
     let site = Site::new().await;
     let queue = site.open().await;
     publish_all(&queue, 0..10).await;
@@ -107,12 +116,7 @@ async fn close_finishes_publishes_ends_consumers_and_costs_prefetched_messages_n
 
     let queue = site.open().await;
     let mut due = queue.consumer();
-    assert_eq!(
-        take(&mut due).await,
-        (0, 2),
-        "only the one that was yielded"
-    );
-    assert_first_attempts(&mut due, 1..20).await;
+    assert_first_attempts(&mut due, 0..20).await;
     site.assert_drained(queue).await;
 }
 

@@ -124,11 +124,11 @@ async fn a_blocked_broker_refuses_publishes_is_still_drained_and_recovers() {
     let first = next(&mut due).await;
     assert_fails(first.retry_after(HOUR).await, Error::is_full, "memory");
     assert_fails(first.bury("no").await, Error::is_full, "memory");
-    // The one that it has prefetched cannot go back as a copy, so it costs an attempt.
+    // The one that it has prefetched cannot go back as a copy, so the broker takes it back.
     site.wait_for_count("ready", 0).await;
     drop(due);
     let mut due = queue.consumer();
-    assert_eq!(take(&mut due).await, (2, 2));
+    assert_eq!(take(&mut due).await, (2, 1));
     first.ack().await.unwrap();
 
     rabbit.control(&["set_vm_memory_high_watermark", "0.9"]);
@@ -221,7 +221,7 @@ async fn swallowed_traffic_fails_calls_in_time_and_the_client_recovers_by_itself
 
     proxy.heal();
     let again = soon(next_after_outage(&mut due)).await;
-    assert_eq!((*again.payload(), again.attempt()), (1, 2));
+    assert_eq!((*again.payload(), again.attempt()), (1, 1));
     again.ack().await.unwrap();
     soon(async { while !try_publish(&queue, 3, 10).await {} }).await;
     assert_eq!(take(&mut due).await, (3, 1));

@@ -2,10 +2,12 @@
 
 mod access;
 mod consumers;
+mod crashes;
 mod delays;
 mod faults;
 mod orders_example;
 mod refusals;
+mod retries;
 mod settling;
 mod support;
 mod topology;

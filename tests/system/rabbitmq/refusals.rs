@@ -86,6 +86,7 @@ async fn a_bad_name_or_option_is_refused_before_connecting() {
     for (options, words) in [
         (default().prefetch(0), "prefetch"),
         (default().max_attempts(0), "max_attempts"),
+        (default().settle_timeout(Duration::ZERO), "settle_timeout"),
         (default().max_payload(0), "max_payload"),
         (default().max_payload(usize::MAX), "max_payload"),
         (default().timeout(Duration::ZERO), "timeout"),

@@ -55,7 +55,7 @@ async fn a_delivery_is_settled_once_however_often_it_is_asked() {
 #[tokio::test]
 async fn ten_retries_with_one_delay_are_ten_deliveries_and_then_it_is_dead() {
     let site = Site::new().await;
-    let queue = site.open().await;
+    let queue = site.open_with(Options::default().max_attempts(10)).await;
     let mut due = queue.consumer();
     let (delay, mut since) = (ms(30), Instant::now());
     queue.publish(&7, delay).await.unwrap();
@@ -77,33 +77,6 @@ async fn ten_retries_with_one_delay_are_ten_deliveries_and_then_it_is_dead() {
     site.assert_drained(queue).await;
 }
 
-/// From 4.0 the broker would by default drop it after 20 returns.
-#[tokio::test]
-async fn a_dropped_delivery_comes_again_until_it_is_out_of_attempts() {
-    let site = Site::new().await;
-    let queue = site.open_with(Options::default().max_attempts(23)).await;
-    let mut due = queue.consumer();
-    queue.publish(&7, NOW).await.unwrap();
-    next(&mut due).await.retry_after(NOW).await.unwrap();
-    for attempt in 2..=23 {
-        let delivery = next(&mut due).await;
-        assert_eq!((*delivery.payload(), delivery.attempt()), (7, attempt));
-        drop(delivery);
-        // Skips the pause before it is returned.
-        tokio::task::yield_now().await;
-        tokio::time::pause();
-        tokio::time::advance(ms(1000)).await;
-        tokio::time::resume();
-    }
-    tokio::select! {
-        delivery = next(&mut due) => panic!("{delivery:?} is one too many"),
-        dead = site.dead() => assert_eq!(dead, (b"7".into(), "out of attempts".into())),
-    }
-    queue.publish(&8, NOW).await.unwrap();
-    assert_eq!(take(&mut due).await, (8, 1));
-    site.assert_drained(queue).await;
-}
-
 /// Any number but 13.
 struct Lucky(u32);
 
@@ -116,10 +89,10 @@ impl<'de> Deserialize<'de> for Lucky {
 }
 
 #[tokio::test]
-async fn what_does_not_decode_or_makes_decoding_panic_is_dead_and_blocks_nothing() {
+async fn without_retry_undecodable_what_does_not_decode_is_dead_at_once_and_blocks_nothing() {
     let site = Site::new().await;
     let queue = site
-        .open_with::<Lucky>(Options::default().prefetch(1))
+        .open_with::<Lucky>(Options::default().prefetch(1).retry_undecodable(false))
         .await;
     let bodies: [&[u8]; 5] = [br#""text""#, b"{", b"13", b"\xff\xfe", b""];
     for body in bodies.into_iter().chain([&b"7"[..]]) {

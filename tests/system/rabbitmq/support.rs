@@ -11,6 +11,7 @@ use std::time::Duration;
 use duewheel::rabbitmq::{Consumer, Delivery, Error, Options, RabbitQueue};
 use futures::StreamExt;
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde::de::DeserializeOwned;
@@ -72,6 +73,15 @@ pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
+/// A message's properties, with these numbers as its headers.
+pub fn counts<const N: usize>(headers: [(&str, u32); N]) -> BasicProperties {
+    let mut table = FieldTable::default();
+    for (name, count) in headers {
+        table.insert(name.into(), AMQPValue::LongLongInt(count.into()));
+    }
+    BasicProperties::default().with_headers(table)
+}
+
 /// Turns a hang into a failure.
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     timeout(PATIENCE, future).await.expect("it ends in time")
@@ -113,7 +123,10 @@ impl Site {
     }
 
     pub async fn at(rabbit: &Rabbit, name: &str) -> Self {
-        let url = rabbit.url();
+        Self::connect(rabbit.url(), name).await
+    }
+
+    pub async fn connect(url: String, name: &str) -> Self {
         let connection = Connection::connect(&url, Default::default()).await.unwrap();
         let channel = connection.create_channel().await.unwrap();
         channel.confirm_select(Default::default()).await.unwrap();

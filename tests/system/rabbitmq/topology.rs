@@ -5,12 +5,11 @@ use std::time::Instant;
 use duewheel::rabbitmq::{Error, Options, RabbitQueue, remove_topology};
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
-use lapin::BasicProperties;
 use lapin::options::QueueDeclareOptions;
-use lapin::types::{AMQPValue, FieldTable};
+use lapin::types::AMQPValue;
 use serde_json::Value;
 
-use super::support::{HOUR, NOW, SHARED, Site, assert_fails, ms, next, take};
+use super::support::{HOUR, NOW, SHARED, Site, assert_fails, counts, ms, next, take};
 
 /// What the broker holds under a name, a sorted line for each thing.
 fn listing(site: &Site) -> Vec<String> {
@@ -61,9 +60,7 @@ async fn concurrent_opens_declare_format_1_and_remove_topology_deletes_it() {
 async fn messages_are_read_and_written_in_format_1() {
     let site = Site::new().await;
     let queue = site.open_with(Options::default()).await;
-    let mut headers = FieldTable::default();
-    headers.insert("duewheel-attempts".into(), AMQPValue::LongLongInt(3));
-    let properties = BasicProperties::default().with_headers(headers);
+    let properties = counts([("duewheel-attempts", 3)]);
     let (body, started) = (r#"["é",17]"#.as_bytes(), Instant::now());
     (site.publish_raw("level-04", "0.1.3.3.1", body, properties)).await;
 
