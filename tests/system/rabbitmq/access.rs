@@ -174,7 +174,13 @@ async fn a_client_certificate_is_presented() {
     };
     for names in [["cert", "key"], ["certfile", "keyfile"]] {
         connect(names, ours).await.unwrap();
-        let refused = connect(names, other.path()).await;
+        // The broker resets the connection, which now and then overtakes its reason.
+        let mut refused = connect(names, other.path()).await;
+        for _ in 0..20 {
+            if refused.as_ref().is_err_and(Error::is_unavailable) {
+                refused = connect(names, other.path()).await;
+            }
+        }
         assert_fails(refused, Error::is_denied, "TLS");
     }
 }
