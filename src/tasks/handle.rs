@@ -14,6 +14,7 @@ use super::model::{Policy, RateLimit};
 use super::schedules::Progress;
 use super::suspects::Turns;
 use super::task::Time;
+use super::worker::Workers;
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
 
@@ -36,6 +37,7 @@ pub(super) struct Handle {
 pub(super) struct Shared {
     pub background: Arc<Background>,
     pub suspects: Turns,
+    pub workers: Workers,
     pub samplers: Samplers,
 }
 

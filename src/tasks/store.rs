@@ -42,6 +42,7 @@ impl Store {
         let shared = Shared {
             background: background.into(),
             suspects: Default::default(),
+            workers: Default::default(),
             samplers: Samplers::default(),
         };
         Self {
@@ -260,15 +261,16 @@ impl Store {
         self.backend.backup(to.as_ref()).await
     }
 
-    /// Finishes the calls that have reached the store, ends its consumers and workers, and
-    /// releases it. Later calls on any clone fail with [`Error::is_closed`]; closing again is `Ok`.
+    /// Shuts down the store's workers, each within its [grace](super::Worker::shutdown_grace). Then
+    /// finishes the calls that have reached the store, ends its consumers, and releases it. Later calls on any clone fail with [`Error::is_closed`]; closing again is `Ok`.
     ///
-    /// If a server does not answer, this returns within two seconds all the same. The calls that
+    /// If a server does not answer, the rest takes two seconds at most. The calls that
     /// are left go on in the background, up to their time limit.
     ///
     /// Dropping every handle releases it too, but without waiting. Nothing is lost either way,
     /// except that a `memory:` store forgets its tasks.
     pub async fn close(&self) -> Result<(), Error> {
+        self.shared.workers.stop(&self.shared.background).await;
         self.shared.background.close().await;
         self.backend.close().await
     }

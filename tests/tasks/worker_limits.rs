@@ -21,8 +21,11 @@ on_every_store!(
     a_monitor_counts_handlers_and_is_unhealthy_once_every_slot_is_stuck,
     limits_too_long_to_reach_count_as_none,
     closing_the_store_starts_the_grace,
+    a_handler_can_close_the_store,
     a_handler_may_hold_a_large_value_across_an_await,
 );
+
+on_durable_stores!(closing_the_store_waits_for_the_results_of_its_workers);
 
 async fn a_hung_handler_is_dropped_at_its_timeout_and_frees_its_slot(fixture: Fixture) {
     let queue = fixture.jobs().await;
@@ -158,6 +161,32 @@ async fn closing_the_store_starts_the_grace(fixture: Fixture) {
     let (_lease, mut handler) = crew.next().await;
     fixture.store.close().await.unwrap();
     eventually(handler.closed()).await;
+}
+
+#[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
+async fn closing_the_store_waits_for_the_results_of_its_workers(mut fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    add(&queue, task("a")).await;
+    let mut crew = Crew::start(queue.worker());
+    let handler = crew.next().await;
+    let finish = async {
+        fixture.pass(BRIEF).await;
+        drop(handler);
+    };
+    tokio::join!(fixture.store.close(), finish).0.unwrap();
+    fixture.reopen().await;
+    assert_eq!(state(&fixture.jobs().await, "a").await, Some(State::Done));
+}
+
+async fn a_handler_can_close_the_store(fixture: Fixture) {
+    let (queue, store) = (fixture.jobs().await, fixture.store.clone());
+    add(&queue, task("a")).await;
+    let handler = move |_| {
+        let store = store.clone();
+        async move { store.close().await }
+    };
+    eventually(queue.worker().shutdown_grace(FAR).run(handler)).await;
+    assert!(queue.counts().await.unwrap_err().is_closed());
 }
 
 async fn a_handler_may_hold_a_large_value_across_an_await(fixture: Fixture) {

@@ -15,6 +15,7 @@ use tracing::Instrument;
 
 use super::monitor::HeldSlot;
 use super::settings::Settings;
+use super::shutdown::IN_HANDLER;
 use crate::client::payload::{self, panic_message};
 use crate::tasks::Lease;
 use crate::tasks::claims::{self, Unread};
@@ -66,7 +67,7 @@ impl<F> Attempts<F> {
         };
         let work = async {
             // Boxed, since each wrapper would otherwise hold a copy of a large future on the stack.
-            let result = Box::pin((self.handler)(lease)).await;
+            let result = IN_HANDLER.scope((), Box::pin((self.handler)(lease))).await;
             result.map_err(|error| format!("{error:#}"))
         };
         let outcome = {

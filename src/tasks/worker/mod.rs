@@ -4,6 +4,7 @@ mod attempt;
 mod monitor;
 mod run;
 mod settings;
+mod shutdown;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -18,6 +19,7 @@ use super::model::time::MAX_DELAY;
 use crate::client::backoff::Backoff;
 pub use monitor::Monitor;
 use settings::{RetryDelays, Settings};
+pub(super) use shutdown::Workers;
 
 /// Runs an async handler for each due task. Get one from
 /// [`TaskQueue::worker`](super::TaskQueue::worker).
@@ -176,8 +178,6 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     /// are running, within the [`shutdown_grace`](Self::shutdown_grace). Each runs in a tokio task
     /// of its own. Any error of the store, be it an outage or a refused password, is logged and
     /// waited out.
-    ///
-    /// Close the store after this returns, or the last results cannot be stored.
     ///
     /// # Cancel safety
     ///

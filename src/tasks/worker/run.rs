@@ -50,6 +50,7 @@ pub(super) async fn run<T, F, Fut, E>(
         concurrency,
         stuck_after: settings.stuck_after,
     });
+    let mut store_is_closing = handle.shared.workers.register(grace);
     let heartbeat = Heartbeat::start(&handle);
     let attempts = Arc::new(Attempts {
         handler,
@@ -75,7 +76,7 @@ pub(super) async fn run<T, F, Fut, E>(
         tokio::select! {
             biased;
             _ = shutdown => {}
-            () = background.closing.wait() => {}
+            _ = store_is_closing.wait_for(|closing| *closing) => {}
         }
         stop.send_replace(true);
         let running = || (heartbeat.list().states().into_iter()).filter(|state| !state.is_over());
