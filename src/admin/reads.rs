@@ -19,6 +19,8 @@ use crate::tasks::{Page, State, Stats};
 const STATS_AT_ONCE: usize = 8;
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 250;
+/// A page ends once it has this much of payloads, headers and errors.
+const PAGE_BYTES: usize = 1 << 20;
 /// After this a short page is sent as it is, well before the dashboard or the program gives up.
 const FILLING_TIME: Duration = Duration::from_secs(2);
 
@@ -141,7 +143,11 @@ pub(super) async fn tasks(queues: &Queues, query: TasksQuery) -> Result<Bytes> {
     let queue = queues.find(&query.queue).await?;
     Ok(encode(&match query.brief {
         true => brief_page(&queue, state, query.cursor, limit).await?,
-        false => queue.list(state, query.cursor.as_deref(), limit).await?,
+        false => {
+            queue
+                .list_within(state, query.cursor.as_deref(), limit, PAGE_BYTES)
+                .await?
+        }
     }))
 }
 
@@ -161,7 +167,12 @@ async fn brief_page(
     );
     loop {
         let part = queue
-            .list(state, page.next.as_deref(), limit - page.tasks.len())
+            .list_within(
+                state,
+                page.next.as_deref(),
+                limit - page.tasks.len(),
+                PAGE_BYTES,
+            )
             .await?;
         for mut task in part.tasks {
             (task.payload, task.headers, task.successor) = Default::default();

@@ -20,9 +20,6 @@ use crate::Cancel;
 use crate::client::payload;
 use crate::error::{Error, Kind};
 
-/// A page of tasks ends once it has this much of payloads, headers and errors.
-const MAX_PAGE_BYTES: usize = 4 << 20;
-
 /// A named queue of tasks whose payloads are `T`, stored as JSON. Clones share it.
 ///
 /// Get one from [`Store::queue`](super::Store::queue). The [module's page](super) has an example.
@@ -289,7 +286,7 @@ impl<T> TaskQueue<T> {
     /// Up to `limit` tasks in one state, in no promised order. Start with `None`, then pass each
     /// page's [`next`](Page::next) for as long as the store stays open.
     ///
-    /// A page also ends once it holds 4 MiB. A task that does not change meanwhile appears exactly once.
+    /// A task that does not change meanwhile appears exactly once.
     ///
     /// # Errors
     ///
@@ -299,6 +296,17 @@ impl<T> TaskQueue<T> {
         state: State,
         cursor: Option<&str>,
         limit: usize,
+    ) -> Result<Page, Error> {
+        self.list_within(state, cursor, limit, usize::MAX).await
+    }
+
+    /// As [`list`](Self::list), but the page also ends once it has `most_bytes`.
+    pub(crate) async fn list_within(
+        &self,
+        state: State,
+        cursor: Option<&str>,
+        limit: usize,
+        most_bytes: usize,
     ) -> Result<Page, Error> {
         if limit == 0 {
             return Err(Kind::InvalidInput.error("a page's limit must be at least 1"));
@@ -310,7 +318,7 @@ impl<T> TaskQueue<T> {
             let part = self.handle.store.list(state, cursor, wanted).await?;
             bytes += part.tasks.iter().map(Status::bytes).sum::<usize>();
             tasks.extend(part.tasks);
-            if part.next.is_none() || tasks.len() >= limit || bytes >= MAX_PAGE_BYTES {
+            if part.next.is_none() || tasks.len() >= limit || bytes >= most_bytes {
                 return Ok(Page { tasks, ..part });
             }
             cursor = part.next;

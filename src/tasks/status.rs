@@ -180,7 +180,7 @@ pub struct Stats {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Page {
-    /// As many as were asked for, unless they are large or this is the last page, which may be empty.
+    /// As many as were asked for, unless this is the last page, which may be empty.
     pub tasks: Vec<Status>,
     /// The cursor of the next page, or `None` after the last. It is opaque, and safe in a URL.
     pub next: Option<String>,

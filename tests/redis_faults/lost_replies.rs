@@ -1,7 +1,7 @@
 //! The server runs a call, and its reply never arrives.
 
 use duewheel::Cancel;
-use duewheel::tasks::{Added, Error, Options, State};
+use duewheel::tasks::{Added, Error, Options, State, Store, Task};
 use futures::future::join_all;
 
 use crate::proxy::Proxy;
@@ -92,15 +92,18 @@ async fn a_claim_is_given_back_and_other_leases_are_left_alone() {
 #[tokio::test]
 async fn a_cancel_that_won_never_says_not_found() {
     with_each_ending(lasting(), async |rig| {
+        // With the payload `()`, the first request is the one that cancels.
+        let store = Store::open(&hasty_url(rig.proxy.port)).await.unwrap();
+        let units = store.queue::<()>("jobs", lasting()).await.unwrap();
         for id in ["a", "other"] {
-            add(&rig.direct, task(id).after(FAR)).await;
+            units.add(Task::new(id, ()).after(FAR)).await.unwrap();
         }
         let is_gone = async || state(&rig.direct, "a").await.is_none();
-        let answer = rig.lose_reply(rig.proxied.cancel("a"), is_gone).await;
-        let is_true = matches!(answer, None | Some(Cancel::Cancelled(0)));
+        let answer = rig.lose_reply(units.cancel("a"), is_gone).await;
+        let is_true = matches!(answer, None | Some(Cancel::Cancelled(())));
         assert!(is_true, "{answer:?}");
         // The next call does not get the lost call's answer.
-        let other = persist(async || rig.proxied.status("other").await).await;
+        let other = persist(async || units.status("other").await).await;
         assert_eq!(other.unwrap().state, State::Waiting);
     })
     .await;

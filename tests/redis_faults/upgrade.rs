@@ -174,13 +174,13 @@ async fn looking_lists_an_old_queue_and_does_not_upgrade_it() {
     assert_fails(
         store.delete_queue("orders").await,
         Error::is_incompatible,
-        "format 1",
+        "older Redis key format",
     );
     let target = Store::open("memory:").await.unwrap();
     assert_fails(
         store.copy_to(&target).await,
         Error::is_incompatible,
-        "format 1",
+        "older Redis key format",
     );
     assert_eq!(server.dump(), before);
 }

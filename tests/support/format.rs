@@ -181,6 +181,8 @@ async fn expire_suspect(store: &Store) -> State {
     let queue = queue.await.unwrap();
     drop(queue.claim().await.unwrap().unwrap());
     tokio::time::sleep(3 * lease).await;
+    // Counting stores the expiry, which a mere look may not.
+    assert_eq!(queue.counts().await.unwrap().leased, 0);
     queue.status("crashes").await.unwrap().unwrap().state
 }
 

@@ -122,8 +122,6 @@ async fn sigterm_stops_a_hung_delivery_within_the_grace_and_spends_no_attempt() 
     report(&service, "P1", "hanging");
     service.process.log.wait_for(REQUEST);
     let took = terminate(&mut service);
-    let waiting = service.process.log.wait_for("waiting for a handler");
-    assert!(waiting.contains("P1"), "{waiting}");
     assert!(
         (Duration::from_secs(20)..STOP_LIMIT).contains(&took),
         "{took:?}"

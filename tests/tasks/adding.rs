@@ -44,7 +44,7 @@ async fn add_follows_its_table(fixture: Fixture) {
                     expected,
                     "{case}"
                 );
-                let after = queue.remove("a").await.unwrap().unwrap();
+                let after = timeless(queue.remove("a").await.unwrap().unwrap());
                 if matches!(expected, New | Replaced) {
                     let new = after.successor.as_deref().unwrap_or(&after);
                     let stored = (new.version, new.priority, new.due, new.payload.as_deref());

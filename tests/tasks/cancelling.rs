@@ -111,7 +111,7 @@ async fn remove_takes_a_task_in_any_state_and_forgets_its_id(fixture: Fixture) {
         put(&queue, task("a"), State::Done).await;
         put(&queue, task("a").version(1), state).await;
         let before = status(&queue, "a").await;
-        assert_eq!(queue.remove("a").await.unwrap(), Some(before));
+        assert_eq!(queue.remove("a").await.unwrap().map(timeless), Some(before));
         assert_eq!(queue.remove("a").await.unwrap(), None);
         assert_eq!(counts(&queue).await, [0; 5]);
     }

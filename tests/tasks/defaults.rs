@@ -129,5 +129,5 @@ async fn an_undecodable_task_waits_for_the_workers_own_delay(fixture: Fixture) {
     let has_failed = until(async || state(&queue, "a").await == Some(State::Waiting));
     let worker = other.worker().retry_delays([2 * FAR]);
     worker.run_until(has_failed, hang).await;
-    assert!(status(&queue, "a").await.remaining > FAR);
+    assert!(status(&queue, "a").await.due > fixture.now().await + FAR);
 }

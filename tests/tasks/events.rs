@@ -106,7 +106,8 @@ async fn a_payload_is_in_no_event_and_no_debug_output(fixture: Fixture) {
     let log = Log::listen();
     let options = lasting().max_attempts(1);
     let texts: TaskQueue<String> = fixture.store.queue(&log.queue, options).await.unwrap();
-    let numbers = fixture.store.queue(&log.queue, lasting()).await.unwrap();
+    let burying = lasting().retry_undecodable(false);
+    let numbers = fixture.store.queue(&log.queue, burying).await.unwrap();
     let secret = |id| Task::new(id, SECRET.to_owned());
 
     texts
@@ -124,7 +125,7 @@ async fn a_payload_is_in_no_event_and_no_debug_output(fixture: Fixture) {
         .add_all([secret("fails"), secret("panics")])
         .await
         .unwrap();
-    let settled = until(async || counts(&numbers).await == [0, 0, 1, 0, 3]);
+    let settled = until(async || counts(&numbers).await == [1, 0, 1, 0, 3]);
     texts
         .worker()
         .run_until(settled, |lease| async move {
@@ -161,7 +162,7 @@ async fn a_handler_that_runs_for_ten_leases_is_a_warning_at_each_doubling() {
     let options = lasting().lease(secs(30));
     let queue = fixture.store.queue(&log.queue, options).await.unwrap();
     add(&queue, task("hung")).await;
-    let mut crew = Crew::start(queue.worker());
+    let mut crew = Crew::start(queue.worker().timeout(FAR));
     let _handler = crew.next().await;
     for (wait, warnings) in [(295, 0), (10, 1), (290, 1), (10, 2)] {
         fixture.pass(secs(wait)).await;

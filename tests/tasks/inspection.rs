@@ -6,7 +6,7 @@ use crate::stores::Fixture;
 use crate::support::*;
 
 on_every_store!(
-    a_page_of_large_tasks_is_limited_in_bytes,
+    a_page_of_large_tasks_has_as_many_as_were_asked_for,
     an_overdue_occurrence_counts_as_lag,
     status_and_list_describe_a_task_in_each_state,
     inspection_sees_time_pass_without_a_consumer,
@@ -63,10 +63,8 @@ async fn status_and_list_describe_a_task_in_each_state(fixture: Fixture) {
             (state == State::Dead).then_some("broken")
         );
         assert_eq!(shown.leased_until.is_some(), state == State::Leased);
-        assert_eq!(
-            queue.list(state, None, usize::MAX).await.unwrap().tasks,
-            [shown]
-        );
+        let listed = queue.list(state, None, usize::MAX).await.unwrap().tasks;
+        assert_eq!(Vec::from_iter(listed.into_iter().map(timeless)), [shown]);
     }
 }
 
@@ -139,23 +137,19 @@ async fn queues_do_not_share_tasks(fixture: Fixture) {
     );
 }
 
-async fn a_page_of_large_tasks_is_limited_in_bytes(fixture: Fixture) {
+async fn a_page_of_large_tasks_has_as_many_as_were_asked_for(fixture: Fixture) {
     let queue = fixture.jobs_with(lasting()).await;
-    let large = (0..12).map(|id| duewheel::tasks::Task::new(id.to_string(), "x".repeat(1_000_000)));
+    let large = (0..7).map(|id| duewheel::tasks::Task::new(id.to_string(), "x".repeat(600_000)));
     queue.add_all(large).await.unwrap();
-    let (mut listed, mut cursor) = (0, None);
-    loop {
-        let page = queue
-            .list(State::Due, cursor.as_deref(), 250)
-            .await
-            .unwrap();
-        assert!(page.tasks.len() <= 6, "{}", page.tasks.len());
-        (listed, cursor) = (listed + page.tasks.len(), page.next);
-        if cursor.is_none() {
-            break;
-        }
-    }
-    assert_eq!(listed, 12);
+    let first = queue.list(State::Due, None, 5).await.unwrap();
+    let rest = queue
+        .list(State::Due, first.next.as_deref(), 5)
+        .await
+        .unwrap();
+    assert_eq!(
+        (first.tasks.len(), rest.tasks.len(), rest.next),
+        (5, 2, None)
+    );
 }
 
 async fn an_overdue_occurrence_counts_as_lag(fixture: Fixture) {

@@ -83,8 +83,9 @@ async fn a_busy_worker_or_consumer_misses_none() {
         sleep(HOUR * 10).await;
         Ok::<_, String>(())
     };
-    let worker = queue.worker().concurrency(1).shutdown_grace(Duration::ZERO);
+    let worker = queue.worker().concurrency(1).timeout(FAR);
     worker
+        .shutdown_grace(Duration::ZERO)
         .run_until(sleep_until(&fixture, first + HOUR * 5 + HOUR / 2), slow)
         .await;
     assert_eq!(
@@ -112,7 +113,7 @@ async fn a_repeated_copy_does_not_rewind_a_schedule() {
     source.store.copy_to(&target.store).await.unwrap();
     sleep_until(&target, first + HOUR / 2).await;
     assert_eq!(run(&queue).await, [first]);
-    source.store.copy_to(&target.store).await.unwrap();
+    assert_refused(source.store.copy_to(&target.store).await, "already");
     assert!(run(&queue).await.is_empty());
 }
 

@@ -146,7 +146,10 @@ async fn a_status_has_the_time_remaining_and_the_time_it_ended(fixture: Fixture)
     let queue = fixture.jobs().await;
     let start = fixture.now().await;
     put_in_every_state(&queue).await;
-    let all = everything(&queue).await;
+    let mut all = Vec::new();
+    for state in STATES {
+        all.extend(queue.status(&name(state)).await.unwrap());
+    }
     let end = fixture.now().await;
     for task in all {
         let left_at = |now| task.due.duration_since(now).unwrap_or(Duration::ZERO);

@@ -175,23 +175,11 @@ async fn many_are_listed_copied_run_and_deleted(fixture: Fixture) {
             .await
             .unwrap();
     }
-    original
-        .schedule("own", Schedule::every(secs(1)), 0)
-        .await
-        .unwrap();
     let queue = fixture.jobs().await;
-    queue
-        .schedule("0", Schedule::every(NEVER_IN_A_TEST), 9)
-        .await
-        .unwrap();
-    queue
-        .schedule("own", Schedule::every(NEVER_IN_A_TEST).version(1), 9)
-        .await
-        .unwrap();
     source.copy_to(&fixture.store).await.unwrap();
     let copied = queue.schedules().await.unwrap();
-    assert_eq!(copied[..MANY], original.schedules().await.unwrap()[..MANY]);
-    assert!(copied.is_sorted_by_key(|status| &status.name) && copied[MANY].version == 1);
+    assert_eq!(copied, original.schedules().await.unwrap());
+    assert!(copied.is_sorted_by_key(|status| &status.name));
     let back = Store::open("memory:").await.unwrap();
     fixture.store.copy_to(&back).await.unwrap();
     let returned: Queue = back.queue("jobs", lasting()).await.unwrap();

@@ -110,31 +110,31 @@ pub fn name(state: State) -> String {
     format!("{state:?}")
 }
 
+/// It is [`timeless`].
 pub async fn status(queue: &Queue, id: &str) -> Status {
-    queue.status(id).await.unwrap().expect("the id is held")
+    timeless(queue.status(id).await.unwrap().expect("the id is held"))
 }
 
 pub async fn state(queue: &Queue, id: &str) -> Option<State> {
     queue.status(id).await.unwrap().map(|status| status.state)
 }
 
-/// Every task, sorted by id. None has time remaining, so that two looks at an unchanged task are equal.
+/// Every task, [`timeless`] and sorted by id.
 pub async fn everything(queue: &Queue) -> Vec<Status> {
     let mut all = Vec::new();
     for state in STATES {
-        all.extend(queue.list(state, None, usize::MAX).await.unwrap().tasks);
+        let page = queue.list(state, None, usize::MAX).await.unwrap();
+        all.extend(page.tasks.into_iter().map(timeless));
     }
-    (all.iter_mut()).for_each(stop_countdown);
     all.sort_by(|a, b| a.id.cmp(&b.id));
     all
 }
 
-pub fn stop_countdown(status: &mut Status) {
+/// Without the time remaining, so that two looks at an unchanged task are equal.
+pub fn timeless(mut status: Status) -> Status {
     status.remaining = Duration::ZERO;
+    status.successor = status.successor.map(|next| Box::new(timeless(*next)));
     status
-        .successor
-        .iter_mut()
-        .for_each(|next| stop_countdown(next));
 }
 
 /// In the order of `STATES`.

@@ -233,8 +233,8 @@ async fn fifteen_suspects_and_a_long_export_hold_up_a_fresh_task_for_one_lease()
     tokio::spawn(queue.worker().run(|lease| async move {
         match lease.id() {
             "export" => sleep(9 * LEASE).await,
-            "fresh" => {}
-            _ => sleep(2 * LEASE).await,
+            id if id.parse::<u8>().is_ok() => sleep(2 * LEASE).await,
+            _ => {}
         }
         Ok::<_, Error>(())
     }));

@@ -61,17 +61,13 @@ async fn cancel_wins_until_the_due_millisecond() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_defaults_are_ten_leases_of_30_seconds_and_an_hour_of_memory() {
+async fn the_defaults_are_five_leases_of_30_seconds_and_an_hour_of_memory() {
     let (_bench, queue) = paused(Options::default()).await;
     add(&queue, task("a").after(secs(5))).await;
     assert_changes_after(&queue, secs(5), State::Waiting, Some(State::Due)).await;
-    for attempt in 1..=10 {
+    for attempt in 1..=5 {
         drop(claim(&queue).await);
-        let then = if attempt < 10 {
-            State::Due
-        } else {
-            State::Dead
-        };
+        let then = if attempt < 5 { State::Due } else { State::Dead };
         assert_changes_after(&queue, secs(30), State::Leased, Some(then)).await;
     }
     put(&queue, task("a").version(1), State::Done).await;

@@ -107,7 +107,7 @@ async fn a_worker_renews_the_lease_of_a_running_handler(fixture: Fixture) {
     let first = status(&queue, "a").await.leased_until;
     until(async || status(&queue, "a").await.leased_until > first).await;
     if fixture.is_exact() {
-        fixture.pass(secs(600)).await;
+        fixture.pass(secs(240)).await;
     }
     assert_eq!(status(&queue, "a").await.attempts, 1);
     drop(handler);

@@ -170,6 +170,7 @@ declare
   given duewheel.job := row(c.version, c.priority, due_ms, c.arrival, 0, false, c.payload, c.headers, null);
 begin
   if t.state is null then
+    t.expiries := 0;
     return duewheel.changed('new', duewheel.with_job(t, given, 'waiting'));
   elsif held.version is not null then
     if given.version < held.version or given.version = held.version and (
