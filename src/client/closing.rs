@@ -18,6 +18,7 @@ impl Closing {
     }
 
     /// Ends once the flag is set.
+    #[cfg(feature = "rabbitmq")]
     pub async fn wait(&self) {
         let _ = self.watch().wait_for(|closing| *closing).await;
     }

@@ -16,13 +16,13 @@ pub mod backoff;
 #[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]
 pub mod batcher;
 pub mod closing;
+mod lossless;
 #[cfg(any(
     feature = "sqlite",
     feature = "redis",
     feature = "postgres",
     feature = "rabbitmq"
 ))]
-mod lossless;
 pub mod mailbox;
 #[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]
 pub mod parameters;
