@@ -11,9 +11,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-/// The longest that a suspect holds up other messages: a task's default lease.
+/// The longest that a spell of suspects holds up other messages: a task's default lease. A spell ends
+/// when no suspect has run for as long.
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// A suspect stops waiting for a delivery of this age, which leaves it half of the hold to run in.
 const LONGEST_DRAIN: Duration = Duration::from_secs(15);
@@ -21,16 +22,16 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(15);
 struct Turns {
     shared: usize,
     last_shared: Instant,
-    /// When the present suspect's turn began.
-    alone_since: Option<Instant>,
-    /// After a suspect, the others get as much time as it took from them.
-    next_suspect: Instant,
+    has_suspect: bool,
+    /// When the latest suspect's turn ended.
+    last_suspect: Option<Instant>,
+    /// Until when the suspects of the latest spell hold up other messages.
+    hold_end: Instant,
 }
 
 impl Turns {
     fn held_until(&self) -> Option<Instant> {
-        let end = self.alone_since? + LONGEST_HOLD;
-        (Instant::now() < end).then_some(end)
+        (self.has_suspect && Instant::now() < self.hold_end).then_some(self.hold_end)
     }
 }
 
@@ -38,8 +39,9 @@ static TURNS: LazyLock<watch::Sender<Turns>> = LazyLock::new(|| {
     watch::Sender::new(Turns {
         shared: 0,
         last_shared: Instant::now(),
-        alone_since: None,
-        next_suspect: Instant::now(),
+        has_suspect: false,
+        last_suspect: None,
+        hold_end: Instant::now(),
     })
 });
 
@@ -56,10 +58,7 @@ pub(super) async fn until_others_may_run() {
 
 /// Waits until [`Turn::alone`] is worth trying.
 pub(super) async fn until_a_suspect_may_run() {
-    let mut turns = TURNS.subscribe();
-    let _ = turns.wait_for(|turns| turns.alone_since.is_none()).await;
-    let next_suspect = turns.borrow().next_suspect;
-    sleep_until(next_suspect).await;
+    let _ = TURNS.subscribe().wait_for(|turns| !turns.has_suspect).await;
 }
 
 /// The right to run one delivery, until this is dropped.
@@ -84,9 +83,9 @@ impl Turn {
     pub fn alone() -> Option<Self> {
         let is_granted = TURNS.send_if_modified(|turns| {
             let now = Instant::now();
-            let is_granted = turns.alone_since.is_none() && turns.next_suspect <= now;
-            if is_granted {
-                turns.alone_since = Some(now);
+            let is_granted = !std::mem::replace(&mut turns.has_suspect, true);
+            if is_granted && (turns.last_suspect).is_none_or(|last| last + LONGEST_HOLD <= now) {
+                turns.hold_end = now + LONGEST_HOLD;
             }
             is_granted
         });
@@ -99,7 +98,10 @@ impl Turn {
 
     pub async fn wait_for_others(&self) {
         let mut turns = TURNS.subscribe();
-        let end = turns.borrow().last_shared + LONGEST_DRAIN;
+        let end = {
+            let turns = turns.borrow();
+            (turns.last_shared + LONGEST_DRAIN).min(turns.hold_end)
+        };
         let _ = timeout_at(end, turns.wait_for(|turns| turns.shared == 0)).await;
     }
 }
@@ -109,9 +111,32 @@ impl Drop for Turn {
         TURNS.send_modify(|turns| {
             if !self.is_alone {
                 turns.shared -= 1;
-            } else if let Some(since) = turns.alone_since.take() {
-                turns.next_suspect = Instant::now() + since.elapsed().min(LONGEST_HOLD);
+            } else {
+                (turns.has_suspect, turns.last_suspect) = (false, Some(Instant::now()));
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_spell_of_suspects_holds_up_other_messages_once() {
+        for _spell in 0..2 {
+            let mut held = Duration::ZERO;
+            for _suspect in 0..15 {
+                let _turn = Turn::alone().unwrap();
+                assert!(Turn::alone().is_none());
+                let step = Duration::from_secs(10);
+                held += step * u32::from(Turn::shared().is_none());
+                advance(step).await;
+            }
+            assert_eq!(held, LONGEST_HOLD);
+            advance(LONGEST_HOLD).await;
+        }
     }
 }

@@ -113,7 +113,13 @@ impl Claimer {
         // Cleared before the claim, so that a change which the claim misses still wakes us.
         self.wake_ups.mark_unchanged();
         self.ticker.note_claim();
-        let claimed = claims::claim(&self.handle, limit, suspects, self.list.as_ref()).await;
+        let claimed = match claims::claim(&self.handle, limit, suspects, self.list.as_ref()).await {
+            // Redis passes over only so many.
+            Ok(Claimed::SuspectIsNext) if suspects == Suspects::PassOver => Ok(Claimed::Nothing {
+                wait: Duration::from_secs(1),
+            }),
+            claimed => claimed,
+        };
         let (queue, failures) = (&self.handle.name, std::mem::take(&mut self.failures));
         match &claimed {
             Ok(Claimed::Nothing { wait }) => {

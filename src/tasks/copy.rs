@@ -95,7 +95,17 @@ impl Store {
                     "{source} was used after an earlier copy had all but finished, and the target may be in use: to copy again, delete the target's queues"
                 ));
             }
-            Some(filled) => filled.count,
+            Some(filled) => {
+                for Pair { to, .. } in &pairs {
+                    if !to.store.info().await?.is_listed {
+                        return refuse(format!(
+                            "the target's queue {:?} was deleted after an earlier copy had all but finished: to copy again, delete the target's other queues",
+                            to.name
+                        ));
+                    }
+                }
+                filled.count
+            }
             None => {
                 for pair in &pairs {
                     pair.check_target(&source).await?;

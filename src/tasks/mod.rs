@@ -27,7 +27,8 @@
 //! - An id has one entry: see [`TaskQueue::add`].
 //! - Delivery is at-least-once: see [`Lease`].
 //! - No answer comes before the state behind it is committed. A call that fails with
-//!   [`Error::is_unavailable`] may or may not have taken effect. Any other error changed nothing.
+//!   [`Error::is_unavailable`] may or may not have taken effect. Any other error changed nothing,
+//!   except that a call on many tasks keeps the steps that it had finished.
 //! - A call whose future is dropped happens wholly or not at all, except for `add_all` and the
 //!   calls on many tasks, which say so.
 //!

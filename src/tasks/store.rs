@@ -269,6 +269,11 @@ impl Store {
     ///
     /// Dropping every handle releases it too, but without waiting. Nothing is lost either way,
     /// except that a `memory:` store forgets its tasks.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the workers still stop, and any that start later stop at once. Call
+    /// `close` again to finish.
     pub async fn close(&self) -> Result<(), Error> {
         self.shared.workers.stop(&self.shared.background).await;
         self.shared.background.close().await;

@@ -203,3 +203,20 @@ async fn done_and_dead_ids_keep_their_expiry(fixture: Fixture) {
     let kept = everything(&fixture.jobs().await).await;
     assert_eq!(Vec::from_iter(kept.iter().map(|task| &task.id)), ["a", "b"]);
 }
+
+#[tokio::test]
+async fn a_copy_that_lost_a_queue_at_its_very_end_is_refused() {
+    let (source, target) = (memory().await.0, Fixture::open(Kind::Sqlite).await);
+    for number in 0..20 {
+        let queue = source.queue(&format!("{number:02}"), lasting()).await;
+        add(&queue.unwrap(), task("a")).await;
+    }
+    let first: Queue = target.store.queue("00", lasting()).await.unwrap();
+    let mut copy = task::spawn(source.copy_to(&target.store));
+    while counts(&first).await == [0; 5] || first.stats().await.unwrap().copying {
+        assert_pending!(copy.poll(), "it was not interrupted");
+    }
+    drop(copy);
+    assert!(target.store.delete_queue("00").await.unwrap());
+    assert_refused(source.copy_to(&target.store).await, "was deleted");
+}

@@ -23,6 +23,7 @@ on_every_store!(
     a_long_reason_is_cut_between_characters,
     a_payload_that_does_not_decode_can_be_buried_and_blocks_nothing,
     cancel_leaves_a_task_whose_payload_does_not_decode,
+    cancel_takes_a_payload_that_only_its_caller_can_decode,
 );
 
 const CENTURY: Duration = secs(36_525 * 24 * 60 * 60);
@@ -233,4 +234,21 @@ async fn cancel_leaves_a_task_whose_payload_does_not_decode(fixture: Fixture) {
     }
     units.add(Task::new("unit", ()).after(FAR)).await.unwrap();
     assert_eq!(units.cancel("unit").await.unwrap(), Cancel::Cancelled(()));
+}
+
+async fn cancel_takes_a_payload_that_only_its_caller_can_decode(fixture: Fixture) {
+    tokio::task_local!(static OFFSET: u32);
+    struct Shifted(u32);
+    impl<'de> serde::Deserialize<'de> for Shifted {
+        fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+            let offset = OFFSET.try_with(u32::clone);
+            Ok(Self(
+                u32::deserialize(from)? + offset.map_err(serde::de::Error::custom)?,
+            ))
+        }
+    }
+    add(&fixture.jobs().await, Task::new("a", 1).after(FAR)).await;
+    let queue: TaskQueue<Shifted> = fixture.jobs_with(lasting()).await;
+    let cancelled = eventually(OFFSET.scope(6, queue.cancel("a"))).await;
+    assert!(matches!(cancelled, Ok(Cancel::Cancelled(Shifted(7)))));
 }

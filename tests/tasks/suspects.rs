@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use duewheel::tasks::{Error, OnDuplicate, Options, State, Store};
+use duewheel::tasks::{Error, OnDuplicate, Options, State, Store, Task, TaskQueue};
 use futures::StreamExt;
 use tokio::time::{Instant, sleep};
 use tokio_test::{assert_pending, task};
@@ -250,4 +250,27 @@ async fn fifteen_suspects_and_a_long_export_hold_up_a_fresh_task_for_one_lease()
     }
     tokio::time::sleep_until(started + 32 * LEASE).await;
     assert_eq!(counts(&queue).await, [0, 0, 0, 20, 0]);
+}
+
+#[tokio::test]
+async fn more_suspects_than_redis_can_pass_over_still_run_one_at_a_time() {
+    let fixture = Fixture::open(crate::stores::Kind::Redis).await;
+    let queue: TaskQueue<String> = fixture.jobs_with(lasting().lease(BRIEF)).await;
+    for priority in 0..22 {
+        let task = Task::new(priority.to_string(), "x".repeat(1_000_000));
+        queue.add(task.priority(priority)).await.unwrap();
+        for _ in 0..2 {
+            std::mem::forget(queue.claim().await.unwrap().unwrap());
+            fixture.pass(BRIEF).await;
+        }
+    }
+    let queue: TaskQueue<String> = fixture.jobs_with(lasting()).await;
+    let mut consumer = queue.consumer();
+    let first = eventually(consumer.next()).await.unwrap().unwrap();
+    assert!(tokio::time::timeout(BRIEF, consumer.next()).await.is_err());
+    first.ack().await.unwrap();
+    assert_eq!(
+        eventually(consumer.next()).await.unwrap().unwrap().id(),
+        "20"
+    );
 }

@@ -181,9 +181,9 @@ pub trait LostClaims: Sync {
 /// How a store can tell that a payload will decode as the caller's type.
 #[derive(Clone)]
 pub struct Decodable {
-    /// For a store in this process.
+    /// For a store in this process, to save a step. It may fail on the store's thread and not on the caller's.
     pub check: fn(&str) -> bool,
-    /// For a server, which can only compare: one that does.
+    /// One that the caller has decoded. A server can only compare with this.
     pub known: Option<Arc<str>>,
 }
 

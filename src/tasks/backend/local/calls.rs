@@ -165,7 +165,9 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
     }
 
     fn cancel(&self, id: String, decodable: Decodable) -> Answer<'_, Cancelling> {
-        self.apply(id, move |entry, _| entry.cancel(decodable.check))
+        self.apply(id, move |entry, _| {
+            entry.cancel(|json| decodable.known.as_deref() == Some(json) || (decodable.check)(json))
+        })
     }
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>> {

@@ -86,9 +86,11 @@ pub(super) fn explain(server: impl fmt::Display, cause: ExecutorError) -> Error 
 }
 
 /// Whether a later try can succeed: the trouble is with the connection, a rollback, resources, a lock,
-/// a shutdown, the server's own system or a standby.
+/// a shutdown, the server's own system, a standby, or a pooler, which reports its own faults as XX000.
 fn is_passing(sqlstate: &str) -> bool {
-    let starts = ["08", "25", "40", "53", "55006", "55P03", "57", "58", "72"];
+    let starts = [
+        "08", "25", "40", "53", "55006", "55P03", "57", "58", "72", "XX000",
+    ];
     starts.iter().any(|start| sqlstate.starts_with(start))
 }
 

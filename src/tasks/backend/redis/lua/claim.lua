@@ -10,7 +10,7 @@
 local ROW_WIDTH = 11
 local FOR_SUSPECT, FOR_SCHEDULE = 1, 2
 local SUSPECT_EXPIRIES = 2
--- Passing over suspects reads them, so it ends at this many bytes. The next is claimed like any task.
+-- Passing over suspects reads them, so it ends at this many bytes. The row then stops at the next.
 local MOST_PASSED_BYTES = 16 * STEP_BYTES
 
 -- Rewinds some of the leases that are from a clock which has since been set back. Those end last, and
@@ -127,7 +127,7 @@ local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, 
     else
       if extras_length > 0 and is_suspect(packed, max_attempts) then
         -- The next claim passes over one that has come to the front by then.
-        if on_suspect == 'stop' or on_suspect == 'pass' and size > 3 then
+        if on_suspect == 'stop' or on_suspect == 'pass' then
           result[2] = FOR_SUSPECT
           break
         end
