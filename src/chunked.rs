@@ -93,27 +93,40 @@ impl<T> Chunked<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, element: T) {
-        let chunks = self.chunks.as_mut_slice();
-        let chunk = match chunks.get_mut(self.len / Self::CHUNK_LEN) {
-            Some(chunk) if chunk.len() < chunk.capacity() => chunk,
-            _ => self.grow(),
-        };
-        chunk.push(element);
+        self.chunk_with_room().push(element);
         self.len += 1;
     }
 
-    /// Returns the chunk that now has room. The first one starts small and doubles.
+    /// Pushes from one to `most` elements: as many as fit in the chunk that the first one goes to.
+    #[inline]
+    pub fn push_up_to(&mut self, most: usize, make: impl FnMut() -> T) {
+        let chunk = self.chunk_with_room();
+        let count = most.min(chunk.capacity() - chunk.len());
+        chunk.resize_with(chunk.len() + count, make);
+        self.len += count;
+    }
+
+    #[inline]
+    fn chunk_with_room(&mut self) -> &mut Vec<T> {
+        let number = self.len / Self::CHUNK_LEN;
+        let chunk = self.chunks.as_slice().get(number);
+        if chunk.is_none_or(|chunk| chunk.len() == chunk.capacity()) {
+            self.grow();
+        }
+        &mut self.chunks.as_mut_slice()[number]
+    }
+
+    /// The first chunk starts small and doubles.
     #[cold]
     #[inline(never)]
-    fn grow(&mut self) -> &mut Vec<T> {
+    fn grow(&mut self) {
         self.reserve(
             self.len
                 .max(4)
                 .min(Self::CHUNK_LEN - self.len % Self::CHUNK_LEN),
         );
-        &mut self.chunks.as_mut_slice()[self.len / Self::CHUNK_LEN]
     }
 
     /// Makes room for `additional` more elements. The last chunk at least doubles if it must grow,
@@ -217,6 +230,11 @@ mod tests {
                     assert!((least..least + 16).contains(&chunked.capacity()));
                 }
                 6..=20 => assert_eq!(chunked.pop().map(|element| element[0]), model.pop()),
+                21..=25 => {
+                    chunked.push_up_to(5, || [number; 1_000]);
+                    assert!((1..=5).contains(&(chunked.len() - model.len())));
+                    model.resize(chunked.len(), number);
+                }
                 _ => (chunked.push([number; 1_000]), model.push(number)).0,
             }
             assert!(chunked.iter().map(|element| &element[0]).eq(&model));

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::clock::NEVER;
 use super::{DelayQueue, Expired, Key};
-use crate::wheel::{Front, NotYet, WorkBudget};
+use crate::wheel::{NotYet, WorkBudget};
 
 pub(crate) const POLL_BUDGET: WorkBudget = WorkBudget {
     // About 30 µs of cascading when every entry misses the cache.
@@ -171,9 +171,6 @@ impl<T> DelayQueue<T> {
         {
             deliver(expired);
             count += 1;
-            let clock = self.clock;
-            let deliver = |entry| deliver(Expired { entry, clock });
-            count += self.wheel.take_ready(self.last_now, limit - count, deliver);
         }
         for _ in 0..count / ITEMS_PER_COOP_UNIT {
             if coop::has_budget_remaining()
@@ -206,20 +203,13 @@ impl<T> DelayQueue<T> {
 
     #[inline(always)]
     fn step_within(&mut self, budget: &mut WorkBudget) -> Result<Expired<T>, NotYet> {
-        // Reading the clock costs more than a pop, so first try for an item that was already due at
-        // the last reading.
-        let front = match self.wheel.ready_front(self.last_now) {
-            Some(front) => front,
-            None => self.first_due(budget)?,
+        let last_now = self.last_now;
+        let read_clock = || {
+            self.last_now = self.clock.now();
+            self.last_now
         };
-        let entry = self.wheel.take(front);
+        let entry = self.wheel.step(last_now, read_clock, budget)?;
         Ok(self.expired(entry))
-    }
-
-    #[inline(never)]
-    fn first_due(&mut self, budget: &mut WorkBudget) -> Result<Front, NotYet> {
-        self.last_now = self.clock.now();
-        self.wheel.first_due(self.last_now, budget)
     }
 
     /// Arranges for `waker` to be woken when `step` can next make progress.

@@ -1,26 +1,33 @@
 //! Storage for what the slots hold: each slot has a chain of fixed-size blocks from one pool.
 //!
 //! A *record* is the slab index of one entry, and its *position* is `block * BLOCK + offset`. Each
-//! block has a mask with one bit for each live record, so a cancel clears a bit in a small array
-//! and never touches the records. Slots are arrays rather than linked lists so that the CPU can
-//! fetch many of their entries at once.
+//! block has a mask with one bit for each record, so a cancel clears a bit in a small array and
+//! never touches the records. A new block's mask starts full, so an append never touches the mask.
+//! Slots are arrays rather than linked lists so that the CPU can fetch many of their entries at once.
 
 use super::slot_id::SlotId;
-use crate::chunked::Chunked;
 
-/// Records in a block: one for each bit of its `live` word.
+/// Records in a block: one for each bit of its mask.
 pub(super) const BLOCK: u32 = 64;
+/// Blocks in one allocation, of about 4 KB.
+const PAGE_BLOCKS: usize = 16;
+const PAGE_RECORDS: usize = PAGE_BLOCKS * BLOCK as usize;
+/// Masks in one allocation. They are kept apart from the records so that they stay in the cache.
+const PAGE_MASKS: usize = 256;
+/// The last page of masks is never allocated, so positions in it can stand for other things.
+const MAX_BLOCKS: u32 = u32::MAX / BLOCK + 1 - PAGE_MASKS as u32;
 
 /// No block, or no position.
 pub(super) const NONE: u32 = u32::MAX;
 
-/// One slot's blocks, in order of arrival. Each holds at least one live record.
+/// One slot's blocks, in order of arrival. Each has a live record, except perhaps a last block that
+/// is not full: the bits of its unwritten records keep its mask from reaching zero.
 #[derive(Clone, Copy)]
 pub(super) struct Chain {
     pub head: u32,
-    /// The position written last. `NONE + 1` wraps to 0, a block boundary, so `next_position` needs
-    /// only one test for both an empty chain and a full last block.
-    last: u32,
+    /// The position after the one written last. A multiple of `BLOCK` means that an append needs a
+    /// new block, because the chain is empty or its last block is full.
+    end: u32,
     /// How many blocks the chain has.
     pub blocks: u32,
 }
@@ -28,44 +35,42 @@ pub(super) struct Chain {
 impl Chain {
     pub const EMPTY: Self = Self {
         head: NONE,
-        last: NONE,
+        end: 0,
         blocks: 0,
     };
 
-    /// Where the next record goes, unless it needs a new block.
-    #[inline]
-    pub fn next_position(&self) -> Option<u32> {
-        Some(self.last.wrapping_add(1)).filter(|next| !next.is_multiple_of(BLOCK))
+    fn tail(&self) -> u32 {
+        self.end.checked_sub(1).map_or(NONE, |last| last / BLOCK)
     }
 }
 
 /// A block's neighbours in its chain, and the slot that the chain belongs to.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Links {
     previous: u32,
     next: u32,
     owner: SlotId,
 }
 
-struct Block {
-    records: [u32; BLOCK as usize],
-    links: Links,
+struct Page {
+    records: [u32; PAGE_RECORDS],
+    links: [Links; PAGE_BLOCKS],
 }
 
 /// The pool.
 #[derive(Default)]
 pub(super) struct Blocks {
-    blocks: Chunked<Block>,
-    /// Each block's mask. They are kept apart so that they stay in the cache.
-    live: Chunked<u64>,
-    /// The head of the list of unused blocks, which continues through `Links::next`.
+    pages: Vec<Box<Page>>,
+    masks: Vec<Box<[u64; PAGE_MASKS]>>,
+    /// Blocks that have been used, free ones included.
+    len: u32,
+    /// The head of the list of free blocks, which continues through `Links::next`.
     first_free: Option<u32>,
 }
 
 impl Blocks {
-    /// Blocks in the pool, free ones included.
     pub fn len(&self) -> u32 {
-        self.live.len() as u32
+        self.len
     }
 
     #[inline]
@@ -74,215 +79,211 @@ impl Blocks {
     }
 
     pub fn clear(&mut self) {
-        self.blocks.clear();
-        self.live.clear();
-        self.first_free = None;
+        (self.len, self.first_free) = (0, None);
     }
 
     pub fn reserve(&mut self, records: usize) {
-        let blocks = records.div_ceil(BLOCK as usize);
-        self.blocks.reserve(blocks);
-        self.live.reserve(blocks);
+        let blocks = self.len as usize + records.div_ceil(BLOCK as usize);
+        let blocks = blocks.min(MAX_BLOCKS as usize);
+        while self.pages.len() * PAGE_BLOCKS < blocks {
+            self.pages.push(Box::new(Page {
+                records: [0; PAGE_RECORDS],
+                links: Default::default(),
+            }));
+        }
+        while self.masks.len() * PAGE_MASKS < blocks {
+            self.masks.push(Box::new([0; PAGE_MASKS]));
+        }
     }
 
-    pub fn shrink_to_fit(&mut self) {
-        self.blocks.shrink_to_fit();
-        self.live.shrink_to_fit();
+    /// Adds a record to `chain` and returns its position, unless that needs a new block.
+    #[inline(always)]
+    pub fn try_append(&mut self, chain: &mut Chain, index: u32) -> Option<u32> {
+        let position = Some(chain.end).filter(|end| !end.is_multiple_of(BLOCK))?;
+        self.set_record(position, index);
+        chain.end += 1;
+        Some(position)
     }
 
-    /// Adds a block to the end of `chain`, and returns its first position.
-    pub fn extend(&mut self, chain: &mut Chain, owner: SlotId) -> u32 {
-        let previous = if chain.blocks == 0 {
-            NONE
-        } else {
-            chain.last / BLOCK
-        };
-        let links = Links {
+    /// Adds a block with one record to `chain`, and returns that record's position.
+    #[inline]
+    pub fn append_block(&mut self, chain: &mut Chain, owner: SlotId, index: u32) -> u32 {
+        let (previous, block) = (chain.tail(), self.allocate());
+        *self.links_mut(block) = Links {
             previous,
             next: NONE,
             owner,
         };
-        let block = match self.first_free {
-            Some(block) => {
-                let next = std::mem::replace(&mut self.blocks[block as usize].links, links).next;
-                self.first_free = (next != NONE).then_some(next);
-                block
-            }
-            None => self.grow(links),
-        };
         match previous {
             NONE => chain.head = block,
-            _ => self.blocks[previous as usize].links.next = block,
+            _ => self.links_mut(previous).next = block,
         }
-        chain.blocks += 1;
+        *self.mask_mut(block) = u64::MAX;
+        self.set_record(block * BLOCK, index);
+        (chain.end, chain.blocks) = (block * BLOCK + 1, chain.blocks + 1);
         block * BLOCK
     }
 
-    #[cold]
-    fn grow(&mut self, links: Links) -> u32 {
-        let block = self.len();
-        assert!(block < NONE / BLOCK, "max entries exceeded");
-        let records = [0; BLOCK as usize];
-        self.blocks.push(Block { records, links });
-        self.live.push(0);
-        block
+    #[inline]
+    fn allocate(&mut self) -> u32 {
+        if let Some(block) = self.first_free {
+            self.first_free = self.next(block);
+            return block;
+        }
+        if (self.len as usize).is_multiple_of(PAGE_BLOCKS) {
+            assert!(self.len < MAX_BLOCKS, "max entries exceeded");
+            self.reserve(1);
+        }
+        self.len += 1;
+        self.len - 1
     }
 
-    /// Writes the chain's next record, at a position from `extend` or `next_position`.
-    #[inline(always)]
-    pub fn append(&mut self, chain: &mut Chain, position: u32, index: u32) {
-        chain.last = position;
-        self.set_record(position, index);
-        self.live[(position / BLOCK) as usize] |= 1 << (position % BLOCK);
-    }
-
-    /// Marks a record as removed. Returns `true` if that emptied its block, which the caller must
-    /// then release.
+    /// Marks a record as removed, if `position` is in a block. Returns `true` if that emptied the
+    /// block, which the caller must then release.
     #[inline(always)]
     pub fn erase(&mut self, position: u32) -> bool {
-        let live = &mut self.live[(position / BLOCK) as usize];
-        *live &= !(1 << (position % BLOCK));
-        *live == 0
-    }
-
-    /// As `erase`, for the first `count` live records of a block.
-    #[inline]
-    pub fn erase_first(&mut self, block: u32, count: usize) -> bool {
-        let live = &mut self.live[block as usize];
-        (0..count).for_each(|_| *live &= *live - 1);
-        *live == 0
+        let block = (position / BLOCK) as usize;
+        let Some(masks) = self.masks.get_mut(block / PAGE_MASKS) else {
+            return false;
+        };
+        let mask = &mut masks[block % PAGE_MASKS];
+        *mask &= !(1 << (position % BLOCK));
+        *mask == 0
     }
 
     /// Takes a block out of its chain, with whatever records it still has.
+    #[inline]
     pub fn release(&mut self, chain: &mut Chain, block: u32) {
-        let Links { previous, next, .. } = self.blocks[block as usize].links;
+        let next_free = self.first_free.replace(block).unwrap_or(NONE);
+        let links = self.links_mut(block);
+        let (previous, next) = (links.previous, links.next);
+        links.next = next_free;
         match previous {
             NONE => chain.head = next,
-            _ => self.blocks[previous as usize].links.next = next,
+            _ => self.links_mut(previous).next = next,
         }
         match (previous, next) {
-            (NONE, NONE) => chain.last = NONE,
-            (_, NONE) => chain.last = previous * BLOCK + BLOCK - 1,
-            _ => self.blocks[next as usize].links.previous = previous,
+            (NONE, NONE) => chain.end = 0,
+            (_, NONE) => chain.end = (previous + 1) * BLOCK,
+            _ => self.links_mut(next).previous = previous,
         }
         chain.blocks -= 1;
-        self.live[block as usize] = 0;
-        self.blocks[block as usize].links.next = self.first_free.replace(block).unwrap_or(NONE);
     }
 
     /// The block after `block`, if the two hold at most `limit` live records together. Never
     /// returns the last block of a chain, which is still being appended to.
     pub fn sparse_neighbour(&self, block: u32, limit: u32) -> Option<u32> {
         let next = self.next(block)?;
-        let records =
-            self.live[block as usize].count_ones() + self.live[next as usize].count_ones();
+        let records = self.mask(block).count_ones() + self.mask(next).count_ones();
         (records <= limit && self.next(next).is_some()).then_some(next)
     }
 
     /// Packs the records of `block` and then `next` into `block`. The caller releases `next`.
     pub fn merge(&mut self, block: u32, next: u32, mut on_move: impl FnMut(u32, u32)) {
         let mut count = 0;
-        for from in self.positions(block).chain(self.positions(next)) {
-            let (index, to) = (self.record(from), block * BLOCK + count);
-            self.set_record(to, index);
-            on_move(index, to);
-            count += 1;
+        for source in [block, next] {
+            for offset in set_bits(self.mask(source)) {
+                let (index, to) = (self.record(source * BLOCK + offset), block * BLOCK + count);
+                self.set_record(to, index);
+                on_move(index, to);
+                count += 1;
+            }
         }
-        self.live[block as usize] = u64::MAX >> (BLOCK - count);
+        *self.mask_mut(block) = u64::MAX >> (BLOCK - count);
     }
 
     #[inline]
     pub fn owner(&self, block: u32) -> SlotId {
-        self.blocks[block as usize].links.owner
-    }
-
-    #[inline]
-    fn next(&self, block: u32) -> Option<u32> {
-        Some(self.blocks[block as usize].links.next).filter(|&next| next != NONE)
+        self.links(block).owner
     }
 
     #[inline(always)]
     pub fn record(&self, position: u32) -> u32 {
-        self.blocks[(position / BLOCK) as usize].records[(position % BLOCK) as usize]
+        self.pages[position as usize / PAGE_RECORDS].records[position as usize % PAGE_RECORDS]
     }
 
-    #[inline(always)]
-    pub fn set_record(&mut self, position: u32, index: u32) {
-        self.blocks[(position / BLOCK) as usize].records[(position % BLOCK) as usize] = index;
-    }
-
-    pub fn is_live(&self, position: u32) -> bool {
-        let live = self.live.get((position / BLOCK) as usize);
-        live.is_some_and(|live| live >> (position % BLOCK) & 1 == 1)
-    }
-
-    /// The first live position of a chain that is not empty.
-    #[inline(always)]
-    pub fn front(&self, chain: &Chain) -> u32 {
-        chain.head * BLOCK + self.live[chain.head as usize].trailing_zeros()
-    }
-
-    /// A block's live positions, in order.
+    /// Whether a record that was written, in a block that has not been released since, is still there.
     #[inline]
-    pub fn positions(&self, block: u32) -> impl Iterator<Item = u32> + use<> {
-        let mut live = self.live[block as usize];
-        std::iter::from_fn(move || {
-            let offset = (live != 0).then(|| live.trailing_zeros())?;
-            live &= live - 1;
-            Some(block * BLOCK + offset)
-        })
+    pub fn is_live(&self, position: u32) -> bool {
+        position != NONE && self.mask(position / BLOCK) >> (position % BLOCK) & 1 == 1
+    }
+
+    /// The first live position of a chain that has a block.
+    #[inline]
+    pub fn first_position(&self, chain: &Chain) -> Option<u32> {
+        let offset = set_bits(self.live_records(chain, chain.head)).next()?;
+        Some(chain.head * BLOCK + offset)
     }
 
     /// A chain's slab indices, in order.
-    #[inline]
-    pub fn indices(&self, chain: &Chain) -> impl Iterator<Item = u32> + use<'_> {
-        self.walk(chain).flat_map(|block| self.indices_in(block))
+    pub fn indices(&self, chain: &Chain) -> impl Iterator<Item = u32> {
+        self.walk(chain)
+            .flat_map(|block| self.indices_in(chain, block))
     }
 
-    /// A block's slab indices, in order.
+    /// The slab indices in one block of `chain`, in order.
     #[inline]
-    pub fn indices_in(&self, block: u32) -> impl Iterator<Item = u32> + use<'_> {
-        let records = &self.blocks[block as usize].records;
-        self.positions(block)
-            .map(|position| records[(position % BLOCK) as usize])
+    pub fn indices_in(&self, chain: &Chain, block: u32) -> impl ExactSizeIterator<Item = u32> {
+        let page = &self.pages[block as usize / PAGE_BLOCKS];
+        let records =
+            &page.records.as_chunks::<{ BLOCK as usize }>().0[block as usize % PAGE_BLOCKS];
+        set_bits(self.live_records(chain, block)).map(|offset| records[(offset % BLOCK) as usize])
     }
 
-    /// Packs `indices` into the blocks of `chain`, in place of its records, and tells `on_move` each
-    /// new position. There must be at least one, and no more than the chain had.
+    /// A block's mask, without the bits of records that have yet to be written.
     #[inline]
-    pub fn rewrite(
-        &mut self,
-        chain: &mut Chain,
-        mut indices: impl ExactSizeIterator<Item = u32>,
-        mut on_move: impl FnMut(u32, u32),
-    ) {
-        let mut block = chain.head;
-        let count = loop {
-            let count = indices.len().min(BLOCK as usize) as u32;
-            self.live[block as usize] = u64::MAX >> (BLOCK - count);
-            let Block { records, links } = &mut self.blocks[block as usize];
-            for ((record, position), index) in
-                records.iter_mut().zip(block * BLOCK..).zip(&mut indices)
-            {
-                *record = index;
-                on_move(index, position);
-            }
-            if indices.len() == 0 {
-                break count;
-            }
-            block = links.next;
-        };
-        while let Some(unused) = self.next(block) {
-            self.release(chain, unused);
+    fn live_records(&self, chain: &Chain, block: u32) -> u64 {
+        match chain.end.wrapping_sub(block * BLOCK) {
+            written @ 1..BLOCK => self.mask(block) & ((1 << written) - 1),
+            _ => self.mask(block),
         }
-        chain.last = block * BLOCK + count - 1;
     }
 
-    #[inline]
-    fn walk(&self, chain: &Chain) -> impl Iterator<Item = u32> + use<'_> {
+    fn walk(&self, chain: &Chain) -> impl Iterator<Item = u32> {
         let head = (chain.blocks > 0).then_some(chain.head);
         std::iter::successors(head, |&block| self.next(block))
     }
+
+    #[inline]
+    fn next(&self, block: u32) -> Option<u32> {
+        Some(self.links(block).next).filter(|&next| next != NONE)
+    }
+
+    #[inline(always)]
+    fn set_record(&mut self, position: u32, index: u32) {
+        let page = &mut self.pages[position as usize / PAGE_RECORDS];
+        page.records[position as usize % PAGE_RECORDS] = index;
+    }
+
+    #[inline]
+    fn links(&self, block: u32) -> &Links {
+        &self.pages[block as usize / PAGE_BLOCKS].links[block as usize % PAGE_BLOCKS]
+    }
+
+    #[inline]
+    fn links_mut(&mut self, block: u32) -> &mut Links {
+        &mut self.pages[block as usize / PAGE_BLOCKS].links[block as usize % PAGE_BLOCKS]
+    }
+
+    #[inline]
+    fn mask(&self, block: u32) -> u64 {
+        self.masks[block as usize / PAGE_MASKS][block as usize % PAGE_MASKS]
+    }
+
+    #[inline]
+    fn mask_mut(&mut self, block: u32) -> &mut u64 {
+        &mut self.masks[block as usize / PAGE_MASKS][block as usize % PAGE_MASKS]
+    }
+}
+
+/// The numbers of the bits that are set, lowest first.
+#[inline]
+fn set_bits(mut bits: u64) -> impl ExactSizeIterator<Item = u32> {
+    (0..bits.count_ones()).map(move |_| {
+        let lowest = bits.trailing_zeros();
+        bits &= bits - 1;
+        lowest
+    })
 }
 
 #[cfg(test)]
@@ -290,19 +291,19 @@ impl Blocks {
     pub fn check_chain(&self, chain: &Chain, owner: SlotId) {
         let mut previous = NONE;
         for block in self.walk(chain) {
-            assert_ne!(self.live[block as usize], 0);
-            assert_eq!(self.blocks[block as usize].links.previous, previous);
+            assert_ne!(self.mask(block), 0);
+            assert_eq!(self.links(block).previous, previous);
             assert_eq!(self.owner(block), owner);
             previous = block;
         }
         assert_eq!(self.walk(chain).count(), chain.blocks as usize);
-        assert_eq!(previous, chain.last / BLOCK);
-        assert!(self.positions(previous).all(|at| at <= chain.last));
+        assert_eq!(previous, chain.tail());
+        let mut unwritten = chain.end..chain.end.next_multiple_of(BLOCK);
+        assert!(unwritten.all(|position| self.is_live(position)));
     }
 
     pub fn check_free_list(&self, blocks_in_chains: u32) {
         let free = std::iter::successors(self.first_free, |&block| self.next(block));
-        let free = free.inspect(|&block| assert_eq!(self.live[block as usize], 0));
         assert_eq!(free.count() as u32 + blocks_in_chains, self.len());
     }
 }

@@ -91,8 +91,9 @@ impl Heap {
         slab.entry(node.index).set_position(position as u32);
     }
 
-    pub fn set_record(&mut self, position: u32, index: u32) {
-        self.nodes[position as usize].index = index;
+    /// Takes out the indices, in order.
+    pub fn drain<T>(&mut self, slab: &Slab<T>) -> impl Iterator<Item = u32> {
+        std::iter::from_fn(|| self.first().inspect(|_| self.remove(slab, 0)))
     }
 
     pub fn clear(&mut self) {

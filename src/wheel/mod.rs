@@ -40,7 +40,9 @@ mod levels;
 #[cfg(test)]
 mod model_test;
 mod order;
+mod run;
 mod slab;
+mod slot;
 mod slot_id;
 mod step;
 mod vacancies;
@@ -48,7 +50,7 @@ mod vacancies;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-pub(crate) use levels::Front;
+use blocks::NONE;
 use order::Order;
 pub use slab::Key;
 pub(crate) use slab::MAX_ENTRIES;
@@ -122,7 +124,7 @@ impl<T> Wheel<T> {
             #[inline(always)]
             |index| {
                 position = order.try_schedule(index, deadline);
-                position.unwrap_or_default()
+                position.unwrap_or(NONE)
             },
         );
         if position.is_none() {
@@ -149,17 +151,22 @@ impl<T> Wheel<T> {
     #[inline(always)]
     pub fn reset(&mut self, key: &Key, deadline: u64) -> bool {
         let (slab, order) = self.parts();
-        let Some(index) = slab.find(key) else {
+        let changed = slab.update(
+            key,
+            #[inline(always)]
+            |index, entry| {
+                let old = (entry.position(), entry.deadline);
+                let position = order.try_schedule(index, deadline);
+                entry.set_position(position.unwrap_or(NONE));
+                entry.deadline = deadline;
+                (index, old, position)
+            },
+        );
+        let Some((index, (old_position, old_deadline), position)) = changed else {
             return false;
         };
-        let entry = slab.entry_mut(index);
-        let old_deadline = std::mem::replace(&mut entry.deadline, deadline);
-        let position = entry.position();
-        if let Some(new_position) = order.try_schedule(index, deadline) {
-            entry.set_position(new_position);
-            order.unschedule(slab, position, old_deadline);
-        } else {
-            order.unschedule(slab, position, old_deadline);
+        order.unschedule(slab, old_position, old_deadline);
+        if position.is_none() {
             order.schedule(slab, index, deadline);
         }
         true
@@ -171,7 +178,7 @@ impl<T> Wheel<T> {
     /// slot over lower levels, which happens to an entry at most once for each level.
     #[inline]
     pub fn pop_due(&mut self, now: u64) -> Option<Expired<T>> {
-        self.step(now, WorkBudget::UNLIMITED).ok()
+        self.step(now, || now, &mut { WorkBudget::UNLIMITED }).ok()
     }
 
     /// The key of the entry that comes out next, due or not.
@@ -236,15 +243,13 @@ impl<T> Wheel<T> {
     /// is moved needs a forwarding address for its key, so a gap stays if closing it costs more.
     pub fn compact(&mut self) {
         let (slab, order) = self.parts();
-        slab.close_gaps(|index, entry| order.set_record(entry.position(), entry.deadline, index));
-        order.shrink_to_fit(slab);
+        order.rebuild(slab, Slab::close_gaps);
     }
 
     /// As `compact`, but moves no entry, so the slab is cut only after its last live entry.
     pub(crate) fn shrink_to_fit(&mut self) {
         let (slab, order) = self.parts();
-        slab.shrink_to_fit();
-        order.shrink_to_fit(slab);
+        order.rebuild(slab, Slab::shrink_to_fit);
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -262,73 +267,35 @@ impl<T> Wheel<T> {
     #[inline]
     pub(crate) fn first(&self, budget: WorkBudget) -> Result<Key, NotYet> {
         let mut order = self.order.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(self.slab.key(order.first(&self.slab, budget)?.index))
+        Ok(self.slab.key(order.first(&self.slab, budget)?))
     }
 
     /// Takes the next entry, due or not, after a bounded amount of work.
     #[inline]
     pub(crate) fn pop_first(&mut self, budget: WorkBudget) -> Result<Expired<T>, NotYet> {
         let (slab, order) = self.parts();
-        let front = order.first(slab, budget)?;
-        Ok(self.take(front))
+        let (key, entry) = slab.remove(order.first(slab, budget)?);
+        order.unschedule(slab, entry.position(), entry.deadline);
+        Ok(Expired::new(key, entry))
     }
 
-    /// Takes the next entry if it is due, after a bounded amount of work.
+    /// Takes the next entry if it is due. The moves that it takes to find come out of `budget`.
+    ///
+    /// Reading a clock costs more than a pop, so `read_clock` is called only if no entry is at hand
+    /// that was due at `last_reading`.
     #[inline(always)]
-    pub(crate) fn step(&mut self, now: u64, mut budget: WorkBudget) -> Result<Expired<T>, NotYet> {
-        let front = match self.ready_front(now) {
-            Some(front) => front,
-            None => self.first_due(now, &mut budget)?,
-        };
-        Ok(self.take(front))
-    }
-
-    /// The next entry, if it is due and finding it needs no sort or cascade.
-    #[inline(always)]
-    pub(crate) fn ready_front(&mut self, now: u64) -> Option<Front> {
-        let (slab, order) = self.parts();
-        order
-            .front()
-            .filter(|front| slab.entry(front.index).deadline <= now)
-    }
-
-    /// The next entry, if it is due. The moves that it takes to find come out of `budget`.
-    #[inline(always)]
-    pub(crate) fn first_due(&mut self, now: u64, budget: &mut WorkBudget) -> Result<Front, NotYet> {
-        let (slab, order) = self.parts();
-        order.first_due(slab, now, budget)
-    }
-
-    /// `front` must have been found since the last change.
-    #[inline(always)]
-    pub(crate) fn take(&mut self, front: Front) -> Expired<T> {
-        let (slab, order) = self.parts();
-        let (key, entry) = slab.remove(front.index);
-        order.unschedule(slab, front.position, entry.deadline);
-        Expired::new(key, entry)
-    }
-
-    /// Takes up to `limit` due entries from the block at the front, if they need no sorting. That is
-    /// quicker than finding the front for each. Returns how many it took.
-    #[inline]
-    pub(crate) fn take_ready(
+    pub(crate) fn step(
         &mut self,
-        now: u64,
-        limit: usize,
-        mut deliver: impl FnMut(Expired<T>),
-    ) -> usize {
+        last_reading: u64,
+        read_clock: impl FnOnce() -> u64,
+        budget: &mut WorkBudget,
+    ) -> Result<Expired<T>, NotYet> {
         let (slab, order) = self.parts();
-        let Some(levels) = order.first_levels() else {
-            return 0;
+        let (key, entry) = match order.try_pop(slab, last_reading) {
+            Some(taken) => taken,
+            None => slab.remove(order.pop_due(slab, read_clock(), budget)?),
         };
-        levels.take_from_front(limit, |index| {
-            let is_due = slab.entry(index).deadline <= now;
-            if is_due {
-                let (key, entry) = slab.remove(index);
-                deliver(Expired::new(key, entry));
-            }
-            is_due
-        })
+        Ok(Expired::new(key, entry))
     }
 
     /// No user's code runs under the lock, so poisoning means nothing.

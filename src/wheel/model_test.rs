@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::blocks::BLOCK;
+use super::levels::Levels;
 use super::{Key, NotYet, Wheel, WorkBudget};
 
 /// Deadline, then order of arrival.
@@ -15,6 +16,10 @@ type Rank = (u64, u64);
 struct Coverage {
     edits_in_mid_cascade: u32,
     compactions_in_mid_cascade: u32,
+    edits_beside_a_run: u32,
+    runs_cascaded: u32,
+    compactions_with_a_run: u32,
+    with_two_runs: u32,
     cascades_ahead_of_time: u32,
     with_entries_in_all_three_places: u32,
     peeks_that_ran_out_of_budget: u32,
@@ -113,7 +118,8 @@ impl<'a> Run<'a> {
     /// Returns whether another step at the same time could do more.
     fn step(&mut self, budget: WorkBudget) -> bool {
         let first = self.model.keys().next().map(|rank| rank.0);
-        match self.wheel.step(self.now, budget) {
+        let last_reading = self.now * self.rng.u64(..2);
+        match self.wheel.step(last_reading, || self.now, &mut { budget }) {
             Ok(due) => {
                 let (rank, (key, value)) = self.model.pop_first().unwrap();
                 assert_eq!((due.deadline, due.key, due.value), (rank.0, key, value));
@@ -148,8 +154,17 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// How many sets of levels have entries in their run.
+    fn runs(&mut self) -> u32 {
+        let (slab, order) = self.wheel.parts();
+        let has_run = |levels: &&Levels| levels.run.indices(slab).next().is_some();
+        order.levels().filter(has_run).count() as u32
+    }
+
     fn operate(&mut self) {
-        let mid_cascade = u32::from(self.wheel.parts().1.is_cascading());
+        let mid_cascade = u32::from(self.wheel.parts().1.levels().any(Levels::is_cascading));
+        let runs = self.runs();
+        self.coverage.with_two_runs += runs / 2;
         let slow = WorkBudget {
             max_moves: self.rng.usize(1..100),
             lead_ticks_per_entry: 1 << 20,
@@ -167,10 +182,11 @@ impl<'a> Run<'a> {
                 self.wheel.compact();
                 assert!(self.wheel.capacity() <= before.min(self.wheel.len() * 5));
                 self.coverage.compactions_in_mid_cascade += mid_cascade;
+                self.coverage.compactions_with_a_run += runs;
             }
             (9..=11, _) => self.wheel.shrink_to_fit(),
             (12..=17, _) if self.model.len() < 500 => {
-                let count = [100, 1_200, 1_200, 4_500][self.rng.usize(..4)];
+                let count = [100, 1_200, 2_400, 4_500][self.rng.usize(..4)];
                 self.insert_burst(count);
             }
             (18..=20, _) => while self.step(WorkBudget::UNLIMITED) {},
@@ -181,22 +197,17 @@ impl<'a> Run<'a> {
                 let deadline = self.any_deadline();
                 self.reset(rank, deadline);
                 self.coverage.edits_in_mid_cascade += mid_cascade;
+                self.coverage.edits_beside_a_run += runs;
             }
             (111..=170, Some(rank)) => {
                 self.remove(rank);
                 self.coverage.edits_in_mid_cascade += mid_cascade;
+                self.coverage.edits_beside_a_run += runs;
             }
             (171..=250, _) => {
                 let deadline = self.any_deadline();
                 self.insert(deadline);
-            }
-            (301..=315, _) => {
-                let (limit, model, now) = (self.rng.usize(..80), &mut self.model, self.now);
-                let taken = self.wheel.take_ready(now, limit, |due| {
-                    let ((deadline, _), entry) = model.pop_first().unwrap();
-                    assert!(deadline <= now && (due.key, due.value) == entry);
-                });
-                assert!(taken <= limit);
+                self.coverage.runs_cascaded += u32::from(self.runs() < runs);
             }
             (251..=255, _) => self.peek(WorkBudget::UNLIMITED),
             (256..=285, _) => self.peek(slow),
@@ -254,6 +265,10 @@ fn random_operations_match_a_btree_map() {
     let counts = [
         coverage.edits_in_mid_cascade,
         coverage.compactions_in_mid_cascade,
+        coverage.edits_beside_a_run,
+        coverage.runs_cascaded,
+        coverage.compactions_with_a_run,
+        coverage.with_two_runs,
         coverage.cascades_ahead_of_time,
         coverage.with_entries_in_all_three_places,
         coverage.peeks_that_ran_out_of_budget,
@@ -279,7 +294,9 @@ fn one_live_entry_in_each_block_keeps_the_pool_small_and_the_order_exact() {
         run.check();
     }
     // Without merging there would be a block for each of the 1,500 live entries.
-    assert!(run.wheel.parts().1.blocks() < 200);
+    let mut levels = run.wheel.parts().1.levels();
+    assert!(levels.all(|levels| levels.blocks.len() < 200));
+    drop(levels);
     run.finish();
 }
 
@@ -305,7 +322,7 @@ fn a_step_moves_a_bounded_number_of_entries() {
     let mut busy_steps = 0;
     while run.wheel.len() == 20_000 {
         let before = positions(&run.wheel);
-        if run.wheel.step(run.now, budget) == Err(NotYet::Busy) {
+        if run.wheel.step(run.now, || run.now, &mut { budget }) == Err(NotYet::Busy) {
             let after = positions(&run.wheel);
             let moved = before.iter().zip(after).filter(|(a, b)| *a != b).count();
             assert!(moved <= 1_000 + BLOCK as usize, "{moved}");

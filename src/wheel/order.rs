@@ -5,11 +5,11 @@
 //! before that cursor too goes to a heap. So the heap comes out first, then `early`, then `main`.
 
 use super::heap::Heap;
-use super::levels::{Front, Levels};
-use super::slab::Slab;
-use super::step::{NotYet, SortBuffers, WorkBudget};
+use super::levels::Levels;
+use super::slab::{Entry, Key, Slab};
+use super::step::{NotYet, WorkBudget};
 
-/// Up to this many entries, the heap alone is used: a level would cost 2.5 KB.
+/// Up to this many entries, the heap alone is used: a level and its blocks would cost 8 KB.
 const HEAP_ONLY_MAX_ENTRIES: usize = 8;
 /// After each run of this many entries into the heap, `early` is rebuilt to take them, if the two
 /// hold no more than `REBUILD_MAX_ENTRIES` together.
@@ -20,7 +20,6 @@ pub(super) struct Order {
     main: Levels,
     early: Option<Box<Levels>>,
     heap: Heap,
-    sort_buffers: Option<Box<SortBuffers>>,
     mode: Mode,
 }
 
@@ -41,7 +40,6 @@ impl Order {
             main: Levels::new(u64::MAX),
             early: None,
             heap: Heap::default(),
-            sort_buffers: None,
             mode: Mode::HeapOnly { now },
         }
     }
@@ -50,7 +48,7 @@ impl Order {
     /// the position for the caller to store, which saves finding the entry again.
     #[inline(always)]
     pub fn try_schedule(&mut self, index: u32, deadline: u64) -> Option<u32> {
-        if deadline >= self.main.cursor {
+        if deadline >= self.main.run_end {
             self.main.try_insert(index, deadline)
         } else {
             self.try_schedule_early(index, deadline)
@@ -59,7 +57,8 @@ impl Order {
 
     #[inline(never)]
     fn try_schedule_early(&mut self, index: u32, deadline: u64) -> Option<u32> {
-        self.levels_for(deadline)?.try_insert(index, deadline)
+        let levels = self.levels_for(deadline);
+        (levels.filter(|levels| deadline >= levels.run_end)?).try_insert(index, deadline)
     }
 
     /// Adds a record for the slab entry at `index`, and stores its position in the entry.
@@ -74,23 +73,23 @@ impl Order {
             self.start_levels(slab, now);
         }
         // A cursor can go back only if no entry is in its levels or before them.
-        if deadline < self.main.cursor && slab.len() == 1 {
-            self.main.rewind();
+        if deadline < self.main.cursor() && slab.len() == 1 {
+            self.main.restart_if_empty(slab, 0);
         }
-        if deadline >= self.main.cursor {
+        if deadline >= self.main.cursor() {
             return self.main.insert(slab, index, deadline);
         }
         let early = self.early.get_or_insert_with(|| Box::new(Levels::new(0)));
-        if deadline < early.cursor && early.is_empty() && self.heap.first().is_none() {
-            early.rewind();
+        if deadline < early.cursor() && self.heap.first().is_none() {
+            early.restart_if_empty(slab, 0);
         }
-        if deadline >= early.cursor {
+        if deadline >= early.cursor() {
             return early.insert(slab, index, deadline);
         }
         self.heap.push(slab, index, deadline);
         if self.heap.arrivals().is_multiple_of(REBUILD_EVERY)
             && let Some(room) = REBUILD_MAX_ENTRIES.checked_sub(self.heap.len())
-            && early.indices().nth(room).is_none()
+            && early.indices(slab).nth(room).is_none()
         {
             self.rebuild_early(slab);
         }
@@ -103,11 +102,7 @@ impl Order {
             return;
         };
         let mut rebuilt = Levels::new(0);
-        while let Some(index) = self.heap.first() {
-            self.heap.remove(slab, 0);
-            rebuilt.insert(slab, index, slab.entry(index).deadline);
-        }
-        for index in early.indices() {
+        for index in self.heap.drain(slab).chain(early.indices(slab)) {
             rebuilt.insert(slab, index, slab.entry(index).deadline);
         }
         **early = rebuilt;
@@ -117,14 +112,10 @@ impl Order {
     fn start_levels<T>(&mut self, slab: &Slab<T>, now: u64) {
         // The cursor must start at or before every deadline.
         let is_past = |index| slab.entry(index).deadline < now;
-        self.main.cursor = if self.heap.first().is_some_and(is_past) {
-            0
-        } else {
-            now
-        };
+        let has_past = self.heap.first().is_some_and(is_past);
+        self.main.set_cursor(if has_past { 0 } else { now });
         self.mode = Mode::Levels;
-        while let Some(index) = self.heap.first() {
-            self.heap.remove(slab, 0);
+        for index in self.heap.drain(slab) {
             self.main.insert(slab, index, slab.entry(index).deadline);
         }
         self.heap.shrink_to_fit();
@@ -133,7 +124,7 @@ impl Order {
     /// Removes the record that `schedule` added.
     #[inline(always)]
     pub fn unschedule<T>(&mut self, slab: &Slab<T>, position: u32, deadline: u64) {
-        if deadline >= self.main.cursor {
+        if deadline >= self.main.cursor() {
             self.main.erase(position);
         } else {
             self.unschedule_before_cursor(slab, position, deadline);
@@ -151,76 +142,84 @@ impl Order {
     /// `None` if an entry with this deadline is in the heap.
     #[inline(always)]
     fn levels_for(&mut self, deadline: u64) -> Option<&mut Levels> {
-        if deadline >= self.main.cursor {
+        if deadline >= self.main.cursor() {
             return Some(&mut self.main);
         }
         self.early
             .as_deref_mut()
-            .filter(|early| deadline >= early.cursor)
+            .filter(|early| deadline >= early.cursor())
     }
 
-    /// The entry that comes out next, if no sorting is needed first.
+    /// `early`, if it may have entries.
     #[inline(always)]
-    pub fn front(&self) -> Option<Front> {
-        if let Some(index) = self.heap.first() {
-            return Some(Front { index, position: 0 });
-        }
-        let early = self.early.as_deref().filter(|early| !early.is_empty());
-        early.unwrap_or(&self.main).front()
+    fn early_in_use(early: &mut Option<Box<Levels>>) -> Option<&mut Levels> {
+        early
+            .as_deref_mut()
+            .filter(|early| early.may_have_entries())
     }
 
-    /// The levels that have the entry which comes out next. `None` if the heap has it.
-    #[inline]
-    pub fn first_levels(&mut self) -> Option<&mut Levels> {
-        let early = self.early.as_deref_mut().filter(|early| !early.is_empty());
-        (self.heap.first().is_none()).then(|| early.unwrap_or(&mut self.main))
+    /// The usual case of a pop: takes the front of a run, if that is the next entry and is due.
+    #[inline(always)]
+    pub fn try_pop<T>(&mut self, slab: &mut Slab<T>, now: u64) -> Option<(Key, Entry<T>)> {
+        if self.heap.len() > 0 {
+            return None;
+        }
+        let run = &mut Self::early_in_use(&mut self.early)
+            .unwrap_or(&mut self.main)
+            .run;
+        let record = run.front().filter(|record| record.deadline <= now)?;
+        let taken = slab.remove_if(record.index, |entry| record.names(entry))?;
+        run.pop();
+        Some(taken)
     }
 
-    /// The entry that comes out next, due or not. It sorts only if it must.
-    #[inline]
-    pub fn first<T>(&mut self, slab: &Slab<T>, mut budget: WorkBudget) -> Result<Front, NotYet> {
-        if let Some(front) = self.front() {
-            return Ok(front);
-        }
-        let early = self.early.as_deref_mut().filter(|early| !early.is_empty());
-        let levels = early.unwrap_or(&mut self.main);
-        match levels.known_earliest() {
-            Some(front) => Ok(front),
-            None => levels.prepare_front(slab, u64::MAX, &mut budget, &mut self.sort_buffers),
-        }
-    }
-
-    /// The entry that comes out next, if it is due.
+    /// Removes the record of the next entry if it is due, and returns its index.
     #[inline(never)]
-    pub fn first_due<T>(
+    pub fn pop_due<T>(
         &mut self,
         slab: &Slab<T>,
         now: u64,
         budget: &mut WorkBudget,
-    ) -> Result<Front, NotYet> {
+    ) -> Result<u32, NotYet> {
         if let Mode::HeapOnly { now: last_seen } = &mut self.mode {
             *last_seen = now;
         } else if slab.len() == 0 {
             // With no entries left, the wheel's time may move either way.
-            self.main.rewind();
-            self.main.cursor = now;
+            self.main.restart_if_empty(slab, now);
         }
         if let Some(index) = self.heap.first() {
             let deadline = slab.entry(index).deadline;
-            return (deadline <= now)
-                .then_some(Front { index, position: 0 })
-                .ok_or(NotYet::Until(deadline));
+            if deadline > now {
+                return Err(NotYet::Until(deadline));
+            }
+            self.heap.remove(slab, 0);
+            return Ok(index);
         }
-        let early = self.early.as_deref_mut().filter(|early| !early.is_empty());
-        let levels = early.unwrap_or(&mut self.main);
-        levels.prepare_front(slab, now, budget, &mut self.sort_buffers)
+        self.in_first_levels(|levels| {
+            let index = levels.first_due(slab, now, budget)?;
+            levels.run.pop();
+            Ok(index)
+        })
     }
 
-    /// Points a record at the new index of an entry that the slab has moved.
-    pub fn set_record(&mut self, position: u32, deadline: u64, index: u32) {
-        match self.levels_for(deadline) {
-            Some(levels) => levels.blocks.set_record(position, index),
-            None => self.heap.set_record(position, index),
+    /// The index of the entry that comes out next, due or not. It sorts only if it must.
+    #[inline]
+    pub fn first<T>(&mut self, slab: &Slab<T>, mut budget: WorkBudget) -> Result<u32, NotYet> {
+        match self.heap.first() {
+            Some(index) => Ok(index),
+            None => self.in_first_levels(|levels| levels.first(slab, &mut budget)),
+        }
+    }
+
+    /// Looks in `early`, and in `main` if that is empty.
+    #[inline(always)]
+    fn in_first_levels(
+        &mut self,
+        mut find: impl FnMut(&mut Levels) -> Result<u32, NotYet>,
+    ) -> Result<u32, NotYet> {
+        match Self::early_in_use(&mut self.early).map(&mut find) {
+            None | Some(Err(NotYet::Empty)) => find(&mut self.main),
+            Some(found) => found,
         }
     }
 
@@ -234,15 +233,26 @@ impl Order {
         self.heap.clear();
     }
 
-    pub fn shrink_to_fit<T>(&mut self, slab: &Slab<T>) {
-        self.main.repack(slab);
-        self.rebuild_early(slab);
-        self.early.take_if(|early| early.is_empty());
-        if let Some(early) = &mut self.early {
-            early.repack(slab);
+    /// Schedules every entry afresh, in one set of levels with no gaps. Meanwhile `shrink` may move
+    /// entries in the slab.
+    pub fn rebuild<T>(&mut self, slab: &mut Slab<T>, shrink: impl FnOnce(&mut Slab<T>)) {
+        let mut cursor = match self.mode {
+            Mode::HeapOnly { now } => now,
+            Mode::Levels => self.main.cursor(),
+        };
+        let mut keys = Vec::with_capacity(slab.len());
+        let levels = self.early.as_deref().into_iter().chain([&self.main]);
+        let in_levels = levels.flat_map(|levels| levels.indices(slab));
+        for index in self.heap.drain(slab).chain(in_levels) {
+            cursor = cursor.min(slab.entry(index).deadline);
+            keys.push(slab.key(index));
         }
-        self.heap.shrink_to_fit();
-        self.sort_buffers = None;
+        *self = Self::starting_at(cursor);
+        shrink(slab);
+        for key in &keys {
+            let index = slab.find(key).expect("a live key");
+            self.schedule(slab, index, slab.entry(index).deadline);
+        }
     }
 }
 
@@ -250,24 +260,18 @@ impl Order {
 impl Order {
     /// Returns how many entries are in the heap, in `early` and in `main`.
     pub fn check<T>(&self, slab: &Slab<T>) -> [usize; 3] {
-        let before_main = self.main.cursor.checked_sub(1);
         let early = self.early.as_ref();
-        let heap_end = early
-            .map_or(u64::MAX, |early| early.cursor)
-            .min(self.main.cursor);
+        let in_early = early.map_or(Vec::new(), |early| early.check(slab));
+        assert!(in_early.iter().all(|&tick| tick < self.main.cursor()));
+        let heap_end = early.map_or(u64::MAX, |early| early.cursor());
         [
-            self.heap.check(slab, heap_end),
-            early.map_or(0, |early| early.check(slab, before_main)),
-            self.main.check(slab, Some(u64::MAX)),
+            self.heap.check(slab, heap_end.min(self.main.cursor())),
+            in_early.len(),
+            self.main.check(slab).len(),
         ]
     }
 
-    pub fn is_cascading(&self) -> bool {
-        let mut levels = std::iter::once(&self.main).chain(self.early.as_deref());
-        levels.any(|levels| levels.cascade_source().is_some())
-    }
-
-    pub fn blocks(&self) -> u32 {
-        self.main.blocks.len()
+    pub fn levels(&self) -> impl Iterator<Item = &Levels> {
+        std::iter::once(&self.main).chain(self.early.as_deref())
     }
 }

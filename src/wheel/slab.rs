@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::vacancies::Vacancies;
+use super::vacancies::{Vacancies, WORD};
 use crate::chunked::Chunked;
 
 /// Names one entry of a [`Wheel`](super::Wheel) or a [`DelayQueue`](crate::DelayQueue).
@@ -18,7 +18,7 @@ use crate::chunked::Chunked;
 /// # Collisions
 ///
 /// A key holds an index and a 31-bit stamp, which each queue counts up from a random start. A stale
-/// key finds an entry only if that entry took the same index a multiple of 2³¹ − 1 inserts later. A
+/// key finds an entry only if that entry took the same index a multiple of 2³¹ inserts later. A
 /// key from another queue finds one with odds of 1 in 2³¹.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -30,14 +30,14 @@ pub struct Key {
 /// the limit is well below `u32::MAX`.
 pub(crate) const MAX_ENTRIES: usize = (1 << 30) - 1;
 
-/// Set in an entry's stamp once compaction has moved it to another index. No key has this bit, so
+/// The stamp of an entry that compaction has moved to another index. Every key's stamp is odd, so
 /// the entry is then found only through `Forwarding`.
-const MOVED: u32 = 1 << 31;
+const MOVED: NonZeroU32 = NonZeroU32::new(2).unwrap();
 
 pub(super) struct Entry<T> {
     pub deadline: u64,
     stamp: NonZeroU32,
-    /// Where its record is, in the blocks or in the heap. It is atomic only so that `peek`, which
+    /// Where its record is, in a block, a run or the heap. It is atomic only so that `peek`, which
     /// has a shared reference, can sort. The lock on the `Order` is what guards it.
     position: AtomicU32,
     pub value: T,
@@ -59,6 +59,8 @@ impl<T> Entry<T> {
 /// factor.
 const FORWARDING_BYTES: usize = 60;
 
+const FORWARDED: &str = "a forwarding address for each moved entry";
+
 /// Maps the key of each entry that compaction moved to its new index, and back.
 #[derive(Default)]
 struct Forwarding {
@@ -70,18 +72,18 @@ pub(super) struct Slab<T> {
     entries: Chunked<Option<Entry<T>>>,
     vacancies: Vacancies,
     len: usize,
-    next_stamp: NonZeroU32,
+    /// Goes up by two at each insert.
+    last_stamp: u32,
     moved: Option<Box<Forwarding>>,
 }
 
 impl<T> Slab<T> {
     pub fn new() -> Self {
-        let random = RandomState::new().hash_one(()) as u32;
         Self {
             entries: Chunked::default(),
             vacancies: Vacancies::new(),
             len: 0,
-            next_stamp: NonZeroU32::new(random & !MOVED).unwrap_or(NonZeroU32::MIN),
+            last_stamp: RandomState::new().hash_one(()) as u32,
             moved: None,
         }
     }
@@ -114,63 +116,96 @@ impl<T> Slab<T> {
         value: T,
         position_for: impl FnOnce(u32) -> u32,
     ) -> (Key, u32) {
-        let vacancy = self.vacancies.take();
-        let index = vacancy.unwrap_or(self.entries.len() as u32);
-        assert!((index as usize) < MAX_ENTRIES, "max entries exceeded");
-        let stamp = self.next_stamp;
-        self.next_stamp = NonZeroU32::new((stamp.get() + 1) & !MOVED).unwrap_or(NonZeroU32::MIN);
-        let entry = Some(Entry {
+        if !self.vacancies.has_one_at_hand() {
+            self.find_vacancies();
+        }
+        let index = self.vacancies.take();
+        self.last_stamp = self.last_stamp.wrapping_add(2);
+        self.len += 1;
+        let stamp = NonZeroU32::MIN | self.last_stamp;
+        self.entries[index as usize] = Some(Entry {
             deadline,
             stamp,
             position: AtomicU32::new(position_for(index)),
             value,
         });
-        if vacancy.is_some() {
-            self.entries[index as usize] = entry;
-        } else {
-            self.vacancies.add_occupied_place(index as usize);
-            self.entries.push(entry);
-        }
-        self.len += 1;
         (Key { index, stamp }, index)
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn find_vacancies(&mut self) {
+        if !self.vacancies.refill() {
+            let start = self.entries.len();
+            assert!(start < MAX_ENTRIES, "max entries exceeded");
+            (self.entries).push_up_to(WORD.min(MAX_ENTRIES - start), || None);
+            self.vacancies.refill_with(start..self.entries.len());
+        }
     }
 
     #[inline(always)]
     pub fn remove(&mut self, index: u32) -> (Key, Entry<T>) {
-        let entry = self.entries[index as usize].take().expect("a live index");
-        self.len -= 1;
-        self.vacancies.mark_vacant(index);
-        let stamp = entry.stamp;
-        if stamp.get() & MOVED == 0 {
-            (Key { index, stamp }, entry)
-        } else {
-            (self.forget_move(index), entry)
-        }
+        self.remove_if(index, |_| true).expect("a live index")
+    }
+
+    /// Takes out the entry at `index`, if there is one and it passes `test`.
+    #[inline(always)]
+    pub fn remove_if(
+        &mut self,
+        index: u32,
+        test: impl FnOnce(&Entry<T>) -> bool,
+    ) -> Option<(Key, Entry<T>)> {
+        let entry = self.take_if(index, test)?;
+        let key = match entry.stamp {
+            MOVED => self.forget_move(index),
+            stamp => Key { index, stamp },
+        };
+        Some((key, entry))
     }
 
     /// As `find` and then `remove`, with one lookup. The fewer instructions a cancel takes, the more
     /// of their cache misses the CPU overlaps.
     #[inline(always)]
     pub fn remove_by_key(&mut self, key: &Key) -> Option<Entry<T>> {
-        let place = self.entries.get_mut(key.index as usize);
-        match place.and_then(|place| place.take_if(|entry| entry.stamp == key.stamp)) {
-            Some(entry) => {
-                self.len -= 1;
-                self.vacancies.mark_vacant(key.index);
-                Some(entry)
-            }
+        match self.take_if(key.index, |entry| entry.stamp == key.stamp) {
+            Some(entry) => Some(entry),
             None => Some(self.remove(self.find_moved(key)?).1),
         }
+    }
+
+    #[inline(always)]
+    fn take_if(&mut self, index: u32, test: impl FnOnce(&Entry<T>) -> bool) -> Option<Entry<T>> {
+        let place = self.entries.get_mut(index as usize)?;
+        let entry = place.take_if(|entry| test(entry))?;
+        self.len -= 1;
+        self.vacancies.mark_vacant(index);
+        Some(entry)
+    }
+
+    /// As `find` and then `entry_mut`, with one lookup. `change` is given the index too.
+    #[inline(always)]
+    pub fn update<R>(
+        &mut self,
+        key: &Key,
+        change: impl FnOnce(u32, &mut Entry<T>) -> R,
+    ) -> Option<R> {
+        let (index, entry) = match self.entries.get_mut(key.index as usize) {
+            Some(Some(entry)) if entry.stamp == key.stamp => (key.index, entry),
+            _ => {
+                let index = self.find_moved(key)?;
+                (index, self.entry_mut(index))
+            }
+        };
+        Some(change(index, entry))
     }
 
     #[cold]
     #[inline(never)]
     fn forget_move(&mut self, index: u32) -> Key {
-        let key = self.key(index);
-        if let Some(moved) = &mut self.moved {
-            moved.key_of.remove(&index);
-            moved.index_of.remove(&key);
-        }
+        let moved = self.moved.as_mut().expect(FORWARDED);
+        let key = moved.key_of.remove(&index).expect(FORWARDED);
+        moved.index_of.remove(&key);
         self.moved.take_if(|moved| moved.key_of.is_empty());
         key
     }
@@ -190,17 +225,22 @@ impl<T> Slab<T> {
         self.moved.as_ref()?.index_of.get(key).copied()
     }
 
+    #[inline]
     pub fn key(&self, index: u32) -> Key {
-        let moved = self.moved.as_ref().and_then(|m| m.key_of.get(&index));
-        moved.copied().unwrap_or_else(|| Key {
-            index,
-            stamp: self.entry(index).stamp,
-        })
+        match self.entry(index).stamp {
+            MOVED => self.moved.as_ref().expect(FORWARDED).key_of[&index],
+            stamp => Key { index, stamp },
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u32) -> Option<&Entry<T>> {
+        self.entries.get(index as usize)?.as_ref()
     }
 
     #[inline(always)]
     pub fn entry(&self, index: u32) -> &Entry<T> {
-        self.entries[index as usize].as_ref().expect("a live index")
+        self.get(index).expect("a live index")
     }
 
     #[inline(always)]
@@ -222,8 +262,8 @@ impl<T> Slab<T> {
         self.entries.clear();
     }
 
-    /// Moves the last entries into the first vacancies, telling `on_move` each new index.
-    pub fn close_gaps(&mut self, mut on_move: impl FnMut(u32, &Entry<T>)) {
+    /// Moves the last entries into the first vacancies.
+    pub fn close_gaps(&mut self) {
         let mut to = 0;
         for from in self.cheapest_length() as u32..self.entries.len() as u32 {
             if self.entries[from as usize].is_none() {
@@ -238,9 +278,7 @@ impl<T> Slab<T> {
             moved.key_of.insert(to, key);
             moved.index_of.insert(key, to);
             self.entries[to as usize] = self.entries[from as usize].take();
-            let entry = self.entry_mut(to);
-            entry.stamp |= MOVED;
-            on_move(to, entry);
+            self.entry_mut(to).stamp = MOVED;
         }
         self.shrink_to_fit();
     }
@@ -265,9 +303,7 @@ impl<T> Slab<T> {
             .take_while(|entry| entry.is_none());
         let places = self.entries.len() - vacant_at_end.count();
         self.entries.shrink_to(places);
-        self.vacancies = Vacancies::new();
-        self.vacancies.reserve(places);
-        (0..places).for_each(|index| self.vacancies.add_occupied_place(index));
+        self.vacancies = Vacancies::none_of(places);
         for index in (0..places)
             .rev()
             .filter(|&index| self.entries[index].is_none())
@@ -284,7 +320,7 @@ impl<T> Slab<T> {
 #[cfg(test)]
 impl<T> Slab<T> {
     pub fn skip_to_last_stamps(&mut self, left: u32) {
-        self.next_stamp = NonZeroU32::new(MOVED - left).unwrap();
+        self.last_stamp = u32::MAX - left;
     }
 
     pub fn check(&self) {
@@ -297,7 +333,7 @@ impl<T> Slab<T> {
 
         let mut moved = 0;
         for (index, entry) in (0..).zip(self.entries.iter()) {
-            if entry.as_ref().is_some_and(|e| e.stamp.get() & MOVED != 0) {
+            if entry.as_ref().is_some_and(|e| e.stamp == MOVED) {
                 assert_eq!(self.find(&self.key(index)), Some(index));
                 moved += 1;
             }

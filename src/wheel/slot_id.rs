@@ -6,7 +6,7 @@ pub(super) const SLOTS: usize = 1 << DIGIT_BITS;
 pub(super) const LEVELS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
 
 /// A level, and the value of that level's digit in the deadlines that the slot holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct SlotId {
     level: u8,
     digit: u8,

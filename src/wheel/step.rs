@@ -1,15 +1,14 @@
 //! The sorting and cascading that bring the next entry to the front, within a work budget.
 
 use super::blocks::BLOCK;
-use super::levels::{Front, Levels};
+use super::levels::Levels;
 use super::slab::Slab;
 use super::slot_id::SlotId;
 
-/// A slot of up to this many blocks is sorted in place; a larger one is cascaded.
-const SORT_BLOCKS: u32 = 16;
-/// A sort key packs the deadline, relative to the slot's earliest, above the order of arrival,
-/// which takes this many bits.
-const ARRIVAL_BITS: u32 = (SORT_BLOCKS * BLOCK).ilog2();
+/// A slot of up to this many blocks is sorted into the run; a larger one is cascaded.
+const SORT_BLOCKS: u32 = 32;
+/// A slot that is in order gives the run this many blocks at a time.
+const IN_ORDER_BLOCKS: u32 = 4;
 /// A slot of more blocks than this is *crowded*: its cascade takes so long that it starts before
 /// the first deadline, or that entry would be late.
 const CROWDED_BLOCKS: u32 = 64;
@@ -32,6 +31,13 @@ impl WorkBudget {
         lead_ticks: 0,
     };
 
+    fn moves_left(&self) -> Result<usize, NotYet> {
+        match self.max_moves {
+            0 => Err(NotYet::Busy),
+            moves => Ok(moves),
+        }
+    }
+
     fn spend(&mut self, moves: usize) {
         self.max_moves = self.max_moves.saturating_sub(moves);
     }
@@ -48,135 +54,137 @@ pub(crate) enum NotYet {
     Empty,
 }
 
-/// Buffers for sorting, kept so that steady state allocates nothing.
-#[derive(Default)]
-pub(super) struct SortBuffers {
-    indices: Vec<u32>,
-    keys: Vec<u64>,
-}
-
 impl Levels {
-    /// Sorts and cascades until `front` finds a due entry.
-    pub fn prepare_front<T>(
+    /// The index of the entry that comes out next, due or not. It sorts only if it must.
+    #[inline]
+    pub fn first<T>(&mut self, slab: &Slab<T>, budget: &mut WorkBudget) -> Result<u32, NotYet> {
+        if let Some(record) = self.run.first_live(slab) {
+            return Ok(record.index);
+        }
+        let id = self.nearest().ok_or(NotYet::Empty)?;
+        if !self.is_cascading()
+            && let (slot, blocks) = self.slot_and_blocks(id)
+            && let Some(index) = slot.find_earliest(id, blocks, slab)
+        {
+            return Ok(index);
+        }
+        self.first_due(slab, u64::MAX, budget)
+    }
+
+    /// Sorts and cascades until a due entry is at the front of the run, and returns its index.
+    #[inline(never)]
+    pub fn first_due<T>(
         &mut self,
         slab: &Slab<T>,
         now: u64,
         budget: &mut WorkBudget,
-        buffers: &mut Option<Box<SortBuffers>>,
-    ) -> Result<Front, NotYet> {
+    ) -> Result<u32, NotYet> {
         loop {
-            if self.cascade_level > 0 {
-                budget.spend(self.cascade(slab, budget.max_moves));
-                if self.cascade_level > 0 {
-                    return Err(NotYet::Busy);
-                }
+            match self.run.first_live(slab) {
+                Some(record) if record.deadline <= now => return Ok(record.index),
+                Some(record) => return Err(NotYet::Until(record.deadline)),
+                None => {}
             }
-            if let Some(front) = self.front() {
-                let deadline = slab.entry(front.index).deadline;
-                if deadline <= now {
-                    return Ok(front);
-                }
-                self.advance_cursor(now);
-                return Err(NotYet::Until(deadline));
-            }
-            let Some(id) = self.nearest() else {
-                return Err(NotYet::Empty);
-            };
-            let slot = *self.slot(id);
-            let lead_ticks = if slot.chain.blocks > CROWDED_BLOCKS {
-                budget.lead_ticks
-                    + budget.lead_ticks_per_entry * u64::from(slot.chain.blocks * BLOCK)
+            let moves = if self.is_cascading() {
+                self.cascade(slab, budget.moves_left()?)
             } else {
-                0
+                self.open_nearest(slab, now, budget)?
             };
-            let start_at = slot.earliest.saturating_sub(lead_ticks);
-            if start_at > now {
-                self.advance_cursor(now);
-                return Err(NotYet::Until(start_at));
-            }
-            if budget.max_moves == 0 {
-                return Err(NotYet::Busy);
-            }
-            // A slot is sorted only once. Otherwise an insert between every two pops could make
-            // each pop sort it again.
-            let key_fits = id.span_bits() + ARRIVAL_BITS <= u64::BITS;
-            if slot.chain.blocks <= SORT_BLOCKS && key_fits && !slot.was_sorted {
-                budget.spend(self.sort(slab, id, buffers.get_or_insert_default()));
-            } else {
-                // Start a cascade. Moving the cursor to the earliest deadline, not to the start of
-                // the slot, skips the levels at which all the entries would share one slot again.
-                self.cursor = slot.earliest;
-                self.cascade_level = id.level();
-            }
+            budget.spend(moves);
         }
     }
 
-    /// Moves the cursor up to `now`, unless `now` has reached the nearest occupied slot. A recent
-    /// cursor puts new entries at low levels, where they need fewer cascades.
-    fn advance_cursor(&mut self, now: u64) {
-        let before_nearest = self
-            .nearest()
-            .is_none_or(|id| now >> id.span_bits() < self.slot(id).earliest >> id.span_bits());
-        if before_nearest {
-            self.cursor = now.max(self.cursor);
+    /// Starts to empty the nearest slot, if its time has come. Returns how many entries it moved.
+    #[inline]
+    fn open_nearest<T>(
+        &mut self,
+        slab: &Slab<T>,
+        now: u64,
+        budget: &WorkBudget,
+    ) -> Result<usize, NotYet> {
+        let id = self.nearest().ok_or(NotYet::Empty)?;
+        let (slot, blocks) = self.slot_and_blocks(id);
+        slot.find_earliest(id, blocks, slab);
+        let (is_in_order, blocks) = (slot.is_in_order(id), slot.chain.blocks);
+        let lead_ticks = if is_in_order || blocks <= CROWDED_BLOCKS {
+            0
+        } else {
+            budget.lead_ticks + budget.lead_ticks_per_entry * u64::from(blocks * BLOCK)
+        };
+        let start_at = slot.earliest.saturating_sub(lead_ticks);
+        if start_at > now {
+            self.advance_cursor(now, id);
+            return Err(NotYet::Until(start_at));
+        }
+        let max_moves = budget.moves_left()?;
+        self.open(id);
+        Ok(match blocks {
+            _ if is_in_order => self.fill_run(slab, id, blocks.min(IN_ORDER_BLOCKS)),
+            ..=SORT_BLOCKS => self.fill_run(slab, id, blocks),
+            _ => self.cascade(slab, max_moves),
+        })
+    }
+
+    /// Moves the cursor up to `now`, unless that has reached the nearest slot. A recent cursor puts
+    /// new entries at low levels, where they need fewer cascades.
+    fn advance_cursor(&mut self, now: u64, nearest: SlotId) {
+        if self.open_slot().is_some() {
+            return;
+        }
+        self.close();
+        if now >> nearest.span_bits() < self.slot(nearest).earliest >> nearest.span_bits() {
+            self.set_cursor(now.max(self.cursor()));
         }
     }
 
-    /// Moves a block or two of an unfinished cascade. Every insert or reset into a slot does this,
-    /// since each may add an entry to the slot being cascaded, and enough of them between polls
-    /// would otherwise keep the cascade from ending.
-    #[cold]
+    /// Makes a run of the first `blocks` of the open slot. Returns how many entries it moved.
+    fn fill_run<T>(&mut self, slab: &Slab<T>, id: SlotId, blocks: u32) -> usize {
+        let is_in_order = self.slot(id).is_in_order(id);
+        self.run.clear();
+        for _ in 0..blocks {
+            let chain = self.slot(id).chain;
+            self.run.extend(self.blocks.indices_in(&chain, chain.head));
+            self.release(id, chain.head);
+        }
+        self.run_end = self.run.finish(slab, self.cursor(), is_in_order);
+        self.run.len()
+    }
+
+    /// Moves the run to lower levels, and then the open slot, a block at a time, until it is empty
+    /// or has given `max_moves` entries. Returns how many it gave.
     #[inline(never)]
-    pub fn help_cascade<T>(&mut self, slab: &Slab<T>) {
-        self.cascade(slab, 2);
-    }
+    pub fn cascade<T>(&mut self, slab: &Slab<T>, max_moves: usize) -> usize {
+        while let Some(record) = self.run.first_live(slab) {
+            self.run.pop();
+            self.move_down(slab, record.index, record.deadline);
+        }
+        self.set_cursor(self.cursor());
 
-    /// Moves entries from the slot being cascaded to lower levels, a block at a time, until it is
-    /// empty or `max_moves` is reached. Returns how many it moved.
-    fn cascade<T>(&mut self, slab: &Slab<T>, max_moves: usize) -> usize {
-        let mut moved = 0;
-        let mut batch = [(0, 0); BLOCK as usize];
-        while let Some(source) = self.cascade_source() {
+        let (mut moved, mut batch) = (0, [(0, 0); BLOCK as usize]);
+        while let Some(id) = self.open_slot() {
             if moved >= max_moves {
                 return moved;
             }
             // Reading a whole block's deadlines first lets their cache misses overlap.
-            let block = self.slot(source).chain.head;
-            let mut count = 0;
-            for (index, held) in self.blocks.indices_in(block).zip(&mut batch) {
+            let chain = self.slot(id).chain;
+            let indices = self.blocks.indices_in(&chain, chain.head);
+            let batch = &mut batch[..indices.len()];
+            for (held, index) in batch.iter_mut().zip(indices) {
                 *held = (index, slab.entry(index).deadline);
-                count += 1;
             }
-            self.release(block);
-            for &(index, deadline) in &batch[..count] {
-                let id = self.slot_for(deadline);
-                slab.entry(index)
-                    .set_position(self.append(id, index, deadline));
+            self.release(id, chain.head);
+            for &(index, deadline) in &*batch {
+                self.move_down(slab, index, deadline);
             }
-            moved += count;
+            moved += batch.len();
         }
-        self.cascade_level = 0;
+        self.close();
         moved
     }
 
-    /// Rewrites a small slot in deadline order. Returns how many entries it moved.
-    fn sort<T>(&mut self, slab: &Slab<T>, id: SlotId, buffers: &mut SortBuffers) -> usize {
-        let SortBuffers { indices, keys } = buffers;
-        let slot = *self.slot(id);
-        indices.clear();
-        let records = self.blocks.indices(&slot.chain);
-        records.for_each(|index| indices.push(index));
-        keys.clear();
-        keys.extend(indices.iter().zip(0..).map(|(&index, arrival)| {
-            (slab.entry(index).deadline - slot.earliest) << ARRIVAL_BITS | arrival
-        }));
-        keys.sort_unstable();
-
-        let span = [0, keys.len() - 1].map(|at| slot.earliest + (keys[at] >> ARRIVAL_BITS));
-        let in_order = keys
-            .iter()
-            .map(|key| indices[(key % (1 << ARRIVAL_BITS)) as usize]);
-        self.put_in_order(slab, id, in_order, span);
-        keys.len()
+    #[inline(always)]
+    fn move_down<T>(&mut self, slab: &Slab<T>, index: u32, deadline: u64) {
+        let position = self.append(self.lower_slot_for(deadline), index, deadline);
+        slab.entry(index).set_position(position);
     }
 }
