@@ -14,8 +14,8 @@ impl IdHash {
         Self((hash ^ (hash >> 32)) as u32)
     }
 
-    /// Spreads the hash over a `u64`, since hashbrown uses both the low bits (for the bucket) and
-    /// the high bits (for the tag). The factor is 2⁶⁴ divided by the golden ratio.
+    /// Spreads the hash over a `u64`, since the tables use its low, middle and high bits. The
+    /// factor is 2⁶⁴ divided by the golden ratio.
     #[inline]
     pub fn widen(self) -> u64 {
         u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)

@@ -100,8 +100,7 @@ impl<K, V, S> DelayMap<K, V, S> {
 
     /// Every entry's id, deadline and value, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&K, Instant, &V)> {
-        let items = self.table.queue.iter();
-        items.map(|(_, deadline, item)| (&item.id, deadline, &item.value))
+        self.table.iter()
     }
 
     /// Drops every entry, and keeps the capacity.
@@ -176,6 +175,38 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
             .map(drop)
     }
 
+    /// The id's value, to change in place. If it has no entry, one is added with the value from
+    /// `make`, due after `timeout`. An entry that exists keeps its deadline, even if it is overdue, so
+    /// what is added to its value is delivered with it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let mut digests = duewheel::DelayMap::new();
+    /// for event in ["liked", "replied"] {
+    ///     digests.get_or_insert_with("ada", Duration::from_secs(60), Vec::new).push(event);
+    /// }
+    /// assert_eq!(digests.next_due().await.value, ["liked", "replied"]);
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the id is new and the map already holds 2³⁰ − 1 entries.
+    pub fn get_or_insert_with(
+        &mut self,
+        key: K,
+        timeout: Duration,
+        make: impl FnOnce() -> V,
+    ) -> &mut V {
+        let item = Item::new(key, (), &self.hasher);
+        let key = match self.table.find(&item.lookup()) {
+            Some(key) => key,
+            None => self.table.insert_new(item.with_value(make()), timeout),
+        };
+        self.table.value_mut(key)
+    }
+
     #[inline]
     fn put(
         &mut self,
@@ -240,7 +271,24 @@ impl<K: Hash + Eq, V, S: BuildHasher> DelayMap<K, V, S> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.table.touch(&Lookup::new(key, &self.hasher), timeout)
+        let lookup = Lookup::new(key, &self.hasher);
+        self.table.touch(&lookup, timeout).is_some()
+    }
+
+    /// As [`touch`](Self::touch), and then changes the value in place and returns what `change` does.
+    /// Returns `None`, and changes nothing, if there is no entry or it is overdue.
+    pub fn touch_and_update<Q, R>(
+        &mut self,
+        key: &Q,
+        timeout: Duration,
+        change: impl FnOnce(&mut V) -> R,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let key = self.table.touch(&Lookup::new(key, &self.hasher), timeout)?;
+        Some(change(self.table.value_mut(key)))
     }
 
     /// Adds `by` to an entry's deadline. Returns `false`, and changes nothing, if there is none

@@ -5,7 +5,6 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
-use hashbrown::hash_table::Entry;
 use tokio::time::Instant;
 
 use super::index::{IdIndex, IndexEntry};
@@ -50,6 +49,18 @@ impl<K: Hash, V> Item<K, V> {
     pub fn new(id: K, value: V, hasher: &impl BuildHasher) -> Self {
         let hash = IdHash::of(&id, hasher);
         Self { id, value, hash }
+    }
+}
+
+impl<K: Eq> Item<K, ()> {
+    pub fn lookup(&self) -> Lookup<'_, K> {
+        let (id, hash) = (&self.id, self.hash);
+        Lookup { id, hash }
+    }
+
+    pub fn with_value<V>(self, value: V) -> Item<K, V> {
+        let Self { id, hash, .. } = self;
+        Item { id, value, hash }
     }
 }
 
@@ -129,22 +140,34 @@ impl<K, V> Table<K, V> {
             self.index.entry(self.queue.len(), hash, is_match),
             if_occupied,
         ) {
-            (Entry::Occupied(_), IfOccupied::Refuse) => Err(item.refuse(Refusal::Occupied)),
-            (Entry::Occupied(entry), IfOccupied::Replace) => {
-                let key = entry.get().key;
+            (Ok(_), IfOccupied::Refuse) => Err(item.refuse(Refusal::Occupied)),
+            (Ok(key), IfOccupied::Replace) => {
                 self.queue.reset_tick(&key, deadline);
                 let old = self.queue.get_mut(&key);
                 Ok(old.map(|old| std::mem::replace(old, item)))
             }
-            (Entry::Vacant(_), _) if self.queue.len() >= limit => {
-                Err(item.refuse(Refusal::Full { limit }))
-            }
-            (Entry::Vacant(entry), _) => {
+            (Err(_), _) if self.queue.len() >= limit => Err(item.refuse(Refusal::Full { limit })),
+            (Err(vacant), _) => {
                 let key = self.queue.insert_tick(item, deadline);
-                entry.insert(IndexEntry { hash, key });
+                vacant.insert(IndexEntry { hash, key });
                 Ok(None)
             }
         }
+    }
+
+    /// Adds an item whose id was just looked up and not found, and returns its key.
+    pub fn insert_new(&mut self, item: Item<K, V>, timeout: Duration) -> Key {
+        let (deadline, hash, len) = (self.tick(When::After(timeout)), item.hash, self.queue.len());
+        let key = self.queue.insert_tick(item, deadline);
+        if let Err(vacant) = self.index.entry(len, hash, |_| false) {
+            vacant.insert(IndexEntry { hash, key });
+        }
+        key
+    }
+
+    /// The value of an item that is in the table.
+    pub fn value_mut(&mut self, key: Key) -> &mut V {
+        &mut self.queue.get_mut(&key).expect("a live key").value
     }
 
     #[inline]
@@ -171,7 +194,7 @@ impl<K, V> Table<K, V> {
         let Some(entry) = self.index.find_entry(lookup.hash, is_match) else {
             return Cancel::NotFound;
         };
-        let key = entry.get().key;
+        let key = entry.key;
         if !may_take(self.queue.deadline_tick(&key)) {
             return Cancel::TooLate;
         }
@@ -214,9 +237,15 @@ impl<K, V> Table<K, V> {
         K: Borrow<Q>,
     {
         self.reset_unless_overdue(lookup, |_, deadline| tick_after(deadline, by))
+            .is_some()
     }
 
-    pub fn touch<Q: Eq + ?Sized>(&mut self, lookup: &Lookup<'_, Q>, timeout: Duration) -> bool
+    #[inline]
+    pub fn touch<Q: Eq + ?Sized>(
+        &mut self,
+        lookup: &Lookup<'_, Q>,
+        timeout: Duration,
+    ) -> Option<Key>
     where
         K: Borrow<Q>,
     {
@@ -229,14 +258,14 @@ impl<K, V> Table<K, V> {
         &mut self,
         lookup: &Lookup<'_, Q>,
         new_deadline: impl FnOnce(u64, u64) -> u64,
-    ) -> bool
+    ) -> Option<Key>
     where
         K: Borrow<Q>,
     {
         let now = self.queue.clock().now();
-        self.find(lookup).is_some_and(|key| {
-            let deadline = self.queue.deadline_tick(&key);
-            deadline > now && self.queue.reset_tick(&key, new_deadline(now, deadline))
+        self.find(lookup).filter(|key| {
+            let deadline = self.queue.deadline_tick(key);
+            deadline > now && self.queue.reset_tick(key, new_deadline(now, deadline))
         })
     }
 
@@ -259,6 +288,11 @@ impl<K, V> Table<K, V> {
         K: Borrow<Q>,
     {
         Some(&mut self.queue.get_mut(&self.find(lookup)?)?.value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&K, Instant, &V)> {
+        let items = self.queue.iter();
+        items.map(|(_, deadline, item)| (&item.id, deadline, &item.value))
     }
 
     pub fn pop_first(&mut self, budget: WorkBudget) -> Result<Due<K, V>, NotYet> {

@@ -3,7 +3,9 @@
 mod allocator;
 mod caches;
 mod chart;
+mod commit;
 mod cores;
+mod floor;
 mod maps;
 #[path = "../../markdown.rs"]
 mod markdown;
@@ -48,6 +50,8 @@ enum Action {
         #[arg(long, default_value = "5")]
         samples: NonZeroUsize,
     },
+    /// Prints this checkout's figures beside an earlier commit's. `scripts/compare commit` builds both.
+    Commit(commit::Comparison),
     /// Takes one sample of a queue in this process, as a profiler needs, and prints its figures.
     Sample {
         workload: Workload,
@@ -60,6 +64,8 @@ enum Action {
     CoreSample(cores::Sample),
     /// Takes one sample of a map in this process.
     MapSample(maps::Sample),
+    /// Takes one sample of the calls by id in this process.
+    IdsSample(maps::ids::Sample),
     /// Takes one sample of a full cache in this process.
     CacheSample(caches::Sample),
     /// Takes one sample of a growing map in this process.
@@ -71,6 +77,7 @@ enum Action {
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
     Headline,
+    Floor,
     Scale,
     Memory,
     Awkward,
@@ -100,6 +107,8 @@ fn main() -> Result<()> {
             }
             Ok(())
         }
+        Action::Commit(comparison) => comparison.run(),
+        Action::IdsSample(sample) => sample.run(),
         Action::CoreSample(sample) => sample.run(),
         Action::MapSample(sample) => sample.run(),
         Action::CacheSample(sample) => sample.run(),
@@ -120,6 +129,7 @@ fn run_sections(selected: &[Section], report: &Report) -> Result<()> {
         eprintln!("[{number}/{}] {name}, {seconds} s in", sections.len());
         match section {
             Section::Headline => headline::report(report, &mut duel),
+            Section::Floor => sections::floor::report(report, &mut duel),
             Section::Scale => scale::report(report, &mut duel),
             Section::Memory => memory::report(report, &mut duel),
             Section::Awkward => awkward::report(report, &mut duel),

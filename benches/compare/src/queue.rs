@@ -13,6 +13,8 @@ use crate::tally::Tally;
 pub enum Contender {
     Duewheel,
     TokioUtil,
+    /// It does not wait for deadlines, so it suits only the edits and a drain.
+    Floor,
 }
 
 /// A delay queue of `u64` values. `default` reserves no capacity.
@@ -115,7 +117,7 @@ async fn by_recv_many(queue: &mut duewheel::DelayQueue<u64>) -> Tally {
     delivered
 }
 
-async fn one_by_one(queue: &mut impl Queue) -> Tally {
+pub async fn one_by_one(queue: &mut impl Queue) -> Tally {
     let mut delivered = Tally::default();
     while let Some(value) = queue.next().await {
         delivered.add(value);

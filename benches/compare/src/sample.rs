@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use fastrand::Rng;
 
+use crate::floor::Floor;
 use crate::queue::{Contender, Queue};
 use crate::workloads::Workload;
 
@@ -33,9 +34,12 @@ pub fn rerun_with(
     variable: Option<&str>,
 ) -> Result<Vec<f64>> {
     let mut command = Command::new(env::current_exe()?);
+    figures_of(command.args(args).envs(variable.map(|name| (name, "1"))))
+}
+
+/// Runs a sample's process, and returns the figures that it prints.
+pub fn figures_of(command: &mut Command) -> Result<Vec<f64>> {
     let output = command
-        .args(args)
-        .envs(variable.map(|name| (name, "1")))
         .stderr(Stdio::inherit())
         .output()
         .context("could not start a sample's process")?;
@@ -84,6 +88,7 @@ pub fn take_turns<C: Copy>(
 pub fn in_this_process(workload: Workload, queue: Contender, entries: usize) -> Vec<f64> {
     match queue {
         Contender::Duewheel => in_task(repeat::<duewheel::DelayQueue<u64>>(workload, entries)),
+        Contender::Floor => in_task(repeat::<Floor>(workload, entries)),
         Contender::TokioUtil => in_task(repeat::<tokio_util::time::DelayQueue<u64>>(
             workload, entries,
         )),

@@ -161,6 +161,15 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
         self.len() == 0
     }
 
+    /// Shows `visit` every entry's id, deadline and value, overdue ones included, in no particular order.
+    ///
+    /// This holds the lock until it has visited every entry, so using the map in `visit` deadlocks.
+    pub fn for_each(&self, mut visit: impl FnMut(&K, Instant, &V)) {
+        for (key, deadline, value) in self.shared.lock().table.iter() {
+            visit(key, deadline, value);
+        }
+    }
+
     /// Drops the entries for which `keep` returns `false`, overdue ones included. It visits them in no
     /// particular order.
     ///
@@ -231,6 +240,39 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
     pub fn try_insert(&self, key: K, value: V, timeout: Duration) -> Result<(), InsertError<K, V>> {
         self.put(key, value, When::After(timeout), IfOccupied::Refuse)
             .map(drop)
+    }
+
+    /// A copy of the id's value. If it has no entry, one is added with the value from `make`, due after
+    /// `timeout`. An entry that exists keeps its deadline, even if it is overdue. Of several threads that
+    /// call this with one new id, only one runs `make`.
+    ///
+    /// `make` runs under the map's lock, so it should be quick, and using the map in it deadlocks. If it
+    /// panics, nothing is added.
+    ///
+    /// # Errors
+    ///
+    /// If the id is new, and the map is closed or full. `make` has then not run.
+    pub fn get_or_insert_with(
+        &self,
+        key: K,
+        timeout: Duration,
+        make: impl FnOnce() -> V,
+    ) -> Result<V, InsertError<K, ()>>
+    where
+        V: Clone,
+    {
+        let (item, limit) = (Item::new(key, (), &self.shared.hasher), self.shared.limit);
+        // An unused id or `make` is dropped after the lock is released.
+        let mut state = self.shared.lock();
+        let key = match state.table.find(&item.lookup()) {
+            Some(key) => key,
+            None if state.closed => return Err(item.refuse(Refusal::Closed)),
+            None if state.table.queue.len() >= limit => {
+                return Err(item.refuse(Refusal::Full { limit }));
+            }
+            None => state.table.insert_new(item.with_value(make()), timeout),
+        };
+        Ok(state.table.value_mut(key).clone())
     }
 
     #[inline]
@@ -310,7 +352,36 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
         Q: Hash + Eq + ?Sized,
     {
         let lookup = Lookup::new(key, &self.shared.hasher);
-        self.shared.lock().table.touch(&lookup, timeout)
+        self.shared.lock().table.touch(&lookup, timeout).is_some()
+    }
+
+    /// As [`touch`](Self::touch) and then [`update`](Self::update), with no delivery or other change
+    /// in between. Returns `None`, and changes nothing, if there is no entry or it is overdue.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// const IDLE: Duration = Duration::from_secs(900);
+    /// let requests = duewheel::SharedDelayMap::new();
+    /// requests.insert("session-1", 0, IDLE).unwrap();
+    ///
+    /// let count = |seen: &mut u32| { *seen += 1; *seen };
+    /// assert_eq!(requests.touch_and_update("session-1", IDLE, count), Some(1));
+    /// assert_eq!(requests.touch_and_update("session-2", IDLE, count), None);
+    /// ```
+    pub fn touch_and_update<Q, R>(
+        &self,
+        key: &Q,
+        timeout: Duration,
+        change: impl FnOnce(&mut V) -> R,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let lookup = Lookup::new(key, &self.shared.hasher);
+        let mut state = self.shared.lock();
+        let key = state.table.touch(&lookup, timeout)?;
+        Some(change(state.table.value_mut(key)))
     }
 
     /// Adds `by` to an entry's deadline. Returns `false`, and changes nothing, if there is none

@@ -2,6 +2,7 @@
 
 mod contenders;
 pub mod growth;
+pub mod ids;
 mod life;
 pub mod sessions;
 

@@ -1,6 +1,7 @@
 //! The sections that set `DelayQueue` beside tokio-util's.
 
 pub mod awkward;
+pub mod floor;
 pub mod headline;
 pub mod memory;
 pub mod scale;

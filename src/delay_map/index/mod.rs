@@ -4,38 +4,56 @@
 //! called segments, and grows by *linear hashing*: each time that it has gained a segment's worth of
 //! entries, it splits one segment in two, taking them in turn.
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::{Entry, OccupiedEntry};
+#[cfg(test)]
+mod model_test;
+mod segment;
 
 use crate::chunked::Chunked;
 use crate::delay_queue::Key;
 use crate::id_hash::IdHash;
+pub(super) use segment::IndexEntry;
+use segment::Segment;
 
-/// The average. A segment holds up to twice this before its turn comes, which just fits in 4,096
-/// buckets.
-const SEGMENT_ENTRIES: usize = 1_650;
+/// The average. A segment holds up to twice this before its turn comes, which fits in 4,096 buckets.
+const SEGMENT_ENTRIES: usize = 1_500;
 
-/// The id itself is stored only in the queue's item, which `key` finds.
-#[derive(Clone, Copy)]
-pub(super) struct IndexEntry {
-    pub hash: IdHash,
-    pub key: Key,
-}
-
-fn rehash(entry: &IndexEntry) -> u64 {
-    entry.hash.widen()
-}
-
-/// The bits that choose a segment. A table itself uses the lowest bits and the highest seven.
+/// The bits that choose a segment, which are below those that choose a bucket in it.
 #[inline]
 fn segment_bits(hash: IdHash) -> usize {
     (hash.widen() >> 32) as usize
 }
 
+/// The bucket of an entry that was found.
+pub(super) struct Occupied<'a> {
+    pub key: Key,
+    segment: &'a mut Segment,
+    bucket: usize,
+}
+
+impl Occupied<'_> {
+    #[inline]
+    pub fn remove(self) {
+        self.segment.remove(self.bucket);
+    }
+}
+
+/// The bucket for an entry that was not found.
+pub(super) struct Vacant<'a> {
+    segment: &'a mut Segment,
+    bucket: usize,
+}
+
+impl Vacant<'_> {
+    #[inline]
+    pub fn insert(self, entry: IndexEntry) {
+        self.segment.fill(self.bucket, entry);
+    }
+}
+
 /// It has exactly one entry for each item of the queue.
 #[derive(Default)]
 pub(super) struct IdIndex {
-    segments: Chunked<HashTable<IndexEntry>>,
+    segments: Chunked<Segment>,
     /// The number of segments rounded up to a power of two, less one.
     mask: usize,
 }
@@ -55,10 +73,7 @@ impl IdIndex {
     #[inline]
     pub fn find(&self, hash: IdHash, is_match: impl Fn(Key) -> bool) -> Option<Key> {
         let segment = self.segments.get(self.segment_of(hash))?;
-        let entry = segment.find(hash.widen(), |entry| {
-            entry.hash == hash && is_match(entry.key)
-        })?;
-        Some(entry.key)
+        Some(segment.probe(hash, is_match).ok()?.1)
     }
 
     #[inline]
@@ -66,28 +81,34 @@ impl IdIndex {
         &mut self,
         hash: IdHash,
         is_match: impl Fn(Key) -> bool,
-    ) -> Option<OccupiedEntry<'_, IndexEntry>> {
-        let number = Some(self.segment_of(hash)).filter(|_| self.segments.len() > 0)?;
-        let is_match = |entry: &IndexEntry| entry.hash == hash && is_match(entry.key);
-        self.segments[number]
-            .find_entry(hash.widen(), is_match)
-            .ok()
+    ) -> Option<Occupied<'_>> {
+        let segment = self.segments.get_mut(self.segment_of(hash))?;
+        let (bucket, key) = segment.probe(hash, is_match).ok()?;
+        Some(Occupied {
+            key,
+            segment,
+            bucket,
+        })
     }
 
-    /// `len` is how many entries the index has.
+    /// The key that matches, or else room for a new entry. `len` is how many entries the index has.
     #[inline]
     pub fn entry(
         &mut self,
         len: usize,
         hash: IdHash,
         is_match: impl Fn(Key) -> bool,
-    ) -> Entry<'_, IndexEntry> {
+    ) -> Result<Key, Vacant<'_>> {
         if len >= self.segments.len() * SEGMENT_ENTRIES {
             self.add_segment();
         }
         let number = self.segment_of(hash);
-        let is_match = |entry: &IndexEntry| entry.hash == hash && is_match(entry.key);
-        self.segments[number].entry(hash.widen(), is_match, rehash)
+        let segment = &mut self.segments[number];
+        segment.reserve(1);
+        match segment.probe(hash, is_match) {
+            Ok((_, key)) => Ok(key),
+            Err(bucket) => Err(Vacant { segment, bucket }),
+        }
     }
 
     #[inline]
@@ -104,13 +125,13 @@ impl IdIndex {
         self.mask = (number + 1).next_power_of_two() - 1;
         if number == 0 {
             self.segments.reserve(1);
-            return self.segments.push(HashTable::new());
+            return self.segments.push(Segment::default());
         }
         let source = &mut self.segments[number & (self.mask >> 1)];
-        let mut halves = [(); 2].map(|()| HashTable::with_capacity(source.len() * 9 / 16));
-        for entry in source.iter() {
+        let mut halves = [(); 2].map(|()| Segment::with_capacity(source.len() / 2));
+        for entry in source.entries() {
             let moves = segment_bits(entry.hash) & self.mask == number;
-            halves[usize::from(moves)].insert_unique(rehash(entry), *entry, rehash);
+            halves[usize::from(moves)].insert_new(entry);
         }
         let [staying, moving] = halves;
         *source = staying;
@@ -134,7 +155,7 @@ impl IdIndex {
             let is_split = number | self.mask.div_ceil(2) < count;
             let expected = if is_split { share } else { 2 * share };
             let margin = if count > 1 { expected / 12 } else { 0 };
-            segment.reserve((expected + margin).saturating_sub(segment.len()), rehash);
+            segment.reserve((expected + margin).saturating_sub(segment.len()));
         }
     }
 
@@ -143,18 +164,18 @@ impl IdIndex {
         while self.segments.len() > len.div_ceil(SEGMENT_ENTRIES) {
             let last = self.segments.pop().unwrap_or_default();
             self.mask = self.segments.len().next_power_of_two() - 1;
-            for entry in last {
+            for entry in last.entries() {
                 let number = self.segment_of(entry.hash);
-                self.segments[number].insert_unique(rehash(&entry), entry, rehash);
+                self.segments[number].insert_new(entry);
             }
         }
         self.segments.shrink_to_fit();
         self.segments
             .iter_mut()
-            .for_each(|segment| segment.shrink_to_fit(rehash));
+            .for_each(|segment| segment.resize(segment.len()));
     }
 
     pub fn clear(&mut self) {
-        self.segments.iter_mut().for_each(HashTable::clear);
+        self.segments.iter_mut().for_each(Segment::clear);
     }
 }
