@@ -1,188 +1,130 @@
 //! An array that grows without moving its elements.
 
+use std::mem;
 use std::ops::{Index, IndexMut};
-use std::{mem, slice};
 
-/// The most that one growth allocates or copies, unless a single element is larger.
-const CHUNK_BYTES: usize = 128 << 10;
-
-const NEVER_EMPTY: &str = "at least one chunk";
+/// The most elements that one growth allocates or copies.
+const CHUNK_LEN: usize = 1_024;
 
 /// A `Vec` in chunks. A `Vec` that doubles may copy all its elements in one call, and is then half
 /// empty. This one adds a chunk instead. Only the list of chunks doubles, which is thousands of
 /// times smaller.
+///
+/// Spare capacity holds default values, so that finding an element takes one bounds check.
 pub(crate) struct Chunked<T> {
-    /// Every chunk before the one that `len` points into is full.
-    chunks: Chunks<T>,
+    chunks: Vec<Box<[T; CHUNK_LEN]>>,
+    /// Holds the elements instead, while there is room for less than one chunk.
+    short: Box<[T]>,
     len: usize,
 }
 
-/// A single chunk is held directly, so that a short array costs little more to index than a `Vec`.
-enum Chunks<T> {
-    One(Vec<T>),
-    Many(Vec<Vec<T>>),
-}
-
-impl<T> Chunks<T> {
-    fn as_slice(&self) -> &[Vec<T>] {
-        match self {
-            Self::One(chunk) => slice::from_ref(chunk),
-            Self::Many(chunks) => chunks,
-        }
-    }
-
-    #[inline(always)]
-    fn as_mut_slice(&mut self) -> &mut [Vec<T>] {
-        match self {
-            Self::One(chunk) => slice::from_mut(chunk),
-            Self::Many(chunks) => chunks,
-        }
-    }
-
-    fn push_empty(&mut self) {
-        match self {
-            Self::One(chunk) => *self = Self::Many(vec![mem::take(chunk), Vec::new()]),
-            Self::Many(chunks) => chunks.push(Vec::new()),
-        }
-    }
-
-    /// The first chunk always stays.
-    fn truncate(&mut self, count: usize) {
-        match self {
-            Self::One(_) => {}
-            Self::Many(chunks) if count <= 1 => *self = Self::One(chunks.swap_remove(0)),
-            Self::Many(chunks) => {
-                chunks.truncate(count);
-                chunks.shrink_to_fit();
-            }
-        }
-    }
-}
-
 impl<T> Chunked<T> {
-    /// A power of two, so that an index is split by a shift and a mask.
-    const CHUNK_LEN: usize = 1 << ((CHUNK_BYTES / size_of::<T>()) | 1).ilog2();
-
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
     }
 
+    #[inline]
     pub fn capacity(&self) -> usize {
-        let (last, others) = self.chunks.as_slice().split_last().expect(NEVER_EMPTY);
-        others.len() * Self::CHUNK_LEN + last.capacity()
+        self.chunks.len() * CHUNK_LEN + self.short.len()
     }
 
+    /// Past the end, this gives a default value or `None`.
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
-        match &self.chunks {
-            Chunks::One(chunk) => chunk.get(index),
-            Chunks::Many(chunks) => chunks
-                .get(index / Self::CHUNK_LEN)?
-                .get(index % Self::CHUNK_LEN),
+        match self.chunks.get(index / CHUNK_LEN) {
+            Some(chunk) => Some(&chunk[index % CHUNK_LEN]),
+            None => self.short.get(index),
         }
     }
 
+    /// A value past the end must be left as it is.
     #[inline(always)]
     pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        match &mut self.chunks {
-            Chunks::One(chunk) => chunk.get_mut(index),
-            Chunks::Many(chunks) => chunks
-                .get_mut(index / Self::CHUNK_LEN)?
-                .get_mut(index % Self::CHUNK_LEN),
+        match self.chunks.get_mut(index / CHUNK_LEN) {
+            Some(chunk) => Some(&mut chunk[index % CHUNK_LEN]),
+            None => self.short.get_mut(index),
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        let in_chunks = self.chunks.iter().flat_map(|chunk| chunk.iter());
+        in_chunks.chain(&self.short).take(self.len)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        let in_chunks = self.chunks.iter_mut().flat_map(|chunk| chunk.iter_mut());
+        in_chunks.chain(&mut self.short).take(self.len)
+    }
+}
+
+impl<T: Default> Chunked<T> {
     #[inline]
     pub fn push(&mut self, element: T) {
-        self.chunk_with_room().push(element);
-        self.len += 1;
+        let index = self.len;
+        self.extend_by_up_to(1);
+        self[index] = element;
     }
 
-    /// Pushes from one to `most` elements: as many as fit in the chunk that the first one goes to.
+    /// Adds from one to `most` default values. It grows only if it is full.
     #[inline]
-    pub fn push_up_to(&mut self, most: usize, make: impl FnMut() -> T) {
-        let chunk = self.chunk_with_room();
-        let count = most.min(chunk.capacity() - chunk.len());
-        chunk.resize_with(chunk.len() + count, make);
-        self.len += count;
-    }
-
-    #[inline]
-    fn chunk_with_room(&mut self) -> &mut Vec<T> {
-        let number = self.len / Self::CHUNK_LEN;
-        let chunk = self.chunks.as_slice().get(number);
-        if chunk.is_none_or(|chunk| chunk.len() == chunk.capacity()) {
-            self.grow();
+    pub fn extend_by_up_to(&mut self, most: usize) {
+        if self.len == self.capacity() {
+            self.reserve(if self.len == 0 { 4 } else { 1 });
         }
-        &mut self.chunks.as_mut_slice()[number]
+        self.len = self.capacity().min(self.len + most);
     }
 
-    /// The first chunk starts small and doubles.
-    #[cold]
+    /// Makes room for `additional` more elements. A short array at least doubles if it must grow, so
+    /// that many small calls copy no more than one large one.
     #[inline(never)]
-    fn grow(&mut self) {
-        self.reserve(
-            self.len
-                .max(4)
-                .min(Self::CHUNK_LEN - self.len % Self::CHUNK_LEN),
-        );
-    }
-
-    /// Makes room for `additional` more elements. The last chunk at least doubles if it must grow,
-    /// so that many small calls copy no more than one large one.
     pub fn reserve(&mut self, additional: usize) {
         let wanted = self.len + additional;
         while self.capacity() < wanted {
-            if self.capacity() >= self.chunks.as_slice().len() * Self::CHUNK_LEN {
-                self.chunks.push_empty();
+            let mut chunk = mem::take(&mut self.short).into_vec();
+            let length = wanted.max(2 * chunk.len()).min(CHUNK_LEN);
+            chunk.reserve_exact(length - chunk.len());
+            chunk.resize_with(length, T::default);
+            match chunk.into_boxed_slice().try_into() {
+                Ok(whole) => self.chunks.push(whole),
+                Err(short) => self.short = short,
             }
-            let chunks = self.chunks.as_mut_slice();
-            let (last, others) = chunks.split_last_mut().expect(NEVER_EMPTY);
-            let capacity = (wanted - others.len() * Self::CHUNK_LEN).max(2 * last.capacity());
-            last.reserve_exact(capacity.min(Self::CHUNK_LEN) - last.len());
         }
     }
 
     pub fn pop(&mut self) -> Option<T> {
-        self.len = self.len.checked_sub(1)?;
-        self.chunks.as_mut_slice()[self.len / Self::CHUNK_LEN].pop()
-    }
-
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
-        self.chunks.as_slice().iter().flatten()
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.chunks.as_mut_slice().iter_mut().flatten()
+        let last = self.len.checked_sub(1)?;
+        self.len = last;
+        Some(mem::take(&mut self[last]))
     }
 
     /// Keeps the capacity. It ends up empty even if an element's `Drop` panics.
     pub fn clear(&mut self) {
-        let mut chunks = mem::take(self).chunks;
-        chunks.as_mut_slice().iter_mut().for_each(Vec::clear);
-        self.chunks = chunks;
+        let mut cleared = mem::take(self);
+        cleared.iter_mut().for_each(|element| *element = T::default());
+        *self = Self { len: 0, ..cleared };
     }
 
-    /// Drops the elements from `len` on, and all spare capacity.
-    pub fn shrink_to(&mut self, len: usize) {
-        self.len = len.min(self.len);
-        self.chunks.truncate(self.len.div_ceil(Self::CHUNK_LEN));
-        let chunks = self.chunks.as_mut_slice();
-        let (last, others) = chunks.split_last_mut().expect(NEVER_EMPTY);
-        last.truncate(self.len - others.len() * Self::CHUNK_LEN);
-        last.shrink_to_fit();
-    }
-
+    /// Frees the spare capacity, but for the rest of a last chunk that is not the first.
     pub fn shrink_to_fit(&mut self) {
-        self.shrink_to(self.len);
+        self.chunks.truncate(self.len.div_ceil(CHUNK_LEN));
+        if self.len < CHUNK_LEN {
+            let mut elements = match self.chunks.pop() {
+                Some(chunk) => <[T]>::into_vec(chunk),
+                None => mem::take(&mut self.short).into_vec(),
+            };
+            elements.truncate(self.len);
+            self.short = elements.into_boxed_slice();
+        }
+        self.chunks.shrink_to_fit();
     }
 }
 
 impl<T> Default for Chunked<T> {
     fn default() -> Self {
         Self {
-            chunks: Chunks::One(Vec::new()),
+            chunks: Vec::new(),
+            short: Box::default(),
             len: 0,
         }
     }
@@ -208,38 +150,35 @@ impl<T> IndexMut<usize> for Chunked<T> {
 mod tests {
     use super::*;
 
-    /// Large enough that a chunk holds only 16.
-    type Element = [u64; 1_000];
-
     #[test]
     fn random_operations_match_a_vec() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut chunked, mut model) = (Chunked::<Element>::default(), Vec::new());
-        for number in 0..5_000 {
+        let (mut chunked, mut model) = (Chunked::<u32>::default(), Vec::new());
+        for number in 1..3_000 {
             match rng.u8(..100) {
                 0 => (chunked.clear(), model.clear()).0,
-                1..=2 => {
-                    model.truncate(rng.usize(..=model.len()));
-                    chunked.shrink_to(model.len());
-                    assert_eq!(chunked.capacity(), model.len());
+                1..=8 => {
+                    chunked.shrink_to_fit();
+                    let chunk_len = if model.len() < CHUNK_LEN { 1 } else { CHUNK_LEN };
+                    assert_eq!(chunked.capacity(), model.len().next_multiple_of(chunk_len));
                 }
-                3..=5 => {
-                    let (before, additional) = (chunked.capacity(), rng.usize(..50));
+                9..=15 => {
+                    let (before, additional) = (chunked.capacity(), rng.usize(..3_000) >> rng.u8(..8));
                     chunked.reserve(additional);
                     let least = before.max(model.len() + additional);
-                    assert!((least..least + 16).contains(&chunked.capacity()));
+                    assert!((least..least + CHUNK_LEN).contains(&chunked.capacity()));
                 }
-                6..=20 => assert_eq!(chunked.pop().map(|element| element[0]), model.pop()),
-                21..=25 => {
-                    chunked.push_up_to(5, || [number; 1_000]);
+                16..=35 => (0..rng.u8(..)).for_each(|_| assert_eq!(chunked.pop(), model.pop())),
+                36..=45 => {
+                    chunked.extend_by_up_to(5);
                     assert!((1..=5).contains(&(chunked.len() - model.len())));
-                    model.resize(chunked.len(), number);
+                    model.resize(chunked.len(), 0);
                 }
-                _ => (chunked.push([number; 1_000]), model.push(number)).0,
+                _ => (0..rng.u8(..)).for_each(|_| (chunked.push(number), model.push(number)).0),
             }
-            assert!(chunked.iter().map(|element| &element[0]).eq(&model));
-            assert!((0..model.len()).all(|index| chunked[index][0] == model[index]));
-            assert!(chunked.get(chunked.len()).is_none());
+            assert!(chunked.iter().eq(&model));
+            assert!((0..model.len()).all(|index| chunked[index] == model[index]));
+            assert!(chunked.get(chunked.len()).is_none_or(|&spare| spare == 0));
         }
     }
 }

@@ -7,6 +7,9 @@ use tokio::time::Instant;
 /// The tick of any deadline beyond the clock's range. It never comes.
 pub(crate) const NEVER: u64 = u64::MAX;
 
+/// Less time than this after the origin needs no check for overflow.
+const SECONDS_IN_RANGE: u64 = Clock::ORIGIN / 1_000_000_000;
+
 /// One tick is a nanosecond. The clock's creation is the middle of the `u64` range, which leaves
 /// 292 years each way.
 #[derive(Debug, Clone, Copy)]
@@ -34,14 +37,20 @@ impl Clock {
             .into_std()
             .checked_duration_since(self.origin.into_std())
         {
-            Some(since) => tick_after(Self::ORIGIN, since),
-            None => self.tick_before_origin(instant),
+            Some(since) if since.as_secs() < SECONDS_IN_RANGE => {
+                Self::ORIGIN + since.as_nanos() as u64
+            }
+            _ => self.distant_or_past_tick(instant),
         }
     }
 
     #[cold]
-    fn tick_before_origin(&self, instant: Instant) -> u64 {
-        Self::ORIGIN.saturating_sub(nanos(self.origin - instant))
+    fn distant_or_past_tick(&self, instant: Instant) -> u64 {
+        if instant < self.origin {
+            Self::ORIGIN.saturating_sub(nanos(self.origin - instant))
+        } else {
+            tick_after(Self::ORIGIN, instant - self.origin)
+        }
     }
 
     #[inline]

@@ -105,7 +105,7 @@ impl<T> DelayQueue<T> {
     /// # Panics
     ///
     /// If the queue already holds 2³⁰ − 1 items.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn insert_at(&mut self, value: T, when: Instant) -> Key {
         self.insert_tick(value, self.clock.tick(when))
@@ -146,7 +146,7 @@ impl<T> DelayQueue<T> {
     /// # Panics
     ///
     /// If `key` finds nothing. [`try_reset_at`](Self::try_reset_at) does not panic.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn reset_at(&mut self, key: &Key, when: Instant) {
         assert!(self.try_reset_at(key, when), "{INVALID_KEY}");
@@ -159,7 +159,7 @@ impl<T> DelayQueue<T> {
     }
 
     /// As [`reset_at`](Self::reset_at), but returns `false` if `key` finds nothing.
-    #[inline]
+    #[inline(always)]
     pub fn try_reset_at(&mut self, key: &Key, when: Instant) -> bool {
         self.reset_tick(key, self.clock.tick(when))
     }
@@ -277,7 +277,7 @@ impl<T> DelayQueue<T> {
         self.wheel.deadline(key).expect(INVALID_KEY)
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn insert_tick(&mut self, value: T, deadline: u64) -> Key {
         let key = self.wheel.insert(deadline, value);
@@ -285,7 +285,7 @@ impl<T> DelayQueue<T> {
         key
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset_tick(&mut self, key: &Key, deadline: u64) -> bool {
         let found = self.wheel.reset(key, deadline);
         if found {

@@ -8,7 +8,7 @@ use crate::chunked::Chunked;
 /// binary one is faster.
 const ARITY: usize = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Node {
     deadline: u64,
     /// Breaks ties between equal deadlines, in the order of insert.

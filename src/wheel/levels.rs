@@ -28,6 +28,14 @@ const MERGE_SCAN_BLOCKS: u32 = 8;
 /// since nothing is lower.
 const CLOSED: NonZeroU64 = NonZeroU64::MIN;
 
+const IN_USE: &str = "a level in use";
+
+struct Level {
+    slots: [Slot; SLOTS],
+    /// One bit for each slot that has a block. Its entries may all have left.
+    occupied: u64,
+}
+
 pub(super) struct Levels {
     /// Every deadline here is at or after this tick.
     cursor: u64,
@@ -39,10 +47,8 @@ pub(super) struct Levels {
     open_span: NonZeroU64,
     /// One bit for each level that has an occupied slot.
     occupied_levels: u16,
-    /// For each level, one bit for each slot that has a block. Its entries may all have left.
-    occupied_slots: [u64; LEVELS],
     /// Allocated on first use, so that an idle queue is small.
-    slots: [Option<Box<[Slot; SLOTS]>>; LEVELS],
+    levels: [Option<Box<Level>>; LEVELS],
     pub blocks: Blocks,
     /// Where `merge_a_pair` resumes its round-robin scan of the pool.
     last_scanned_block: u32,
@@ -56,8 +62,7 @@ impl Levels {
             run: Run::default(),
             open_span: CLOSED,
             occupied_levels: 0,
-            occupied_slots: [0; LEVELS],
-            slots: Default::default(),
+            levels: Default::default(),
             blocks: Blocks::default(),
             last_scanned_block: 0,
         }
@@ -181,7 +186,7 @@ impl Levels {
 
     #[inline(always)]
     fn try_append(&mut self, id: SlotId, index: u32, deadline: u64) -> Option<u32> {
-        let slot = &mut self.slots[id.level()].as_mut()?[id.digit()];
+        let slot = &mut self.levels[id.level()].as_mut()?.slots[id.digit()];
         let position = self.blocks.try_append(&mut slot.chain, index)?;
         slot.track_append(deadline, position);
         Some(position)
@@ -190,8 +195,9 @@ impl Levels {
     #[inline(never)]
     fn append_block(&mut self, id: SlotId, index: u32, deadline: u64) -> u32 {
         self.occupied_levels |= 1 << id.level();
-        self.occupied_slots[id.level()] |= 1 << id.digit();
-        let slot = &mut self.slots[id.level()].get_or_insert_with(empty_level)[id.digit()];
+        let level = self.levels[id.level()].get_or_insert_with(empty_level);
+        level.occupied |= 1 << id.digit();
+        let slot = &mut level.slots[id.digit()];
         let position = self.blocks.append_block(&mut slot.chain, id, index);
         slot.track_append(deadline, position);
         position
@@ -213,13 +219,14 @@ impl Levels {
 
     /// Drops a block from the slot `id`, with whatever records it still has.
     pub fn release(&mut self, id: SlotId, block: u32) {
-        let (slot, blocks) = self.slot_and_blocks(id);
-        blocks.release(&mut slot.chain, block);
+        let level = self.levels[id.level()].as_mut().expect(IN_USE);
+        let slot = &mut level.slots[id.digit()];
+        self.blocks.release(&mut slot.chain, block);
         slot.forget_earliest_in(block);
         if slot.chain.blocks == 0 {
             *slot = Slot::EMPTY;
-            self.occupied_slots[id.level()] &= !(1 << id.digit());
-            if self.occupied_slots[id.level()] == 0 {
+            level.occupied &= !(1 << id.digit());
+            if level.occupied == 0 {
                 self.occupied_levels &= !(1 << id.level());
             }
         }
@@ -256,10 +263,10 @@ impl Levels {
     #[inline]
     pub fn nearest(&mut self) -> Option<SlotId> {
         loop {
-            let level = self.occupied_levels.trailing_zeros() as usize;
-            let digits = self.occupied_slots.get(level)?;
-            let id = SlotId::new(level, digits.trailing_zeros() as usize);
-            let chain = self.slot(id).chain;
+            let lowest = self.occupied_levels.trailing_zeros() as usize;
+            let level = self.levels.get(lowest)?.as_ref()?;
+            let id = SlotId::new(lowest, level.occupied.trailing_zeros() as usize);
+            let chain = level.slots[id.digit()].chain;
             if chain.blocks > 1 || self.blocks.first_position(&chain).is_some() {
                 return Some(id);
             }
@@ -269,18 +276,19 @@ impl Levels {
 
     #[inline]
     pub fn slot(&self, id: SlotId) -> &Slot {
-        &self.slots[id.level()].as_ref().expect("a level in use")[id.digit()]
+        &self.levels[id.level()].as_ref().expect(IN_USE).slots[id.digit()]
     }
 
     #[inline]
     pub fn slot_and_blocks(&mut self, id: SlotId) -> (&mut Slot, &mut Blocks) {
-        let level = self.slots[id.level()].as_mut().expect("a level in use");
-        (&mut level[id.digit()], &mut self.blocks)
+        let level = self.levels[id.level()].as_mut().expect(IN_USE);
+        (&mut level.slots[id.digit()], &mut self.blocks)
     }
 
     #[inline]
     fn is_occupied(&self, id: SlotId) -> bool {
-        self.occupied_slots[id.level()] >> id.digit() & 1 == 1
+        let level = self.levels[id.level()].as_ref();
+        level.is_some_and(|level| level.occupied >> id.digit() & 1 == 1)
     }
 
     fn occupied(&self) -> impl Iterator<Item = SlotId> {
@@ -296,16 +304,20 @@ impl Levels {
 }
 
 #[cold]
-fn empty_level() -> Box<[Slot; SLOTS]> {
-    Box::new([Slot::EMPTY; SLOTS])
+fn empty_level() -> Box<Level> {
+    Box::new(Level {
+        slots: [Slot::EMPTY; SLOTS],
+        occupied: 0,
+    })
 }
 
 #[cfg(test)]
 impl Levels {
     /// Returns the deadlines of all entries.
     pub fn check<T>(&self, slab: &Slab<T>) -> Vec<u64> {
-        for (level, digits) in self.occupied_slots.iter().enumerate() {
-            assert_eq!(self.occupied_levels >> level & 1 == 1, *digits != 0);
+        for (number, level) in self.levels.iter().enumerate() {
+            let is_occupied = level.as_ref().is_some_and(|level| level.occupied != 0);
+            assert_eq!(self.occupied_levels >> number & 1 == 1, is_occupied);
         }
         let open = self.slot_for(self.cursor);
         let in_run = self.run.indices(slab);

@@ -117,17 +117,17 @@ impl<T> Wheel<T> {
     #[track_caller]
     pub fn insert(&mut self, deadline: u64, value: T) -> Key {
         let (slab, order) = self.parts();
-        let mut position = None;
+        let mut position = NONE;
         let (key, index) = slab.insert(
             deadline,
             value,
             #[inline(always)]
             |index| {
                 position = order.try_schedule(index, deadline);
-                position.unwrap_or(NONE)
+                position
             },
         );
-        if position.is_none() {
+        if position == NONE {
             order.schedule(slab, index, deadline);
         }
         key
@@ -157,7 +157,7 @@ impl<T> Wheel<T> {
             |index, entry| {
                 let old = (entry.position(), entry.deadline);
                 let position = order.try_schedule(index, deadline);
-                entry.set_position(position.unwrap_or(NONE));
+                entry.set_position(position);
                 entry.deadline = deadline;
                 (index, old, position)
             },
@@ -166,7 +166,7 @@ impl<T> Wheel<T> {
             return false;
         };
         order.unschedule(slab, old_position, old_deadline);
-        if position.is_none() {
+        if position == NONE {
             order.schedule(slab, index, deadline);
         }
         true

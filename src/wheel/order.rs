@@ -4,6 +4,7 @@
 //! set, whose cursor starts at 0, so that an overdue backlog is as quick as any other load. What is
 //! before that cursor too goes to a heap. So the heap comes out first, then `early`, then `main`.
 
+use super::blocks::NONE;
 use super::heap::Heap;
 use super::levels::Levels;
 use super::slab::{Entry, Key, Slab};
@@ -45,20 +46,25 @@ impl Order {
     }
 
     /// The usual case of `schedule`, which needs no new block and moves no other record. It returns
-    /// the position for the caller to store, which saves finding the entry again.
+    /// the position for the caller to store, which saves finding the entry again, or else `NONE`.
     #[inline(always)]
-    pub fn try_schedule(&mut self, index: u32, deadline: u64) -> Option<u32> {
+    pub fn try_schedule(&mut self, index: u32, deadline: u64) -> u32 {
         if deadline >= self.main.run_end {
-            self.main.try_insert(index, deadline)
+            self.main.try_insert(index, deadline).unwrap_or(NONE)
         } else {
             self.try_schedule_early(index, deadline)
         }
     }
 
+    #[cold]
     #[inline(never)]
-    fn try_schedule_early(&mut self, index: u32, deadline: u64) -> Option<u32> {
-        let levels = self.levels_for(deadline);
-        (levels.filter(|levels| deadline >= levels.run_end)?).try_insert(index, deadline)
+    fn try_schedule_early(&mut self, index: u32, deadline: u64) -> u32 {
+        match self.levels_for(deadline) {
+            Some(levels) if deadline >= levels.run_end => {
+                levels.try_insert(index, deadline).unwrap_or(NONE)
+            }
+            _ => NONE,
+        }
     }
 
     /// Adds a record for the slab entry at `index`, and stores its position in the entry.
@@ -131,6 +137,7 @@ impl Order {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn unschedule_before_cursor<T>(&mut self, slab: &Slab<T>, position: u32, deadline: u64) {
         match self.levels_for(deadline) {

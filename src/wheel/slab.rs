@@ -139,7 +139,7 @@ impl<T> Slab<T> {
         if !self.vacancies.refill() {
             let start = self.entries.len();
             assert!(start < MAX_ENTRIES, "max entries exceeded");
-            (self.entries).push_up_to(WORD.min(MAX_ENTRIES - start), || None);
+            self.entries.extend_by_up_to(WORD.min(MAX_ENTRIES - start));
             self.vacancies.refill_with(start..self.entries.len());
         }
     }
@@ -296,13 +296,12 @@ impl<T> Slab<T> {
     }
 
     pub fn shrink_to_fit(&mut self) {
-        let vacant_at_end = self
-            .entries
-            .iter()
-            .rev()
-            .take_while(|entry| entry.is_none());
-        let places = self.entries.len() - vacant_at_end.count();
-        self.entries.shrink_to(places);
+        let last = (0..self.entries.len()).rfind(|&index| self.entries[index].is_some());
+        let places = last.map_or(0, |last| last + 1);
+        while self.entries.len() > places {
+            self.entries.pop();
+        }
+        self.entries.shrink_to_fit();
         self.vacancies = Vacancies::none_of(places);
         for index in (0..places)
             .rev()
