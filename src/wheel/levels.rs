@@ -24,6 +24,9 @@ const MERGE_LIMIT: u32 = 48;
 /// How many blocks an insert examines for a pair to merge before it gives up and grows the pool.
 const MERGE_SCAN_BLOCKS: u32 = 8;
 
+/// How many records are erased together.
+const ERASE_BATCH: usize = 64;
+
 /// The value of `Levels::open_span` while no slot is open. A slot on level 0 never counts as open,
 /// since nothing is lower.
 const CLOSED: NonZeroU64 = NonZeroU64::MIN;
@@ -50,6 +53,9 @@ pub(super) struct Levels {
     /// Allocated on first use, so that an idle queue is small.
     levels: [Option<Box<Level>>; LEVELS],
     pub blocks: Blocks,
+    /// The positions of records whose entries have left, and whose masks do not say so yet. Whatever
+    /// reads a mask or frees a block calls `erase_pending` first.
+    to_erase: Vec<u32>,
     /// Where `merge_a_pair` resumes its round-robin scan of the pool.
     last_scanned_block: u32,
 }
@@ -64,6 +70,7 @@ impl Levels {
             occupied_levels: 0,
             levels: Default::default(),
             blocks: Blocks::default(),
+            to_erase: Vec::new(),
             last_scanned_block: 0,
         }
     }
@@ -158,6 +165,7 @@ impl Levels {
 
     /// Adds a record, and stores its position in the entry.
     pub fn insert<T>(&mut self, slab: &Slab<T>, index: u32, deadline: u64) {
+        self.erase_pending();
         if deadline < self.run_end {
             // The run is never sorted again, or an insert between every two pops would be slow.
             self.cascade(slab, 0);
@@ -203,18 +211,34 @@ impl Levels {
         position
     }
 
-    /// Removes an entry's record from its block. One in the run has nothing to remove.
+    /// Notes that a record's entry has left. The position has only just been read from that entry,
+    /// usually from memory, and a write to an address that depends on it would hold up the next call.
     #[inline(always)]
     pub fn erase(&mut self, position: u32) {
-        if self.blocks.erase(position) {
-            self.release_emptied(position);
+        if self.to_erase.len() < self.to_erase.capacity() {
+            self.to_erase.push(position);
+        } else {
+            self.erase_in_new_batch(position);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn release_emptied(&mut self, position: u32) {
-        self.release(self.blocks.owner(position / BLOCK), position / BLOCK);
+    fn erase_in_new_batch(&mut self, position: u32) {
+        self.erase_pending();
+        self.to_erase.reserve_exact(ERASE_BATCH);
+        self.to_erase.push(position);
+    }
+
+    #[inline]
+    pub fn erase_pending(&mut self) {
+        for at in 0..self.to_erase.len() {
+            let position = self.to_erase[at];
+            if self.blocks.erase(position) {
+                self.release(self.blocks.owner(position / BLOCK), position / BLOCK);
+            }
+        }
+        self.to_erase.clear();
     }
 
     /// Drops a block from the slot `id`, with whatever records it still has.
@@ -262,6 +286,7 @@ impl Levels {
     /// frees the slots before that, whose entries have all left.
     #[inline]
     pub fn nearest(&mut self) -> Option<SlotId> {
+        self.erase_pending();
         loop {
             let lowest = self.occupied_levels.trailing_zeros() as usize;
             let level = self.levels.get(lowest)?.as_ref()?;
@@ -297,7 +322,8 @@ impl Levels {
     }
 
     /// Every entry's index. Those with equal deadlines come in their order of arrival.
-    pub fn indices<T>(&self, slab: &Slab<T>) -> impl Iterator<Item = u32> {
+    pub fn indices<T>(&mut self, slab: &Slab<T>) -> impl Iterator<Item = u32> {
+        self.erase_pending();
         let in_slot = |id| self.blocks.indices(&self.slot(id).chain);
         (self.run.indices(slab)).chain(self.occupied().flat_map(in_slot))
     }
@@ -314,7 +340,8 @@ fn empty_level() -> Box<Level> {
 #[cfg(test)]
 impl Levels {
     /// Returns the deadlines of all entries.
-    pub fn check<T>(&self, slab: &Slab<T>) -> Vec<u64> {
+    pub fn check<T>(&mut self, slab: &Slab<T>) -> Vec<u64> {
+        self.erase_pending();
         for (number, level) in self.levels.iter().enumerate() {
             let is_occupied = level.as_ref().is_some_and(|level| level.occupied != 0);
             assert_eq!(self.occupied_levels >> number & 1 == 1, is_occupied);

@@ -1,4 +1,4 @@
-//! Random operations on a wheel and on a `BTreeMap`, with every invariant checked after each.
+//! Random operations on a wheel and on a `BTreeMap`, with every invariant checked along the way.
 
 use std::collections::BTreeMap;
 
@@ -258,7 +258,10 @@ fn random_operations_match_a_btree_map() {
         let mut run = Run::new(seed, &mut coverage);
         for _ in 0..500 {
             run.operate();
-            run.check();
+            // A check erases the pending records, so some operations must follow each other without one.
+            if run.rng.bool() {
+                run.check();
+            }
         }
         run.finish();
     }

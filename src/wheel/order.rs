@@ -248,7 +248,7 @@ impl Order {
             Mode::Levels => self.main.cursor(),
         };
         let mut keys = Vec::with_capacity(slab.len());
-        let levels = self.early.as_deref().into_iter().chain([&self.main]);
+        let levels = self.early.as_deref_mut().into_iter().chain([&mut self.main]);
         let in_levels = levels.flat_map(|levels| levels.indices(slab));
         for index in self.heap.drain(slab).chain(in_levels) {
             cursor = cursor.min(slab.entry(index).deadline);
@@ -266,11 +266,10 @@ impl Order {
 #[cfg(test)]
 impl Order {
     /// Returns how many entries are in the heap, in `early` and in `main`.
-    pub fn check<T>(&self, slab: &Slab<T>) -> [usize; 3] {
-        let early = self.early.as_ref();
-        let in_early = early.map_or(Vec::new(), |early| early.check(slab));
+    pub fn check<T>(&mut self, slab: &Slab<T>) -> [usize; 3] {
+        let in_early = (self.early.as_mut()).map_or(Vec::new(), |early| early.check(slab));
         assert!(in_early.iter().all(|&tick| tick < self.main.cursor()));
-        let heap_end = early.map_or(u64::MAX, |early| early.cursor());
+        let heap_end = self.early.as_ref().map_or(u64::MAX, |early| early.cursor());
         [
             self.heap.check(slab, heap_end.min(self.main.cursor())),
             in_early.len(),

@@ -2,7 +2,7 @@
 
 use super::blocks::BLOCK;
 use super::levels::Levels;
-use super::slab::Slab;
+use super::slab::{Entry, Slab};
 use super::slot_id::SlotId;
 
 /// A slot of up to this many blocks is sorted into the run; a larger one is cascaded.
@@ -154,27 +154,28 @@ impl Levels {
     /// or has given `max_moves` entries. Returns how many it gave.
     #[inline(never)]
     pub fn cascade<T>(&mut self, slab: &Slab<T>, max_moves: usize) -> usize {
+        self.erase_pending();
         while let Some(record) = self.run.first_live(slab) {
             self.run.pop();
-            self.move_down(slab, record.index, record.deadline);
+            self.move_down(record.index, slab.entry(record.index));
         }
         self.set_cursor(self.cursor());
 
-        let (mut moved, mut batch) = (0, [(0, 0); BLOCK as usize]);
+        let (mut moved, mut batch) = (0, [None; BLOCK as usize]);
         while let Some(id) = self.open_slot() {
             if moved >= max_moves {
                 return moved;
             }
-            // Reading a whole block's deadlines first lets their cache misses overlap.
+            // Finding a whole block's entries first lets their cache misses overlap.
             let chain = self.slot(id).chain;
             let indices = self.blocks.indices_in(&chain, chain.head);
             let batch = &mut batch[..indices.len()];
             for (held, index) in batch.iter_mut().zip(indices) {
-                *held = (index, slab.entry(index).deadline);
+                *held = Some((index, slab.entry(index)));
             }
             self.release(id, chain.head);
-            for &(index, deadline) in &*batch {
-                self.move_down(slab, index, deadline);
+            for &(index, entry) in batch.iter().flatten() {
+                self.move_down(index, entry);
             }
             moved += batch.len();
         }
@@ -183,8 +184,8 @@ impl Levels {
     }
 
     #[inline(always)]
-    fn move_down<T>(&mut self, slab: &Slab<T>, index: u32, deadline: u64) {
-        let position = self.append(self.lower_slot_for(deadline), index, deadline);
-        slab.entry(index).set_position(position);
+    fn move_down<T>(&mut self, index: u32, entry: &Entry<T>) {
+        let id = self.lower_slot_for(entry.deadline);
+        entry.set_position(self.append(id, index, entry.deadline));
     }
 }
