@@ -101,7 +101,9 @@ impl<T: Default> Chunked<T> {
     /// Keeps the capacity. It ends up empty even if an element's `Drop` panics.
     pub fn clear(&mut self) {
         let mut cleared = mem::take(self);
-        cleared.iter_mut().for_each(|element| *element = T::default());
+        cleared
+            .iter_mut()
+            .for_each(|element| *element = T::default());
         *self = Self { len: 0, ..cleared };
     }
 
@@ -159,11 +161,16 @@ mod tests {
                 0 => (chunked.clear(), model.clear()).0,
                 1..=8 => {
                     chunked.shrink_to_fit();
-                    let chunk_len = if model.len() < CHUNK_LEN { 1 } else { CHUNK_LEN };
+                    let chunk_len = if model.len() < CHUNK_LEN {
+                        1
+                    } else {
+                        CHUNK_LEN
+                    };
                     assert_eq!(chunked.capacity(), model.len().next_multiple_of(chunk_len));
                 }
                 9..=15 => {
-                    let (before, additional) = (chunked.capacity(), rng.usize(..3_000) >> rng.u8(..8));
+                    let (before, additional) =
+                        (chunked.capacity(), rng.usize(..3_000) >> rng.u8(..8));
                     chunked.reserve(additional);
                     let least = before.max(model.len() + additional);
                     assert!((least..least + CHUNK_LEN).contains(&chunked.capacity()));

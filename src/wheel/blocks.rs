@@ -211,8 +211,8 @@ impl Blocks {
     /// The first live position of a chain that has a block.
     #[inline]
     pub fn first_position(&self, chain: &Chain) -> Option<u32> {
-        let offset = set_bits(self.live_records(chain, chain.head)).next()?;
-        Some(chain.head * BLOCK + offset)
+        let live = self.live_records(chain, chain.head);
+        (live != 0).then(|| chain.head * BLOCK + live.trailing_zeros())
     }
 
     /// A chain's slab indices, in order.

@@ -15,7 +15,7 @@ use super::slot_id::{DIGIT_BITS, LEVELS, SLOTS, SlotId};
 
 /// Sparse blocks are merged once the pool holds this many positions for each live entry.
 const POSITIONS_PER_ENTRY: usize = 3;
-/// A pool of this many blocks (17 KB) is not worth merging.
+/// A pool of this many blocks (17 KB) is not worth merging, and its entries are in the cache.
 const SMALL_POOL_BLOCKS: u32 = 64;
 /// Two neighbouring blocks merge if they hold at most this many live records together. Merging
 /// starts when the average pair holds 43 (`2 * BLOCK / POSITIONS_PER_ENTRY`), so some pair is then
@@ -142,12 +142,6 @@ impl Levels {
         self.slot_spanning(deadline, self.open_span)
     }
 
-    /// The slot that an entry moves to from the run or the open slot.
-    #[inline(always)]
-    pub fn lower_slot_for(&self, deadline: u64) -> SlotId {
-        self.slot_spanning(deadline, CLOSED)
-    }
-
     /// The level is the highest digit in which `deadline` differs from the cursor, or the one whose
     /// slots have `least_span`, if that is higher.
     #[inline(always)]
@@ -183,9 +177,14 @@ impl Levels {
         }
     }
 
-    /// Adds a record to the slot `id`, and returns its position. No other record moves.
+    /// Adds a record for an entry that leaves the run or the open slot, and returns its position.
     #[inline(always)]
-    pub fn append(&mut self, id: SlotId, index: u32, deadline: u64) -> u32 {
+    pub fn append_lower(&mut self, index: u32, deadline: u64) -> u32 {
+        self.append(self.slot_spanning(deadline, CLOSED), index, deadline)
+    }
+
+    #[inline(always)]
+    fn append(&mut self, id: SlotId, index: u32, deadline: u64) -> u32 {
         match self.try_append(id, index, deadline) {
             Some(position) => position,
             None => self.append_block(id, index, deadline),
@@ -211,12 +210,14 @@ impl Levels {
         position
     }
 
-    /// Notes that a record's entry has left. The position has only just been read from that entry,
-    /// usually from memory, and a write to an address that depends on it would hold up the next call.
+    /// Removes a record, in a batch unless the pool is small. Its position has only just been read from
+    /// memory, and a write to an address that depends on that would hold up the next call.
     #[inline(always)]
     pub fn erase(&mut self, position: u32) {
         if self.to_erase.len() < self.to_erase.capacity() {
             self.to_erase.push(position);
+        } else if self.blocks.len() <= SMALL_POOL_BLOCKS {
+            self.erase_now(position);
         } else {
             self.erase_in_new_batch(position);
         }
@@ -233,12 +234,22 @@ impl Levels {
     #[inline]
     pub fn erase_pending(&mut self) {
         for at in 0..self.to_erase.len() {
-            let position = self.to_erase[at];
-            if self.blocks.erase(position) {
-                self.release(self.blocks.owner(position / BLOCK), position / BLOCK);
-            }
+            self.erase_now(self.to_erase[at]);
         }
         self.to_erase.clear();
+    }
+
+    #[inline(always)]
+    fn erase_now(&mut self, position: u32) {
+        if self.blocks.erase(position) {
+            self.release_emptied(position / BLOCK);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn release_emptied(&mut self, block: u32) {
+        self.release(self.blocks.owner(block), block);
     }
 
     /// Drops a block from the slot `id`, with whatever records it still has.
@@ -339,6 +350,10 @@ fn empty_level() -> Box<Level> {
 
 #[cfg(test)]
 impl Levels {
+    pub fn has_records_to_erase(&self) -> bool {
+        !self.to_erase.is_empty()
+    }
+
     /// Returns the deadlines of all entries.
     pub fn check<T>(&mut self, slab: &Slab<T>) -> Vec<u64> {
         self.erase_pending();
@@ -359,10 +374,12 @@ impl Levels {
         for id in self.occupied() {
             let slot = self.slot(id);
             assert!(self.cursor <= slot.earliest);
-            assert!(id == open || id == self.lower_slot_for(slot.earliest));
+            assert!(id == open || id == self.slot_spanning(slot.earliest, CLOSED));
             for deadline in slot.check(id, &self.blocks, slab) {
                 assert!(self.run_end <= deadline);
-                assert!(id == self.slot_for(deadline) || id == self.lower_slot_for(deadline));
+                assert!(
+                    id == self.slot_for(deadline) || id == self.slot_spanning(deadline, CLOSED)
+                );
                 deadlines.push(deadline);
             }
             blocks += slot.chain.blocks;

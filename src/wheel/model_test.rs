@@ -20,6 +20,7 @@ struct Coverage {
     runs_cascaded: u32,
     compactions_with_a_run: u32,
     with_two_runs: u32,
+    with_records_to_erase: u32,
     cascades_ahead_of_time: u32,
     with_entries_in_all_three_places: u32,
     peeks_that_ran_out_of_budget: u32,
@@ -165,6 +166,8 @@ impl<'a> Run<'a> {
         let mid_cascade = u32::from(self.wheel.parts().1.levels().any(Levels::is_cascading));
         let runs = self.runs();
         self.coverage.with_two_runs += runs / 2;
+        let is_erasing = (self.wheel.parts().1.levels()).any(Levels::has_records_to_erase);
+        self.coverage.with_records_to_erase += u32::from(is_erasing);
         let slow = WorkBudget {
             max_moves: self.rng.usize(1..100),
             lead_ticks_per_entry: 1 << 20,
@@ -272,6 +275,7 @@ fn random_operations_match_a_btree_map() {
         coverage.runs_cascaded,
         coverage.compactions_with_a_run,
         coverage.with_two_runs,
+        coverage.with_records_to_erase,
         coverage.cascades_ahead_of_time,
         coverage.with_entries_in_all_three_places,
         coverage.peeks_that_ran_out_of_budget,

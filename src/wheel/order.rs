@@ -248,7 +248,11 @@ impl Order {
             Mode::Levels => self.main.cursor(),
         };
         let mut keys = Vec::with_capacity(slab.len());
-        let levels = self.early.as_deref_mut().into_iter().chain([&mut self.main]);
+        let levels = self
+            .early
+            .as_deref_mut()
+            .into_iter()
+            .chain([&mut self.main]);
         let in_levels = levels.flat_map(|levels| levels.indices(slab));
         for index in self.heap.drain(slab).chain(in_levels) {
             cursor = cursor.min(slab.entry(index).deadline);

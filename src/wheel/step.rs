@@ -2,7 +2,7 @@
 
 use super::blocks::BLOCK;
 use super::levels::Levels;
-use super::slab::{Entry, Slab};
+use super::slab::Slab;
 use super::slot_id::SlotId;
 
 /// A slot of up to this many blocks is sorted into the run; a larger one is cascaded.
@@ -56,7 +56,7 @@ pub(crate) enum NotYet {
 
 impl Levels {
     /// The index of the entry that comes out next, due or not. It sorts only if it must.
-    #[inline]
+    #[inline(always)]
     pub fn first<T>(&mut self, slab: &Slab<T>, budget: &mut WorkBudget) -> Result<u32, NotYet> {
         if let Some(record) = self.run.first_live(slab) {
             return Ok(record.index);
@@ -157,7 +157,8 @@ impl Levels {
         self.erase_pending();
         while let Some(record) = self.run.first_live(slab) {
             self.run.pop();
-            self.move_down(record.index, slab.entry(record.index));
+            let position = self.append_lower(record.index, record.deadline);
+            slab.entry(record.index).set_position(position);
         }
         self.set_cursor(self.cursor());
 
@@ -166,26 +167,21 @@ impl Levels {
             if moved >= max_moves {
                 return moved;
             }
-            // Finding a whole block's entries first lets their cache misses overlap.
+            // Reading a whole block's deadlines first lets their cache misses overlap.
             let chain = self.slot(id).chain;
             let indices = self.blocks.indices_in(&chain, chain.head);
             let batch = &mut batch[..indices.len()];
             for (held, index) in batch.iter_mut().zip(indices) {
-                *held = Some((index, slab.entry(index)));
+                let entry = slab.entry(index);
+                *held = Some((index, entry, entry.deadline));
             }
             self.release(id, chain.head);
-            for &(index, entry) in batch.iter().flatten() {
-                self.move_down(index, entry);
+            for &(index, entry, deadline) in batch.iter().flatten() {
+                entry.set_position(self.append_lower(index, deadline));
             }
             moved += batch.len();
         }
         self.close();
         moved
-    }
-
-    #[inline(always)]
-    fn move_down<T>(&mut self, index: u32, entry: &Entry<T>) {
-        let id = self.lower_slot_for(entry.deadline);
-        entry.set_position(self.append(id, index, entry.deadline));
     }
 }

@@ -1,4 +1,4 @@
-//! What a cache or a table of sessions needs: `touch`, `update`, `pop_first` and `retain`.
+//! What a cache or a table of sessions needs: touching, updating, evicting and visiting.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasherDefault, Hasher};
@@ -41,6 +41,36 @@ macro_rules! session_tests {
                 assert_eq!(map.update(&2, |_| ()), None);
                 assert!(catch_unwind(AssertUnwindSafe(|| map.update(&1, |_| panic!()))).is_err());
                 assert_eq!(on_time(deadline, map.next()).await.unwrap().value, 7);
+            }
+
+            #[tokio::test(start_paused = true)]
+            async fn touch_and_update_does_both_or_neither() {
+                let map = &mut $map::new();
+                map.add(1, secs(10));
+                advance(secs(9)).await;
+                let bump = |value: &mut _| std::mem::replace(value, *value + 1);
+                assert_eq!(map.touch_and_update(&1, secs(5), bump), Some(1));
+                assert_eq!(map.touch_and_update(&2, secs(5), bump), None);
+                let deadline = Instant::now() + secs(5);
+                advance(secs(5)).await;
+                assert_eq!(map.touch_and_update(&1, secs(5), bump), None);
+                let due = map.next().await.unwrap();
+                assert_eq!((due.value, due.deadline), (2, deadline));
+            }
+
+            #[tokio::test(start_paused = true)]
+            async fn get_or_insert_with_keeps_an_entry_even_if_it_is_overdue() {
+                let map = &mut $map::new();
+                let failing = || _ = map.get_or_insert_with(1, secs(1), || panic!());
+                assert!(catch_unwind(AssertUnwindSafe(failing)).is_err());
+                assert!(map.is_empty() && !map.contains_key(&1));
+                let deadline = Instant::now() + secs(10);
+                for value in [7, 8, 9] {
+                    _ = map.get_or_insert_with(1, secs(10), || value);
+                    advance(secs(6)).await;
+                }
+                let due = map.next().await.unwrap();
+                assert_eq!((due.value, due.deadline, map.len()), (7, deadline, 0));
             }
 
             #[tokio::test(start_paused = true)]
@@ -118,6 +148,47 @@ fn updates_from_many_threads_are_all_kept() {
     });
     assert_eq!(map.get("hits"), Some(80_000));
     assert!(map.cancel("hits").is_cancelled() && !map.cancel("hits").is_cancelled());
+}
+
+#[test]
+fn threads_that_race_to_make_a_value_all_get_the_same_one() {
+    let map = &SharedDelayMap::new();
+    let get_all = |thread| {
+        let get = |id| map.get_or_insert_with(id, secs(3_600), || thread).unwrap();
+        Vec::from_iter((0..10_000).map(get))
+    };
+    let seen = std::thread::scope(|scope| {
+        let threads = [0, 1, 2].map(|thread| scope.spawn(move || get_all(thread)));
+        threads.map(|thread| thread.join().unwrap())
+    });
+    assert!(seen.iter().all(|values| *values == seen[0]));
+    assert_eq!(map.len(), 10_000);
+}
+
+#[test]
+fn a_full_or_closed_map_gives_its_values_and_makes_no_more() {
+    let map = SharedDelayMap::with_limit(1);
+    assert_eq!(map.get_or_insert_with("a", secs(60), || 1).unwrap(), 1);
+    let get = |id| map.get_or_insert_with(id, secs(60), || unreachable!());
+    assert!(get("b").unwrap_err().is_full());
+    map.close();
+    let refused = get("b").unwrap_err();
+    assert!(refused.is_closed() && refused.into_inner() == ("b", ()));
+    assert_eq!(get("a").unwrap(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn for_each_visits_every_entry_once_and_survives_a_panic() {
+    let map = &mut SharedDelayMap::new();
+    let items = fill(map, crowd(Instant::now(), 5_000));
+    advance(secs(1)).await;
+    assert!(catch_unwind(AssertUnwindSafe(|| map.for_each(|_, _, _| panic!()))).is_err());
+    let mut seen = BTreeSet::new();
+    map.for_each(|&id, deadline, &value| assert!(id == value && seen.insert((id, deadline))));
+    assert_eq!(
+        seen,
+        items.iter().map(|item| (item.id, item.deadline)).collect()
+    );
 }
 
 #[test]
