@@ -208,7 +208,7 @@ impl<T> DelayQueue<T> {
             self.last_now = self.clock.now();
             self.last_now
         };
-        let entry = self.wheel.step(last_now, read_clock, budget)?;
+        let entry = self.wheel.step_by_clock(last_now, read_clock, budget)?;
         Ok(self.expired(entry))
     }
 

@@ -18,8 +18,8 @@
 //!
 //! With the cursor at 0, the deadlines 70, 5 and 65 have the digits (1, 6), (0, 5) and (1, 1).
 //! So 5 goes to level 0, and the other two share slot 1 of level 1. Once 5 is gone and tick 65
-//! has come, that slot is sorted. Had it been crowded it would have been *cascaded* instead: the
-//! cursor moves to 65 and its entries are placed again, which puts them at lower levels.
+//! has come, the cursor moves there and that slot is sorted. Had it been crowded it would have been
+//! *cascaded* instead: its entries are placed again, which puts them at lower levels.
 //!
 //! ```
 //! use duewheel::wheel::Wheel;
@@ -178,7 +178,7 @@ impl<T> Wheel<T> {
     /// slot over lower levels, which happens to an entry at most once for each level.
     #[inline]
     pub fn pop_due(&mut self, now: u64) -> Option<Expired<T>> {
-        self.step(now, || now, &mut { WorkBudget::UNLIMITED }).ok()
+        self.step(now, WorkBudget::UNLIMITED).ok()
     }
 
     /// The key of the entry that comes out next, due or not.
@@ -279,12 +279,18 @@ impl<T> Wheel<T> {
         Ok(Expired::new(key, entry))
     }
 
-    /// Takes the next entry if it is due. The moves that it takes to find come out of `budget`.
+    /// Takes the next entry if it is due, after a bounded amount of work.
+    #[inline(always)]
+    pub(crate) fn step(&mut self, now: u64, mut budget: WorkBudget) -> Result<Expired<T>, NotYet> {
+        self.step_by_clock(now, || now, &mut budget)
+    }
+
+    /// As `step`. The moves that it makes come out of `budget`.
     ///
     /// Reading a clock costs more than a pop, so `read_clock` is called only if no entry is at hand
     /// that was due at `last_reading`.
     #[inline(always)]
-    pub(crate) fn step(
+    pub(crate) fn step_by_clock(
         &mut self,
         last_reading: u64,
         read_clock: impl FnOnce() -> u64,

@@ -120,7 +120,10 @@ impl<'a> Run<'a> {
     fn step(&mut self, budget: WorkBudget) -> bool {
         let first = self.model.keys().next().map(|rank| rank.0);
         let last_reading = self.now * self.rng.u64(..2);
-        match self.wheel.step(last_reading, || self.now, &mut { budget }) {
+        match self
+            .wheel
+            .step_by_clock(last_reading, || self.now, &mut { budget })
+        {
             Ok(due) => {
                 let (rank, (key, value)) = self.model.pop_first().unwrap();
                 assert_eq!((due.deadline, due.key, due.value), (rank.0, key, value));
@@ -329,7 +332,7 @@ fn a_step_moves_a_bounded_number_of_entries() {
     let mut busy_steps = 0;
     while run.wheel.len() == 20_000 {
         let before = positions(&run.wheel);
-        if run.wheel.step(run.now, || run.now, &mut { budget }) == Err(NotYet::Busy) {
+        if run.wheel.step(run.now, budget) == Err(NotYet::Busy) {
             let after = positions(&run.wheel);
             let moved = before.iter().zip(after).filter(|(a, b)| *a != b).count();
             assert!(moved <= 1_000 + BLOCK as usize, "{moved}");

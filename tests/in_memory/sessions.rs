@@ -178,13 +178,13 @@ fn a_full_or_closed_map_gives_its_values_and_makes_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn for_each_visits_every_entry_once_and_survives_a_panic() {
+async fn visit_shows_every_entry_once_and_survives_a_panic() {
     let map = &mut SharedDelayMap::new();
     let items = fill(map, crowd(Instant::now(), 5_000));
     advance(secs(1)).await;
-    assert!(catch_unwind(AssertUnwindSafe(|| map.for_each(|_, _, _| panic!()))).is_err());
+    assert!(catch_unwind(AssertUnwindSafe(|| map.visit(|_, _, _| panic!()))).is_err());
     let mut seen = BTreeSet::new();
-    map.for_each(|&id, deadline, &value| assert!(id == value && seen.insert((id, deadline))));
+    map.visit(|&id, deadline, &value| assert!(id == value && seen.insert((id, deadline))));
     assert_eq!(
         seen,
         items.iter().map(|item| (item.id, item.deadline)).collect()

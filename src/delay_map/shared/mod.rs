@@ -161,12 +161,12 @@ impl<K, V, S> SharedDelayMap<K, V, S> {
         self.len() == 0
     }
 
-    /// Shows `visit` every entry's id, deadline and value, overdue ones included, in no particular order.
+    /// Shows `visitor` every entry's id, deadline and value, overdue ones included, in no particular order.
     ///
-    /// This holds the lock until it has visited every entry, so using the map in `visit` deadlocks.
-    pub fn for_each(&self, mut visit: impl FnMut(&K, Instant, &V)) {
+    /// This holds the lock until it has visited every entry, so using the map in `visitor` deadlocks.
+    pub fn visit(&self, mut visitor: impl FnMut(&K, Instant, &V)) {
         for (key, deadline, value) in self.shared.lock().table.iter() {
-            visit(key, deadline, value);
+            visitor(key, deadline, value);
         }
     }
 
