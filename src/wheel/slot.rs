@@ -39,9 +39,9 @@ impl Slot {
     pub fn track_append(&mut self, deadline: u64, position: u32) {
         let in_order = deadline >= self.latest;
         self.latest = std::hint::select_unpredictable(in_order, deadline, OUT_OF_ORDER);
-        if deadline < self.earliest {
-            (self.earliest, self.earliest_position) = (deadline, position);
-        }
+        let is_earliest = deadline < self.earliest;
+        self.earliest = std::hint::select_unpredictable(is_earliest, deadline, self.earliest);
+        self.earliest_position = std::hint::select_unpredictable(is_earliest, position, self.earliest_position);
     }
 
     /// Forgets `earliest_position` if it is in `block`, whose positions are about to be reused for
