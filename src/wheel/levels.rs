@@ -214,10 +214,10 @@ impl Levels {
     /// memory, and a write to an address that depends on that would hold up the next call.
     #[inline(always)]
     pub fn erase(&mut self, position: u32) {
-        if self.to_erase.len() < self.to_erase.capacity() {
-            self.to_erase.push(position);
-        } else if self.blocks.len() <= SMALL_POOL_BLOCKS {
+        if self.blocks.len() <= SMALL_POOL_BLOCKS {
             self.erase_now(position);
+        } else if self.to_erase.len() < self.to_erase.capacity() {
+            self.to_erase.push(position);
         } else {
             self.erase_in_new_batch(position);
         }
