@@ -41,7 +41,8 @@ impl Slot {
         self.latest = std::hint::select_unpredictable(in_order, deadline, OUT_OF_ORDER);
         let is_earliest = deadline < self.earliest;
         self.earliest = std::hint::select_unpredictable(is_earliest, deadline, self.earliest);
-        self.earliest_position = std::hint::select_unpredictable(is_earliest, position, self.earliest_position);
+        self.earliest_position =
+            std::hint::select_unpredictable(is_earliest, position, self.earliest_position);
     }
 
     /// Forgets `earliest_position` if it is in `block`, whose positions are about to be reused for
