@@ -3,22 +3,24 @@
 use std::mem;
 use std::ops::{Index, IndexMut};
 
-/// The most elements that one growth allocates or copies.
-const CHUNK_LEN: usize = 1_024;
+/// The most that one growth allocates or copies, unless a single element is larger.
+const CHUNK_BYTES: usize = 32 << 10;
 
 /// A `Vec` in chunks. A `Vec` that doubles may copy all its elements in one call, and is then half
-/// empty. This one adds a chunk instead. Only the list of chunks doubles, which is thousands of
-/// times smaller.
+/// empty. This one adds a chunk instead. Only the list of chunks doubles, which is far
+/// smaller.
 ///
-/// Spare capacity holds default values, so that finding an element takes one bounds check.
+/// Spare capacity holds default values, so that finding an element need not read the length.
 pub(crate) struct Chunked<T> {
-    chunks: Vec<Box<[T; CHUNK_LEN]>>,
-    /// Holds the elements instead, while there is room for less than one chunk.
-    short: Box<[T]>,
+    /// Only a first and only chunk is shorter than `CHUNK_LEN`.
+    chunks: Vec<Box<[T]>>,
     len: usize,
 }
 
 impl<T> Chunked<T> {
+    /// A power of two, so that an index is split by a shift and a mask.
+    const CHUNK_LEN: usize = 1 << ((CHUNK_BYTES / size_of::<T>()) | 1).ilog2();
+
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
@@ -26,35 +28,31 @@ impl<T> Chunked<T> {
 
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.chunks.len() * CHUNK_LEN + self.short.len()
+        self.chunks.len() * self.chunks.first().map_or(0, |chunk| chunk.len())
     }
 
     /// Past the end, this gives a default value or `None`.
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
-        match self.chunks.get(index / CHUNK_LEN) {
-            Some(chunk) => Some(&chunk[index % CHUNK_LEN]),
-            None => self.short.get(index),
-        }
+        self.chunks
+            .get(index / Self::CHUNK_LEN)?
+            .get(index % Self::CHUNK_LEN)
     }
 
     /// A value past the end must be left as it is.
     #[inline(always)]
     pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        match self.chunks.get_mut(index / CHUNK_LEN) {
-            Some(chunk) => Some(&mut chunk[index % CHUNK_LEN]),
-            None => self.short.get_mut(index),
-        }
+        self.chunks
+            .get_mut(index / Self::CHUNK_LEN)?
+            .get_mut(index % Self::CHUNK_LEN)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        let in_chunks = self.chunks.iter().flat_map(|chunk| chunk.iter());
-        in_chunks.chain(&self.short).take(self.len)
+        self.chunks.iter().flatten().take(self.len)
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        let in_chunks = self.chunks.iter_mut().flat_map(|chunk| chunk.iter_mut());
-        in_chunks.chain(&mut self.short).take(self.len)
+        self.chunks.iter_mut().flatten().take(self.len)
     }
 }
 
@@ -81,14 +79,15 @@ impl<T: Default> Chunked<T> {
     pub fn reserve(&mut self, additional: usize) {
         let wanted = self.len + additional;
         while self.capacity() < wanted {
-            let mut chunk = mem::take(&mut self.short).into_vec();
-            let length = wanted.max(2 * chunk.len()).min(CHUNK_LEN);
+            let short = self.chunks.pop_if(|chunk| chunk.len() < Self::CHUNK_LEN);
+            let mut chunk = short.unwrap_or_default().into_vec();
+            let length = wanted.max(2 * chunk.len()).min(Self::CHUNK_LEN);
             chunk.reserve_exact(length - chunk.len());
             chunk.resize_with(length, T::default);
-            match chunk.into_boxed_slice().try_into() {
-                Ok(whole) => self.chunks.push(whole),
-                Err(short) => self.short = short,
+            if self.chunks.is_empty() {
+                self.chunks.reserve_exact(1);
             }
+            self.chunks.push(chunk.into_boxed_slice());
         }
     }
 
@@ -109,14 +108,11 @@ impl<T: Default> Chunked<T> {
 
     /// Frees the spare capacity, but for the rest of a last chunk that is not the first.
     pub fn shrink_to_fit(&mut self) {
-        self.chunks.truncate(self.len.div_ceil(CHUNK_LEN));
-        if self.len < CHUNK_LEN {
-            let mut elements = match self.chunks.pop() {
-                Some(chunk) => <[T]>::into_vec(chunk),
-                None => mem::take(&mut self.short).into_vec(),
-            };
+        self.chunks.truncate(self.len.div_ceil(Self::CHUNK_LEN));
+        if let [only] = &mut self.chunks[..] {
+            let mut elements = mem::take(only).into_vec();
             elements.truncate(self.len);
-            self.short = elements.into_boxed_slice();
+            *only = elements.into_boxed_slice();
         }
         self.chunks.shrink_to_fit();
     }
@@ -126,7 +122,6 @@ impl<T> Default for Chunked<T> {
     fn default() -> Self {
         Self {
             chunks: Vec::new(),
-            short: Box::default(),
             len: 0,
         }
     }
@@ -152,11 +147,13 @@ impl<T> IndexMut<usize> for Chunked<T> {
 mod tests {
     use super::*;
 
+    const CHUNK_LEN: usize = Chunked::<[u32; 8]>::CHUNK_LEN;
+
     #[test]
     fn random_operations_match_a_vec() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut chunked, mut model) = (Chunked::<u32>::default(), Vec::new());
-        for number in 1..3_000 {
+        let (mut chunked, mut model) = (Chunked::<[u32; 8]>::default(), Vec::new());
+        for number in (1..3_000).map(|number| [number; 8]) {
             match rng.u8(..100) {
                 0 => (chunked.clear(), model.clear()).0,
                 1..=8 => {
@@ -179,13 +176,17 @@ mod tests {
                 36..=45 => {
                     chunked.extend_by_up_to(5);
                     assert!((1..=5).contains(&(chunked.len() - model.len())));
-                    model.resize(chunked.len(), 0);
+                    model.resize(chunked.len(), [0; 8]);
                 }
                 _ => (0..rng.u8(..)).for_each(|_| (chunked.push(number), model.push(number)).0),
             }
             assert!(chunked.iter().eq(&model));
             assert!((0..model.len()).all(|index| chunked[index] == model[index]));
-            assert!(chunked.get(chunked.len()).is_none_or(|&spare| spare == 0));
+            assert!(
+                chunked
+                    .get(chunked.len())
+                    .is_none_or(|&spare| spare == [0; 8])
+            );
         }
     }
 }

@@ -239,6 +239,15 @@ fn no_insert_moves_or_allocates_in_proportion_to_the_entries() {
 }
 
 #[test]
+fn large_values_make_no_insert_allocate_much_more_than_one() {
+    let mut wheel = duewheel::wheel::Wheel::new();
+    for tick in 0..2_100 {
+        let allocated = measure(|| _ = wheel.insert(tick, [0_u8; 20_000]));
+        assert!(allocated.bytes_total < 150_000, "{allocated:?} at {tick}");
+    }
+}
+
+#[test]
 fn an_entry_takes_at_most_34_bytes_at_every_size() {
     let (mut queue, mut rng, mut held) = (DelayQueue::new(), Rng::with_seed(4), 0);
     while queue.len() < 300_000 {

@@ -232,7 +232,7 @@ impl<T> DelayQueue<T> {
         self.wheel.capacity()
     }
 
-    /// Makes room for `additional` more items.
+    /// Makes room for `additional` more items. Unlike a `Vec`, it writes to that memory at once.
     ///
     /// # Panics
     ///

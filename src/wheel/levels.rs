@@ -170,7 +170,7 @@ impl Levels {
         let id = self.slot_for(deadline);
         slab.entry(index)
             .set_position(self.append(id, index, deadline));
-        // Each block that the open slot gains is paid for by moving two. Otherwise enough inserts
+        // Each block that the open slot gains is paid for by moving twice as many entries. Otherwise enough inserts
         // between polls would keep its cascade from ending.
         if self.open_slot() == Some(id) && (self.is_cascading() || !self.slot(id).is_in_order(id)) {
             self.cascade(slab, 2 * BLOCK as usize);

@@ -341,3 +341,19 @@ fn a_step_moves_a_bounded_number_of_entries() {
     }
     assert!(busy_steps >= 19);
 }
+
+#[test]
+fn looking_at_entries_that_are_never_due_leaves_the_cursor_alone() {
+    let mut wheel = Wheel::new();
+    let keys: Vec<_> = (0..5_000).map(|_| wheel.insert(u64::MAX, ())).collect();
+    for key in &keys[..100] {
+        assert_eq!(wheel.peek().as_ref(), Some(key));
+        wheel.remove(key);
+    }
+    assert!(wheel.parts().1.levels().all(|levels| levels.cursor() == 0));
+    let budget = WorkBudget {
+        lead_ticks: 1,
+        ..WorkBudget::UNLIMITED
+    };
+    assert_eq!(wheel.step(1, budget), Err(NotYet::Until(u64::MAX)));
+}

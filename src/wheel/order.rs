@@ -24,7 +24,7 @@ pub(super) struct Order {
     mode: Mode,
 }
 
-/// Whether a wheel uses its levels yet. It changes once, from `HeapOnly` to `Levels`.
+/// Whether a wheel uses its levels yet. Only `rebuild` goes back to `HeapOnly`.
 enum Mode {
     /// Every entry is in the heap, and no level is allocated. The cursor is held at `u64::MAX`,
     /// so the usual comparison with it picks the heap and the hot paths never read the mode.
@@ -231,7 +231,9 @@ impl Order {
     }
 
     pub fn reserve(&mut self, additional: usize) {
-        self.main.blocks.reserve(additional);
+        if additional > HEAP_ONLY_MAX_ENTRIES {
+            self.main.blocks.reserve(additional);
+        }
     }
 
     pub fn clear(&mut self) {

@@ -5,7 +5,7 @@ use super::slab::Slab;
 use super::slot_id::SlotId;
 
 /// The value of `Slot::latest` once a deadline has come after a later one. A real deadline at this
-/// tick reads the same, which costs only a needless sort.
+/// tick reads the same, which costs a needless sort if the slot has other deadlines.
 const OUT_OF_ORDER: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
@@ -28,11 +28,10 @@ impl Slot {
     };
 
     /// Whether the records are in deadline order, and so need no sorting. This always holds when
-    /// every entry has the same timeout, which is the usual case, and on level 0, whose slots span
-    /// one tick.
+    /// every entry has the same timeout, which is the usual case, or when all must be on one tick.
     #[inline]
     pub fn is_in_order(&self, id: SlotId) -> bool {
-        self.latest != OUT_OF_ORDER || id.level() == 0
+        self.latest != OUT_OF_ORDER || id.level() == 0 || self.earliest == u64::MAX
     }
 
     #[inline(always)]

@@ -160,7 +160,7 @@ impl Levels {
             let position = self.append_lower(record.index, record.deadline);
             slab.entry(record.index).set_position(position);
         }
-        self.set_cursor(self.cursor());
+        self.run_end = self.cursor();
 
         let (mut moved, mut batch) = (0, [None; BLOCK as usize]);
         while let Some(id) = self.open_slot() {

@@ -246,8 +246,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
     /// `timeout`. An entry that exists keeps its deadline, even if it is overdue. Of several threads that
     /// call this with one new id, only one runs `make`.
     ///
-    /// `make` runs under the map's lock, so it should be quick, and using the map in it deadlocks. If it
-    /// panics, nothing is added.
+    /// `make` and the value's `clone` run under the map's lock, so they should be quick, and using the map
+    /// in them deadlocks. If `make` panics, nothing is added.
     ///
     /// # Errors
     ///
@@ -270,7 +270,10 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
             None if state.table.queue.len() >= limit => {
                 return Err(item.refuse(Refusal::Full { limit }));
             }
-            None => state.table.insert_new(item.with_value(make()), timeout),
+            None => {
+                let value = make();
+                state.table.insert_new(item.with_value(value), timeout)
+            }
         };
         Ok(state.table.value_mut(key).clone())
     }
@@ -356,7 +359,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> SharedDelayMap<K, V, S> {
     }
 
     /// As [`touch`](Self::touch) and then [`update`](Self::update), with no delivery or other change
-    /// in between. Returns `None`, and changes nothing, if there is no entry or it is overdue.
+    /// in between. Returns `None`, and changes nothing, if there is no entry or it is overdue. If `change`
+    /// panics, the new deadline stays.
     ///
     /// ```
     /// # use std::time::Duration;
