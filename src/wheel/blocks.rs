@@ -61,6 +61,7 @@ struct Page {
 #[derive(Default)]
 pub(super) struct Blocks {
     pages: Vec<Box<Page>>,
+    #[expect(clippy::vec_box, reason = "growth must not copy the masks")]
     masks: Vec<Box<[u64; PAGE_MASKS]>>,
     /// Blocks that have been used, free ones included.
     len: u32,
