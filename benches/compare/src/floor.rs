@@ -14,8 +14,8 @@ pub struct Floor {
     origin: Instant,
     /// Each entry's deadline, in nanoseconds after `origin`, and its value. A key is an index.
     entries: Vec<Option<(u64, u64)>>,
-    /// The deadlines and keys, first one last. It is made at the first poll.
-    sorted: Vec<(u64, u32)>,
+    /// The entries, first one last. They move here at the first poll.
+    sorted: Vec<(u64, u64)>,
     len: usize,
 }
 
@@ -31,17 +31,17 @@ impl Default for Floor {
 }
 
 impl Floor {
-    /// Takes the first entry, due or not.
+    /// Takes the first value, due or not. None may have been removed.
     #[inline(always)]
-    fn pop(&mut self) -> Option<(u32, u64)> {
+    fn pop(&mut self) -> Option<u64> {
         if self.sorted.is_empty() {
-            let entries = self.entries.iter().zip(0..);
-            self.sorted =
-                (entries.filter_map(|(entry, key)| Some((entry.as_ref()?.0, key)))).collect();
+            let entries = std::mem::take(&mut self.entries).into_iter();
+            self.sorted = entries.map_while(|entry| entry).collect();
             self.sorted.sort_unstable_by_key(|entry| Reverse(entry.0));
         }
-        let (_, key) = self.sorted.pop()?;
-        Some((key, self.remove(&key)))
+        let (_, value) = self.sorted.pop()?;
+        self.len -= 1;
+        Some(value)
     }
 }
 
@@ -92,12 +92,12 @@ impl Queue for Floor {
     }
 
     fn poll_expired(&mut self, _: &mut Context<'_>) -> Poll<Option<(u32, u64)>> {
-        Poll::Ready(self.pop())
+        Poll::Ready(self.pop().map(|value| (0, value)))
     }
 
     #[inline(always)]
     async fn next(&mut self) -> Option<u64> {
-        Some(self.pop()?.1)
+        self.pop()
     }
 
     async fn take_all_in_batches(&mut self) -> Tally {

@@ -15,7 +15,7 @@ use crate::workloads::nanos_per_entry;
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-trait Ids: Default {
+trait Ids {
     fn insert(&mut self, id: String, value: u64);
     fn touch(&mut self, id: &str) -> bool;
     fn cancel(&mut self, id: &str) -> Option<u64>;
@@ -56,8 +56,8 @@ impl Ids for HashMap<String, (Instant, u64)> {
 }
 
 /// The nanoseconds of an insert, a touch and a cancel. Each id gets one of each.
-fn run<M: Ids>(entries: usize) -> [f64; 3] {
-    let (mut map, mut rng) = (M::default(), Rng::with_seed(SEED));
+fn run(mut map: impl Ids, entries: usize) -> [f64; 3] {
+    let mut rng = Rng::with_seed(SEED);
     let mut numbers: Vec<_> = (0..entries as u64).collect();
     let [inserted, touched, cancelled] = [(); 3].map(|()| {
         rng.shuffle(&mut numbers);
@@ -98,8 +98,9 @@ pub struct Sample {
 impl Sample {
     pub fn run(self) -> Result<()> {
         let [insert, touch, cancel] = match self.map {
-            Map::Delay => run::<DelayMap<_, _>>(self.entries),
-            Map::Floor => run::<HashMap<_, _>>(self.entries),
+            Map::Delay => run(DelayMap::new(), self.entries),
+            // Growing would hash every id again.
+            Map::Floor => run(HashMap::with_capacity(self.entries), self.entries),
         };
         println!("{insert} {touch} {cancel}");
         Ok(())
