@@ -9,8 +9,8 @@ use super::slot_id::SlotId;
 
 /// Records in a block: one for each bit of its mask.
 pub(super) const BLOCK: u32 = 64;
-/// Blocks in one allocation, of about 4 KB.
-const PAGE_BLOCKS: usize = 16;
+/// Blocks in one allocation, of about 2 KB: an append then waits for one fresh page of memory at most.
+const PAGE_BLOCKS: usize = 8;
 const PAGE_RECORDS: usize = PAGE_BLOCKS * BLOCK as usize;
 /// Masks in one allocation. They are kept apart from the records so that they stay in the cache.
 const PAGE_MASKS: usize = 256;

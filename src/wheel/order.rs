@@ -10,7 +10,7 @@ use super::levels::Levels;
 use super::slab::{Entry, Key, Slab};
 use super::step::{NotYet, WorkBudget};
 
-/// Up to this many entries, the heap alone is used: a level and its blocks would cost 8 KB.
+/// Up to this many entries, the heap alone is used: a level and its blocks would cost 6 KB.
 const HEAP_ONLY_MAX_ENTRIES: usize = 8;
 /// After each run of this many entries into the heap, `early` is rebuilt to take them, if the two
 /// hold no more than `REBUILD_MAX_ENTRIES` together.

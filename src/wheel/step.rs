@@ -7,8 +7,6 @@ use super::slot_id::SlotId;
 
 /// A slot of up to this many blocks is sorted into the run; a larger one is cascaded.
 const SORT_BLOCKS: u32 = 32;
-/// A slot that is in order gives the run this many blocks at a time.
-const IN_ORDER_BLOCKS: u32 = 4;
 /// A slot of more blocks than this is *crowded*: its cascade takes so long that it starts before
 /// the first deadline, or that entry would be late.
 const CROWDED_BLOCKS: u32 = 64;
@@ -119,7 +117,7 @@ impl Levels {
         let max_moves = budget.moves_left()?;
         self.open(id);
         Ok(match blocks {
-            _ if is_in_order => self.fill_run(slab, id, blocks.min(IN_ORDER_BLOCKS)),
+            _ if is_in_order => self.fill_run(slab, id, 1),
             ..=SORT_BLOCKS => self.fill_run(slab, id, blocks),
             _ => self.cascade(slab, max_moves),
         })
