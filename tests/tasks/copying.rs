@@ -90,6 +90,11 @@ async fn a_target_that_has_tasks_is_refused(fixture: Fixture) {
     assert_refused(fixture.store.copy_to(&fixture.store).await, "itself");
 }
 
+/// On paused time, a store that was opened later has a clock that is ahead by the real time in between.
+async fn until_one_is_due(target: &Queue) {
+    until(async || counts(target).await[1] == 1).await;
+}
+
 /// Polls a copy until it has brought the first tasks to `target`.
 async fn start<F: Future<Output: std::fmt::Debug>>(copy: F, target: &Queue) -> task::Spawn<F> {
     let mut copy = task::spawn(copy);
@@ -140,6 +145,7 @@ async fn an_interrupted_copy_holds_claims_and_can_be_run_again(fixture: Fixture)
     assert!(early.unschedule("old").await.unwrap() && source.delete_queue("late").await.unwrap());
     early.resume().await.unwrap();
     assert_eq!(source.copy_to(&fixture.store).await.unwrap(), 1);
+    until_one_is_due(&target).await;
     assert_eq!(drain(&target).await, ["added to the source"]);
     assert_eq!(fixture.store.queues().await.unwrap(), ["early", "jobs"]);
     let early: Queue = fixture.store.queue("early", lasting()).await.unwrap();
@@ -151,6 +157,7 @@ async fn a_target_that_has_run_and_forgotten_a_copys_tasks_is_refused(fixture: F
     add(&queue, task("a")).await;
     source.copy_to(&fixture.store).await.unwrap();
     let target = fixture.jobs_with(lasting().remember_done(BRIEF)).await;
+    until_one_is_due(&target).await;
     assert_eq!(drain(&target).await, ["a"]);
     fixture.pass(BRIEF).await;
     assert_eq!(counts(&target).await, [0; 5]);
@@ -199,7 +206,7 @@ async fn done_and_dead_ids_keep_their_expiry(fixture: Fixture) {
         put(queue, task(ids[1]), State::Dead).await;
     }
     source.copy_to(&fixture.store).await.unwrap();
-    fixture.pass(BRIEF * 11).await;
+    fixture.pass(BRIEF * 20).await;
     let kept = everything(&fixture.jobs().await).await;
     assert_eq!(Vec::from_iter(kept.iter().map(|task| &task.id)), ["a", "b"]);
 }
