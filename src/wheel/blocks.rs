@@ -59,9 +59,9 @@ struct Page {
 
 /// The pool.
 #[derive(Default)]
+#[expect(clippy::vec_box, reason = "growth must not copy the pages")]
 pub(super) struct Blocks {
     pages: Vec<Box<Page>>,
-    #[expect(clippy::vec_box, reason = "growth must not copy the masks")]
     masks: Vec<Box<[u64; PAGE_MASKS]>>,
     /// Blocks that have been used, free ones included.
     len: u32,
