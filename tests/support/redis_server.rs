@@ -38,7 +38,9 @@ impl Redis {
         let redis = Self::prepare(free_port(), "", &[], Vec::new());
         // With an AOF it ignores `dump.rdb`, but an AOF may itself begin with a snapshot.
         fs::write(redis.directory.path().join("appendonly.aof"), snapshot).unwrap();
-        redis.started()
+        let redis = redis.started();
+        wait_until("it has loaded", || redis.try_ask::<()>("PING").is_ok());
+        redis
     }
 
     pub fn start_program(program: impl Into<OsString>) -> Self {
