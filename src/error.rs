@@ -93,7 +93,7 @@ impl Error {
         matches!(self.0.kind, Kind::Unavailable | Kind::Full)
     }
 
-    /// The store is out of disk or memory, or a broker is at its limit on queues or connections. This
+    /// The store is out of disk or memory, or its server is at a limit on queues or connections. This
     /// is one case of [`is_unavailable`](Self::is_unavailable).
     #[must_use]
     pub fn is_full(&self) -> bool {

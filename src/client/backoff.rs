@@ -1,4 +1,4 @@
-//! Growing, jittered waits.
+//! Growing, jittered waits, and repeating a call with them.
 
 use std::time::Duration;
 
@@ -35,5 +35,31 @@ impl Backoff {
             .build();
         let wait = waits.nth(failures.clamp(1, 64) as usize - 1);
         wait.unwrap_or(cap).min(self.longest)
+    }
+}
+
+/// Repeats a call while the store is unavailable, for up to `patience` after its first failure. That
+/// failure may be only a time limit that ran out while handlers were blocking the runtime.
+#[cfg(feature = "tasks")]
+pub(crate) async fn retry_unavailable<T, Fut>(
+    patience: Duration,
+    call: impl Fn() -> Fut,
+) -> Result<T, crate::error::Error>
+where
+    Fut: Future<Output = Result<T, crate::error::Error>>,
+{
+    let (mut first_failure, mut failures) = (None, 0);
+    loop {
+        match call().await {
+            Err(error)
+                if error.is_unavailable()
+                    && first_failure
+                        .get_or_insert_with(tokio::time::Instant::now)
+                        .elapsed()
+                        < patience => {}
+            result => return result,
+        }
+        failures += 1;
+        tokio::time::sleep(Backoff::OUTAGE.after(failures)).await;
     }
 }

@@ -29,11 +29,6 @@ pub(crate) trait Request {
     fn is_urgent(&self) -> bool {
         false
     }
-
-    /// One claim may join each full batch out of turn, so that a flood of adds does not stop a worker.
-    fn is_claim(&self) -> bool {
-        false
-    }
 }
 
 /// A call whose request is `Q` and whose answer is `A`.
@@ -130,12 +125,6 @@ impl<Q: Request, A> Batcher<Q, A> {
             }
         }
         if load >= 1.0 || batch.len() == LARGEST_BATCH {
-            // Not if urgent calls fill the batch: claims lead to more, which would starve the rest.
-            if !batch.iter().all(Call::is_urgent) {
-                let is_live_claim =
-                    |call: &ServerCall<Q, A>| call.request.is_claim() && !call.is_abandoned();
-                batch.extend(self.inbox.take_first(is_live_claim));
-            }
             self.shed_load();
         }
         Some(batch)
@@ -176,7 +165,7 @@ impl<Q: Request, A> Batcher<Q, A> {
         self.to_retry.extend(calls);
     }
 
-    #[cfg(feature = "redis")]
+    #[cfg(any(feature = "redis", feature = "postgres"))]
     pub fn has_retries(&self) -> bool {
         !self.to_retry.is_empty()
     }

@@ -23,6 +23,18 @@ impl Closing {
         let _ = self.watch().wait_for(|closing| *closing).await;
     }
 
+    /// Runs `work` until the flag is set.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub fn interrupts<F: Future>(&self, work: F) -> impl Future<Output = ()> + use<F> {
+        let mut closing = self.watch();
+        async move {
+            tokio::select! {
+                _ = work => {}
+                _ = closing.wait_for(|closing| *closing) => {}
+            }
+        }
+    }
+
     /// A driver keeps this for as long as it has work to finish.
     pub fn watch(&self) -> watch::Receiver<bool> {
         self.0.subscribe()

@@ -171,12 +171,6 @@ impl<C: Call> Mailbox<C> {
             "the driver has panicked or its runtime has ended; open the store or the broker again",
         )
     }
-
-    /// Whether a driver is still taking calls.
-    #[cfg(feature = "redis")]
-    pub fn is_served(&self) -> bool {
-        self.shared.lock().is_open
-    }
 }
 
 impl<C> Drop for Mailbox<C> {
@@ -219,13 +213,6 @@ impl<C> Inbox<C> {
 
     pub fn time_limit(&self) -> Option<Duration> {
         self.shared.time_limit
-    }
-
-    /// Removes the first call that is `wanted`, of those that are not urgent.
-    pub fn take_first(&self, wanted: impl Fn(&C) -> bool) -> Option<C> {
-        let calls = &mut self.shared.lock().calls;
-        let place = calls.iter().position(|(call, _)| wanted(call))?;
-        calls.remove(place).map(|(call, _)| call)
     }
 
     /// Removes the calls whose time limit ends before `cutoff`, except for urgent ones.

@@ -1,16 +1,16 @@
-//! Where a store runs the work that must go on even if the user's code blocks its runtime: renewing
-//! leases, and giving back claims that nobody read.
+//! Where a store runs the work that must go on even if the user's code blocks its runtime: talking to
+//! its server, claiming, renewing leases and storing results.
 
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{EnterGuard, Handle};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::backend::CLOSE_LIMIT;
 use crate::client::closing::Closing;
 
-pub(super) struct Background {
+pub struct Background {
     /// `None` for `memory:`, which must stay on the caller's clock so that paused time works.
     thread: Option<Thread>,
     pub closing: Closing,
@@ -90,15 +90,16 @@ impl Background {
         }
     }
 
-    /// Timers that are made while the result is kept belong to the background thread.
-    pub fn enter(&self) -> Option<EnterGuard<'_>> {
-        self.thread.as_ref().map(|thread| thread.runtime.enter())
+    /// For a store's drivers. It does not keep the thread alive.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub fn runtime(&self) -> Handle {
+        (self.thread.as_ref()).map_or_else(Handle::current, |thread| thread.runtime.clone())
     }
 
     /// A sleep that ends on time even if no thread of the caller's runtime is free to run timers.
     pub async fn sleep(&self, length: Duration) {
         let sleep = {
-            let _entered = self.enter();
+            let _entered = self.thread.as_ref().map(|thread| thread.runtime.enter());
             tokio::time::sleep(length)
         };
         sleep.await;

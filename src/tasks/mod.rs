@@ -34,40 +34,43 @@
 //!
 //! Every future here needs a tokio runtime with time enabled, and may panic without one.
 
-mod backend;
-mod background;
-mod cancel;
-mod claim_in_flight;
-mod claimer;
-mod claims;
-mod consumer;
-mod copy;
-mod events;
-mod handle;
-mod heartbeat;
-#[cfg(feature = "postgres")]
-mod in_transaction;
-mod lease;
-mod lease_state;
-mod metrics;
-mod millis;
-mod model;
-mod operating;
-mod options;
-mod queue;
-mod schedules;
-mod status;
+// Each module uses only those that are listed after it. `docs/architecture.md` follows a task through them.
+mod operate;
+
 mod store;
-mod suspects;
-mod task;
+
+mod queue;
+
 mod worker;
+
+mod claim;
+
+mod lease;
+mod schedules;
+
+mod handle;
+
+mod observe;
+
+mod background;
+mod limits;
+mod options;
+
+mod backend;
+
+mod model;
+
+mod status;
+mod task;
+
+mod millis;
 
 #[doc(no_inline)]
 pub use crate::Cancel;
 pub use crate::error::{Error, ErrorKind};
 #[cfg(feature = "postgres")]
 pub(crate) use backend::postgres::SCHEMA as POSTGRES_SCHEMA;
-pub use consumer::Consumer;
+pub use claim::Consumer;
 pub use lease::Lease;
 pub use options::Options;
 pub use queue::TaskQueue;

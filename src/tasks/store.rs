@@ -8,12 +8,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 #[cfg(feature = "postgres")]
 use super::backend::postgres::Postgres;
 #[cfg(feature = "redis")]
-use super::backend::redis;
-use super::backend::{Backend, MAX_NAME_BYTES, Opening, QueueNames, QueueStore, local};
+use super::backend::redis::Redis;
+use super::backend::{Backend, Opening, QueueNames, QueueStore, local};
 use super::background::Background;
 use super::handle::{Handle, Shared};
-use super::metrics::{Metrics, Samplers};
-use super::{Options, TaskQueue, events};
+use super::limits::check_queue_name;
+use super::observe::events;
+use super::observe::metrics::{Metrics, Samplers};
+use super::{Options, TaskQueue};
 use crate::error::{Error, Kind};
 
 const REDIS_SCHEMES: [&str; 11] = [
@@ -38,9 +40,9 @@ pub struct Store {
 }
 
 impl Store {
-    fn new(backend: impl Backend + 'static, background: impl Into<Arc<Background>>) -> Self {
+    fn new(backend: impl Backend + 'static, background: Background) -> Self {
         let shared = Shared {
-            background: background.into(),
+            background: Arc::new(background),
             suspects: Default::default(),
             workers: Default::default(),
             samplers: Samplers::default(),
@@ -133,21 +135,16 @@ impl Store {
             #[cfg(feature = "redis")]
             (scheme, _) if REDIS_SCHEMES.contains(&scheme) => {
                 let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
-                let background = Arc::new(background);
-                Ok(Self::new(
-                    redis::Redis::open(url, opening, background.clone()).await?,
-                    background,
-                ))
+                let redis = Redis::open(url, opening, background.runtime()).await?;
+                Ok(Self::new(redis, background))
             }
             #[cfg(not(feature = "redis"))]
             (scheme, _) if REDIS_SCHEMES.contains(&scheme) => needs("redis"),
             #[cfg(feature = "postgres")]
             ("postgres" | "postgresql", _) => {
                 let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
-                Ok(Self::new(
-                    Postgres::open(url, opening, &background).await?,
-                    background,
-                ))
+                let postgres = Postgres::open(url, opening, background.runtime()).await?;
+                Ok(Self::new(postgres, background))
             }
             #[cfg(not(feature = "postgres"))]
             ("postgres" | "postgresql", _) => needs("postgres"),
@@ -163,11 +160,16 @@ impl Store {
     /// [`Error::is_invalid_input`] for a name or an option that is out of range. On Redis,
     /// [`Error::is_incompatible`] if the queue's keys are not ours or are in a newer format.
     pub async fn queue<T>(&self, name: &str, options: Options) -> Result<TaskQueue<T>, Error> {
-        check_name(name)?;
+        check_queue_name(name)?;
         options.policy()?;
         let store = self.backend.clone().queue(name, events::observer(name));
         let mut handle = self.handle(name, &options, store.await?)?;
-        handle.metrics = Metrics::start(&handle, &self.shared.samplers);
+        let Shared {
+            background,
+            samplers,
+            ..
+        } = &*self.shared;
+        handle.metrics = Metrics::start(name, &handle.store, background, samplers);
         Ok(TaskQueue::new(handle))
     }
 
@@ -177,7 +179,7 @@ impl Store {
     }
 
     pub(super) async fn inspect_as(&self, name: &str, opening: Opening) -> Result<Handle, Error> {
-        check_name(name)?;
+        check_queue_name(name)?;
         let store = self
             .backend
             .clone()
@@ -233,16 +235,6 @@ impl Store {
         Ok(found)
     }
 
-    /// Removes a queue's schedules and its tasks in every state, ends its pause, and takes it off the
-    /// [list](Self::queues). Returns `false` if it was not there.
-    ///
-    /// It works in small steps, between which other calls go on. If it fails or is dropped, call it
-    /// again. A task that is added meanwhile stays, and keeps the queue listed. Handles to the queue
-    /// go on working.
-    pub async fn delete_queue(&self, name: &str) -> Result<bool, Error> {
-        self.inspect(name).await?.delete().await
-    }
-
     /// The time on the store's clock, which is the one that decides when a task is due.
     pub async fn now(&self) -> Result<SystemTime, Error> {
         Ok(UNIX_EPOCH + self.backend.now().await?)
@@ -279,14 +271,6 @@ impl Store {
         self.shared.background.close().await;
         self.backend.close().await
     }
-}
-
-fn check_name(name: &str) -> Result<(), Error> {
-    if (1..=MAX_NAME_BYTES).contains(&name.len()) {
-        return Ok(());
-    }
-    let message = format!("a queue's name must be 1 to {MAX_NAME_BYTES} bytes");
-    Err(Kind::InvalidInput.error(message))
 }
 
 impl fmt::Debug for Store {

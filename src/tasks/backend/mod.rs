@@ -10,11 +10,15 @@ pub mod postgres;
 #[cfg(feature = "redis")]
 pub mod redis;
 mod schedules;
+#[cfg(any(feature = "redis", feature = "postgres"))]
+mod server;
 mod whole_queue;
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_core::future::BoxFuture;
@@ -27,7 +31,7 @@ use super::model::{
 use super::{Added, Counts, Page, State, Stats, Status};
 use crate::error::{Error, Kind};
 pub use schedules::{
-    Caller, MAX_PAGE_SCHEDULES, MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite,
+    MAX_PAGE_SCHEDULES, MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite,
     StoredSchedule,
 };
 pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo, QueueNames};
@@ -57,8 +61,7 @@ pub enum Opening {
 pub trait Backend: fmt::Debug + Send + Sync {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>>;
 
-    /// As `queue`, for an operator's tool, which may hold a thousand of these and claims from none.
-    /// It needs no connection of its own. Where each queue has its own format, it upgrades that only
+    /// As `queue`, for an operator's tool. Where each queue has its own format, it upgrades that only
     /// if both this `Opening` and the store's allow it.
     fn inspect(
         self: Arc<Self>,
@@ -101,9 +104,10 @@ pub trait QueueStore: Send + Sync {
     /// Leases due tasks, in the order of delivery. It leases none during a pause or a copy.
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed>;
 
-    /// `None` for a store on which a claim that fails has certainly leased nothing.
-    fn lost_claims(&self) -> Option<&dyn LostClaims> {
-        None
+    /// After [`Claimed::Unanswered`], gives back every task that is leased with this token, as
+    /// [`Ending::Release`] does.
+    fn release_claim(&self, _token: u64) -> Answer<'_, ()> {
+        Box::pin(async { Ok(()) })
     }
 
     // The three calls on a lease go ahead of the other calls that are waiting.
@@ -145,20 +149,20 @@ pub trait QueueStore: Send + Sync {
     /// Stores records whole, with their arrivals. None is leased, and the queue has a copy's marker.
     fn import(&self, records: Vec<(String, Record)>) -> Answer<'_, ()>;
 
-    fn read_schedules(&self, query: ScheduleQuery, caller: Caller) -> Answer<'_, SchedulePage>;
+    fn read_schedules(&self, query: ScheduleQuery) -> Answer<'_, SchedulePage>;
 
     /// Says for each write whether it took effect. One that does lists the queue, and wakes the
     /// consumers if they would sleep past the schedule's next time.
-    fn write_schedules(
-        &self,
-        writes: Vec<ScheduleWrite>,
-        policy: Policy,
-        caller: Caller,
-    ) -> Answer<'_, Vec<bool>>;
+    fn write_schedules(&self, writes: Vec<ScheduleWrite>, policy: Policy) -> Answer<'_, Vec<bool>>;
 
-    /// Changes when a task may be due sooner than [`Claimed::Nothing`] said, and closes with the
-    /// store.
+    /// Changes when a task may be due sooner than [`Claimed::Nothing`] said, and changes or closes
+    /// with the store.
     fn wake_ups(&self) -> watch::Receiver<()>;
+
+    /// Whether wake-ups go on coming for as long as a task or a schedule is due, even if nobody claims.
+    fn keeps_watch(&self) -> bool {
+        false
+    }
 
     /// Whether the `_in` calls can reach this queue through a user's connection.
     #[cfg(feature = "postgres")]
@@ -170,12 +174,6 @@ pub trait QueueStore: Send + Sync {
     fn now(&self) -> Duration {
         system_now()
     }
-}
-
-/// For a store whose reply to a claim can be lost on the way.
-pub trait LostClaims: Sync {
-    /// Gives back every task that is leased with this token, as [`Ending::Release`] does.
-    fn release(&self, token: u64) -> Answer<'_, ()>;
 }
 
 /// How a store can tell that a payload will decode as the caller's type.
@@ -202,27 +200,19 @@ pub struct Claim {
 }
 
 /// The result of a claim.
-pub enum Claimed<T = ClaimedTask> {
+pub enum Claimed {
     /// At least one.
-    Tasks(Vec<T>),
+    Tasks(Vec<ClaimedTask>),
     /// The first due task is a suspect, and the claim was to stop before one.
     SuspectIsNext,
     /// A schedule is due or the clock has been set back since one was written, and nothing was leased.
-    /// Only a store gives this: `claims` deals with it.
     ScheduleIsDue,
     /// Nothing is due, or the rate limit is reached. Ask again on a wake-up, or after `wait` unless it
     /// is `Duration::MAX`.
     Nothing { wait: Duration },
-}
-
-impl<T> Claimed<T> {
-    /// The task of a claim whose limit was 1.
-    pub fn into_first(self) -> Option<T> {
-        match self {
-            Self::Tasks(tasks) => tasks.into_iter().next(),
-            Self::SuspectIsNext | Self::ScheduleIsDue | Self::Nothing { .. } => None,
-        }
-    }
+    /// It was sent to a server and failed, so it may have leased tasks all the same.
+    #[cfg_attr(not(any(feature = "redis", feature = "postgres")), expect(dead_code))]
+    Unanswered(Error),
 }
 
 pub struct ClaimedTask {
@@ -260,6 +250,15 @@ pub fn copy_is_unfinished() -> Error {
     Kind::Unavailable.error(
         "the queue takes no changes, since it is an unfinished copy: finish the copy, or delete the queue",
     )
+}
+
+/// The client chooses a claim's token, so that it can name the claim even if no reply comes.
+/// Tokens count up from a random start. They lie between 2⁵² and 2⁵³, so that they are never
+/// zero and fit every store's integers.
+pub fn next_token() -> u64 {
+    const LOWEST: u64 = 1 << 52;
+    static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(()).into());
+    LOWEST + NEXT.fetch_add(1, Ordering::Relaxed) % LOWEST
 }
 
 /// The system clock, since 1970.

@@ -77,11 +77,3 @@ impl ScheduleWrite {
         }
     }
 }
-
-/// On whose behalf a call is made.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Caller {
-    User,
-    /// The call must go through even if the user's runtime is blocked.
-    Background,
-}

@@ -1,8 +1,8 @@
 //! Turns the due occurrences of a queue's schedules into tasks.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::definition::Definition;
 use super::occurrences;
@@ -10,14 +10,14 @@ use super::rewind::rewind_all;
 use super::schedule::END_MS;
 use crate::error::Error;
 use crate::tasks::OnDuplicate;
+use crate::tasks::backend::next_token;
 use crate::tasks::backend::{
-    Caller, MAX_CALL_BYTES, MAX_SCHEDULE_TASKS, ScheduleQuery, ScheduleWrite, StoredSchedule,
+    MAX_CALL_BYTES, MAX_SCHEDULE_TASKS, ScheduleQuery, ScheduleWrite, StoredSchedule,
 };
-use crate::tasks::claims::next_token;
 use crate::tasks::handle::Handle;
-use crate::tasks::metrics::{self, Counted};
 use crate::tasks::model::time::{When, floor_millis, is_set_back};
 use crate::tasks::model::{Headers, NewTask};
+use crate::tasks::observe::metrics::{self, Counted};
 
 /// How long to pass over the schedules that this build cannot run. It is under the minute after which
 /// an occurrence is missed, in case one that it can run is passed over with them.
@@ -25,76 +25,35 @@ const PASS_OVER_UNKNOWN: Duration = Duration::from_secs(30);
 /// How long to pass over all schedules after a failure, such as a full store that must still be drained.
 const PASS_OVER_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-/// What one handle remembers of its work on the schedules.
-#[derive(Default)]
-pub struct Progress {
-    /// Claims ignore the schedules that are next due at or before this time. It is usually zero.
-    floor_ms: AtomicU64,
-    floor_ends: Mutex<Option<Instant>>,
-    has_warned_of_unknown: AtomicBool,
-    is_failing: AtomicBool,
-}
-
-impl Handle {
-    pub(in crate::tasks) fn schedule_floor_ms(&self) -> u64 {
-        let progress = &self.schedules;
-        if progress.floor_ms.load(Relaxed) > 0 {
-            let mut ends = progress
-                .floor_ends
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
-            if ends
-                .take_if(|ends| *ends <= self.shared.background.now())
-                .is_some()
-            {
-                progress.floor_ms.store(0, Relaxed);
-            }
-        }
-        progress.floor_ms.load(Relaxed)
-    }
-
-    /// A floor that is in force is not prolonged, so that what lies below it is looked at again.
-    fn raise_schedule_floor(&self, floor_ms: u64, length: Duration) {
-        let mut ends = self
-            .schedules
-            .floor_ends
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let end = self.shared.background.now() + length;
-        *ends = Some(ends.map_or(end, |earlier| earlier.min(end)));
-        self.schedules.floor_ms.fetch_max(floor_ms, Relaxed);
-    }
-}
-
 /// A failure is only logged, since it must not keep the queue's other tasks from being claimed.
-pub async fn advance_or_warn(handle: &Handle, caller: Caller) {
-    let result = advance(handle, caller).await;
-    let was_failing = handle.schedules.is_failing.swap(result.is_err(), Relaxed);
+pub async fn advance_or_warn(handle: &Handle) {
+    let (progress, clock) = (&handle.schedules, &handle.shared.background);
+    let result = advance(handle).await;
+    let was_failing = progress.is_failing.swap(result.is_err(), Relaxed);
     if let Err(error) = result {
         if !was_failing && !error.is_closed() {
             tracing::warn!(queue = handle.name, %error, "could not advance the schedules");
         }
-        handle.raise_schedule_floor(END_MS, PASS_OVER_AFTER_FAILURE);
+        progress.raise_floor(END_MS, PASS_OVER_AFTER_FAILURE, clock);
     }
 }
 
 /// Deals with all that is due when it begins. What falls due meanwhile is left, so that it ends.
-async fn advance(handle: &Handle, caller: Caller) -> Result<(), Error> {
-    let (after_ms, mut unknown, mut began_ms) = (handle.schedule_floor_ms(), Vec::new(), None);
+async fn advance(handle: &Handle) -> Result<(), Error> {
+    let (progress, clock) = (&handle.schedules, &handle.shared.background);
+    let (after_ms, mut unknown, mut began_ms) = (progress.floor_ms(clock), Vec::new(), None);
     loop {
         // The schedules that were advanced have left the front, and the unknown ones have not.
         let query = ScheduleQuery::Due {
             after_ms,
             skip: unknown.len(),
         };
-        let page = handle.store.read_schedules(query, caller).await?;
+        let page = handle.store.read_schedules(query).await?;
         let now_ms = floor_millis(page.now);
-        if began_ms.is_none()
-            && is_set_back(page.written_ms, now_ms)
-            && !rewind_all(handle, caller).await?
+        if began_ms.is_none() && is_set_back(page.written_ms, now_ms) && !rewind_all(handle).await?
         {
             let until_ms = floor_millis(page.now + PASS_OVER_UNKNOWN);
-            handle.raise_schedule_floor(until_ms, PASS_OVER_UNKNOWN);
+            progress.raise_floor(until_ms, PASS_OVER_UNKNOWN, clock);
         }
         let began_ms = *began_ms.get_or_insert(now_ms);
         let (mut batch, mut has_more, mut is_behind) = (Batch::default(), page.has_more, false);
@@ -106,7 +65,7 @@ async fn advance(handle: &Handle, caller: Caller) -> Result<(), Error> {
             match batch.advance(&handle.name, &stored, now_ms) {
                 Ok(next_ms) => is_behind |= next_ms <= began_ms,
                 Err(error) => {
-                    if !handle.schedules.has_warned_of_unknown.swap(true, Relaxed) {
+                    if !progress.has_warned_of_unknown.swap(true, Relaxed) {
                         let (queue, schedule) = (&handle.name, &stored.name);
                         tracing::warn!(queue, schedule, %error, "leaving a schedule to other instances");
                     }
@@ -115,13 +74,13 @@ async fn advance(handle: &Handle, caller: Caller) -> Result<(), Error> {
             }
             tokio::task::coop::consume_budget().await;
         }
-        batch.commit(handle, caller).await?;
+        batch.commit(handle).await?;
         if !has_more && !is_behind {
             break;
         }
     }
     if let Some(&latest) = unknown.last() {
-        handle.raise_schedule_floor(latest, PASS_OVER_UNKNOWN);
+        progress.raise_floor(latest, PASS_OVER_UNKNOWN, clock);
     }
     Ok(())
 }
@@ -194,7 +153,7 @@ impl Batch {
     }
 
     /// False if a write was refused because someone else had changed its schedule first.
-    pub async fn commit(self, handle: &Handle, caller: Caller) -> Result<bool, Error> {
+    pub async fn commit(self, handle: &Handle) -> Result<bool, Error> {
         if self.writes.is_empty() {
             return Ok(true);
         }
@@ -203,7 +162,7 @@ impl Batch {
         let ids = Vec::from_iter(self.writes.iter().map(ids));
         let accepted = handle
             .store
-            .write_schedules(self.writes, handle.policy, caller)
+            .write_schedules(self.writes, handle.policy)
             .await?;
         for (ids, _) in ids
             .iter()

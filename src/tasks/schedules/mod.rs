@@ -6,7 +6,7 @@
 //! first, so there is no leader. While a worker is too busy to claim, its `ticker` does the same.
 
 mod advance;
-mod calls;
+pub mod calls;
 #[cfg(feature = "cron")]
 mod cron;
 mod definition;
@@ -17,7 +17,7 @@ mod status;
 mod ticker;
 mod whole_queue;
 
-pub(super) use advance::{Progress, advance_or_warn};
+pub(super) use advance::advance_or_warn;
 pub use schedule::{Missed, Schedule};
 pub use status::{ScheduleStatus, Scheduled};
 pub(super) use ticker::Ticker;

@@ -9,8 +9,8 @@ use super::definition::Definition;
 use super::schedule::{END_MS, Rule};
 use super::whole_queue::Pages;
 use crate::error::Error;
-use crate::tasks::backend::{Caller, QueueChange, ScheduleWrite, StoredSchedule};
-use crate::tasks::claims::next_token;
+use crate::tasks::backend::next_token;
+use crate::tasks::backend::{QueueChange, ScheduleWrite, StoredSchedule};
 use crate::tasks::handle::Handle;
 use crate::tasks::model::time::{floor_millis, is_set_back};
 
@@ -22,8 +22,8 @@ pub(super) fn next_occurrence(rule: &Rule, last_ms: Option<u64>, now_ms: u64) ->
 }
 
 /// False if some are left for an instance that can work out their times.
-pub(super) async fn rewind_all(handle: &Handle, caller: Caller) -> Result<bool, Error> {
-    let (mut pages, mut is_whole) = (Pages::for_caller(handle, caller), true);
+pub(super) async fn rewind_all(handle: &Handle) -> Result<bool, Error> {
+    let (mut pages, mut is_whole) = (Pages::of(handle), true);
     while let Some(page) = pages.next().await? {
         let mut batch = Batch::default();
         for stored in &page.schedules {
@@ -34,7 +34,7 @@ pub(super) async fn rewind_all(handle: &Handle, caller: Caller) -> Result<bool, 
             tokio::task::coop::consume_budget().await;
         }
         // A write is refused only if someone else has just worked the schedule out.
-        batch.commit(handle, caller).await?;
+        batch.commit(handle).await?;
     }
     if is_whole {
         handle.store.change(QueueChange::SchedulesRewound).await?;

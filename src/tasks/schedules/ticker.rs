@@ -8,10 +8,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::advance_or_warn;
-use crate::tasks::backend::{Caller, ScheduleQuery};
+use crate::tasks::backend::ScheduleQuery;
 use crate::tasks::handle::Handle;
 
-/// Longer than an idle consumer sleeps on any durable store, so that this asks nothing then. Twice
+/// Longer than an idle consumer of `sqlite:` sleeps, so that this asks nothing then. Twice
 /// this is well within the minute after which an occurrence is missed.
 const TICK: Duration = Duration::from_secs(10);
 
@@ -48,15 +48,21 @@ impl Drop for Ticker {
 
 async fn tick(handle: Arc<Handle>, has_claimed: Arc<AtomicBool>) {
     let background = &handle.shared.background;
+    let mut wake_ups = handle.store.wake_ups();
     loop {
+        if handle.store.keeps_watch() {
+            // No schedule is due without one, so an idle queue asks nothing.
+            let _ = wake_ups.changed().await;
+        }
         sleep(TICK).await;
         if background.closing.is_set() {
             return;
         }
         if has_claimed.swap(false, Relaxed) {
+            wake_ups.mark_unchanged();
             continue;
         }
-        advance_or_warn(&handle, Caller::Background).await;
+        advance_or_warn(&handle).await;
         if !background.has_own_thread() {
             sleep_until_next(&handle).await;
         }
@@ -68,10 +74,10 @@ async fn sleep_until_next(handle: &Handle) {
     let mut wake_ups = handle.store.wake_ups();
     wake_ups.mark_unchanged();
     let query = ScheduleQuery::Due {
-        after_ms: handle.schedule_floor_ms(),
+        after_ms: handle.schedules.floor_ms(&handle.shared.background),
         skip: 0,
     };
-    if let Ok(page) = handle.store.read_schedules(query, Caller::Background).await {
+    if let Ok(page) = handle.store.read_schedules(query).await {
         match page.schedules.first() {
             Some(first) => {
                 let wait = Duration::from_millis(first.next_ms).saturating_sub(page.now);

@@ -2,26 +2,20 @@
 
 use super::advance::Batch;
 use crate::error::Error;
-use crate::tasks::backend::{Caller, SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule};
+use crate::tasks::backend::{SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule};
 use crate::tasks::handle::Handle;
 
 /// A queue's schedules in order of name, a page at a time.
 pub(super) struct Pages<'a> {
     handle: &'a Handle,
-    caller: Caller,
     /// `None` after the last page.
     after: Option<String>,
 }
 
 impl<'a> Pages<'a> {
     pub fn of(handle: &'a Handle) -> Self {
-        Self::for_caller(handle, Caller::User)
-    }
-
-    pub fn for_caller(handle: &'a Handle, caller: Caller) -> Self {
         Self {
             handle,
-            caller,
             after: Some(String::new()),
         }
     }
@@ -31,7 +25,7 @@ impl<'a> Pages<'a> {
             return Ok(None);
         };
         let query = ScheduleQuery::After(after);
-        let page = self.handle.store.read_schedules(query, self.caller).await?;
+        let page = self.handle.store.read_schedules(query).await?;
         let last = page.schedules.last().filter(|_| page.has_more);
         self.after = last.map(|last| last.name.clone());
         Ok(Some(page))
@@ -44,7 +38,7 @@ pub async fn remove_all(handle: &Handle) -> Result<(), Error> {
     while let Some(page) = pages.next().await? {
         let mut batch = Batch::default();
         (batch.writes).extend(page.schedules.iter().map(ScheduleWrite::removing));
-        if !batch.commit(handle, Caller::User).await? {
+        if !batch.commit(handle).await? {
             // A consumer has advanced one of them meanwhile.
             pages.after = Some(String::new());
         }
@@ -62,7 +56,7 @@ pub async fn copy_all(from: &Handle, to: &Handle) -> Result<(), Error> {
         };
         let mut batch = Batch::default();
         batch.writes.extend(page.schedules.iter().map(create));
-        batch.commit(to, Caller::User).await?;
+        batch.commit(to).await?;
     }
     Ok(())
 }

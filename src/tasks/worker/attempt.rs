@@ -1,4 +1,4 @@
-//! One attempt at one task: decodes its payload, runs the handler, and stores the result.
+//! One attempt at one task: decodes its payload, runs the handler, and hands the result to the completer.
 
 use std::fmt;
 use std::future::{pending, poll_fn};
@@ -15,12 +15,11 @@ use tracing::Instrument;
 
 use super::monitor::HeldSlot;
 use super::settings::Settings;
-use super::shutdown::IN_HANDLER;
+use crate::client::backoff::retry_unavailable;
 use crate::client::payload::{self, panic_message};
-use crate::tasks::Lease;
-use crate::tasks::claims::{self, Unread};
-use crate::tasks::handle::retry_unavailable;
-use crate::tasks::lease_state::LeaseState;
+use crate::tasks::claim::{self, Unread};
+use crate::tasks::handle::IN_HANDLER;
+use crate::tasks::lease::{Completer, Lease, LeaseState, Registration};
 use crate::tasks::model::Ending;
 use crate::tasks::model::time::When;
 
@@ -30,6 +29,7 @@ const NOT_COMMITTED: &str = "the transaction of ack_in did not commit";
 pub(super) struct Attempts<F> {
     pub handler: F,
     pub settings: Settings,
+    pub completer: Arc<Completer>,
     /// Becomes true at the end of the shutdown grace.
     pub grace_is_over: watch::Sender<bool>,
 }
@@ -60,10 +60,16 @@ impl<F> Attempts<F> {
         let (queue, id, attempt) = (&state.handle.name, state.id(), state.claim.attempt);
         let span = tracing::info_span!("task", queue, id, attempt);
         let lease = match span
-            .in_scope(|| claims::decode(&state, |attempt| self.settings.retry.after(attempt)))
+            .in_scope(|| claim::decode(&state, |attempt| self.settings.retry.after(attempt)))
         {
             Ok(lease) => lease,
-            Err(ending) => return settle(&state, ending).await,
+            Err(ending) => {
+                let storing = async move {
+                    settle(&state, ending).await;
+                    drop(registration);
+                };
+                return self.completer.push(storing).await;
+            }
         };
         let work = async {
             // Boxed, since each wrapper would otherwise hold a copy of a large future on the stack.
@@ -78,7 +84,8 @@ impl<F> Attempts<F> {
             registration.renew_until(None);
         }
         slot.has_timed_out = matches!(outcome, Outcome::TimedOut(_));
-        self.store(&state, outcome).await;
+        drop(slot);
+        self.complete(state, registration, outcome).await;
     }
 
     /// Drops `work` at the timeout, or at the end of the shutdown grace.
@@ -106,7 +113,8 @@ impl<F> Attempts<F> {
         }
     }
 
-    async fn store(&self, state: &Arc<LeaseState>, outcome: Outcome) {
+    /// The lease is renewed until its result is stored.
+    async fn complete(&self, state: Arc<LeaseState>, registration: Registration, outcome: Outcome) {
         let (queue, id, attempt) = (&state.handle.name, state.id(), state.claim.attempt);
         let retry = |error| Ending::Retry {
             when: When::After(self.settings.retry.after(attempt)),
@@ -136,16 +144,20 @@ impl<F> Attempts<F> {
             }
             Outcome::ShutDown => Ending::Release,
         };
-        // The handler's own ending has the last word. If that call met an outage, the error which
-        // the handler passed on is the store's and not the task's.
-        match requested.unwrap_or(ending) {
-            ending if is_in_doubt => settle_unless_committed(state, ending).await,
-            ending => settle(state, ending).await,
-        }
-        if was_stopped {
-            // The handler may have passed its lease to a task or a thread that is still running.
-            state.revoke();
-        }
+        let storing = async move {
+            // The handler's own ending has the last word. If that call met an outage, the error which
+            // the handler passed on is the store's and not the task's.
+            match requested.unwrap_or(ending) {
+                ending if is_in_doubt => settle_unless_committed(&state, ending).await,
+                ending => settle(&state, ending).await,
+            }
+            if was_stopped {
+                // The handler may have passed its lease to a task or a thread that is still running.
+                state.revoke();
+            }
+            drop(registration);
+        };
+        self.completer.push(storing).await;
     }
 }
 
@@ -159,7 +171,10 @@ async fn settle(state: &LeaseState, ending: Ending) {
     };
     let handle = &state.handle;
     if !state.is_over()
-        && let Err(error) = handle.through_outage(handle.lease_length(), end).await
+        && let Err(error) = handle
+            .health
+            .through_outage(handle.lease_length(), end)
+            .await
     {
         state.warn_of_failure(&error);
     }

@@ -1,10 +1,10 @@
-//! The worker's public face. `run` claims tasks for its slots, and `attempt` runs one of them.
+//! The worker's public face. `run` starts and stops it, `slots` claims tasks, and `attempt` runs one of them.
 
 mod attempt;
 mod monitor;
 mod run;
 mod settings;
-mod shutdown;
+mod slots;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -19,7 +19,6 @@ use super::model::time::MAX_DELAY;
 use crate::client::backoff::Backoff;
 pub use monitor::Monitor;
 use settings::{RetryDelays, Settings};
-pub(super) use shutdown::Workers;
 
 /// Runs an async handler for each due task. Get one from
 /// [`TaskQueue::worker`](super::TaskQueue::worker).
@@ -88,6 +87,9 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     }
 
     /// How many handlers may run at once. The default is 16. Tasks are claimed only for free slots.
+    ///
+    /// A slot is free once its handler has ended, and the result is stored with the next claim. The worker
+    /// never holds more than twice this many tasks, running or waiting for their results to be stored.
     ///
     /// # Panics
     ///

@@ -8,7 +8,7 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::tasks::handle::Health;
+use crate::tasks::observe::Health;
 
 /// A view of one [`Worker`](super::Worker), for a health check. Clones share it.
 ///
@@ -69,13 +69,13 @@ impl Monitor {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// How many slots are held: by a handler, or by the call that stores its result.
+    /// How many handlers are running.
     #[must_use]
     pub fn running(&self) -> usize {
         self.lock().held.len()
     }
 
-    /// How long the oldest of those has held its slot, or `None` if none is held.
+    /// How long the oldest of those has run, or `None` if there is none.
     #[must_use]
     pub fn longest_running(&self) -> Option<Duration> {
         let oldest = self.lock().held.iter().map(|(_, slot)| slot.started).min();

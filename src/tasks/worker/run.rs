@@ -1,4 +1,4 @@
-//! A running worker: claims for its free slots, runs suspects alone, and shuts down.
+//! A running worker: starts its parts, and shuts them down.
 
 use std::fmt;
 use std::future::pending;
@@ -8,19 +8,14 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
 
 use super::attempt::Attempts;
-use super::monitor::{HeldSlot, Limits, Monitor};
+use super::monitor::{Limits, Monitor};
 use super::settings::Settings;
-use crate::error::Error;
-use crate::tasks::Lease;
-use crate::tasks::backend::Claimed;
-use crate::tasks::claimer::Claimer;
-use crate::tasks::claims::Unread;
+use super::slots::{Isolation, Slots};
+use crate::tasks::claim::{Claimant, Claimer};
 use crate::tasks::handle::Handle;
-use crate::tasks::heartbeat::Heartbeat;
-use crate::tasks::suspects::Turns;
+use crate::tasks::lease::{Completer, Heartbeat, Lease};
 
 /// After the grace, the time for handlers to be dropped and to give their tasks back.
 const DROP_TIME: Duration = Duration::from_millis(400);
@@ -52,20 +47,28 @@ pub(super) async fn run<T, F, Fut, E>(
     });
     let mut store_is_closing = handle.shared.workers.register(grace);
     let heartbeat = Heartbeat::start(&handle);
+    let completer = Arc::new(Completer::start(&handle.shared.background));
+    let claimant = Claimant {
+        leases: heartbeat.list().clone(),
+        completer: Some(completer.clone()),
+    };
     let attempts = Arc::new(Attempts {
         handler,
         settings,
+        completer: completer.clone(),
         grace_is_over: watch::Sender::new(false),
     });
     let (stop, is_stopping) = watch::channel(false);
     let slots = Slots {
         handle: &handle,
-        claimer: Claimer::new(handle.clone(), Some(heartbeat.list().clone())),
+        claimer: Claimer::new(handle.clone(), Some(claimant)),
+        completer: &completer,
         concurrency,
         isolation,
         monitor: &monitor,
         is_stopping,
         running: JoinSet::new(),
+        unstarted: watch::Sender::new(()),
         attempt: |task, slot| {
             let attempts = attempts.clone();
             async move { attempts.run(task, slot).await }
@@ -103,105 +106,5 @@ pub(super) async fn run<T, F, Fut, E>(
         biased;
         () = shut_down => {}
         () = slots.run() => {}
-    }
-}
-
-/// For how long the worker keeps its other tasks away from suspects.
-struct Isolation {
-    /// How long one suspect may keep the others waiting.
-    longest_turn: Duration,
-    /// How long all the suspects of a crash may keep ordinary tasks waiting.
-    length: Duration,
-    /// When the present spell of suspects began.
-    began: Option<Instant>,
-}
-
-impl Isolation {
-    /// The time until which ordinary tasks wait. Suspects belong to one spell unless the store has run
-    /// none for a whole `length`.
-    fn end(&mut self, turns: &Turns) -> Instant {
-        let is_going_on = |_: &Instant| turns.was_taken_within(self.length);
-        let began = (self.began.filter(is_going_on)).unwrap_or_else(Instant::now);
-        self.began = Some(began);
-        began + self.length
-    }
-}
-
-struct Slots<'a, A> {
-    handle: &'a Handle,
-    claimer: Claimer,
-    concurrency: usize,
-    isolation: Isolation,
-    monitor: &'a Monitor,
-    is_stopping: watch::Receiver<bool>,
-    running: JoinSet<()>,
-    /// Makes the future that runs one task.
-    attempt: A,
-}
-
-impl<A, Fut> Slots<'_, A>
-where
-    A: Fn(Unread, HeldSlot) -> Fut,
-    Fut: Future<Output = ()> + Send + 'static,
-{
-    /// Claims until the shutdown or until the store is closed, then waits for the handlers.
-    async fn run(mut self) {
-        while self.fill().await.is_some() {}
-        while self.running.join_next().await.is_some() {}
-    }
-
-    /// Waits for a free slot and a reason to claim, and claims once. `None` when it is time to stop.
-    async fn fill(&mut self) -> Option<()> {
-        let ready = async {
-            if self.running.len() >= self.concurrency {
-                self.running.join_next().await;
-            }
-            self.claimer.pause().await;
-        };
-        unless_stopping(&mut self.is_stopping, ready).await?;
-        while self.running.try_join_next().is_some() {}
-        // A claim is not abandoned at shutdown: the process might exit before it was given back.
-        let free = self.concurrency - self.running.len();
-        match self.claimer.claim(free).await? {
-            Ok(Claimed::SuspectIsNext) => self.run_suspect().await?,
-            claimed => self.spawn_all(claimed),
-        }
-        Some(())
-    }
-
-    fn spawn_all(&mut self, claimed: Result<Claimed<Unread>, Error>) {
-        if let Ok(Claimed::Tasks(tasks)) = claimed {
-            for task in tasks {
-                (self.running).spawn((self.attempt)(task, self.monitor.hold_slot()));
-            }
-        }
-    }
-
-    /// Runs it alone, so that a crash costs no other task anything. Once the time for that is used up, it
-    /// runs beside ordinary tasks, which one crash does not kill.
-    async fn run_suspect(&mut self) -> Option<()> {
-        let alone_until = self.isolation.end(&self.handle.shared.suspects);
-        let others_ended = async { while self.running.join_next().await.is_some() {} };
-        let making_room = timeout_at(alone_until, others_ended);
-        let _ = unless_stopping(&mut self.is_stopping, making_room).await?;
-
-        let claimed = (self.claimer.claim_suspect(self.isolation.longest_turn)).await?;
-        let is_suspect = matches!(&claimed, Ok(Claimed::Tasks(tasks)) if tasks[0].is_suspect());
-        self.spawn_all(claimed);
-        if is_suspect {
-            let _ = timeout_at(alone_until, self.handle.shared.suspects.until_over()).await;
-        }
-        Some(())
-    }
-}
-
-async fn unless_stopping<R>(
-    is_stopping: &mut watch::Receiver<bool>,
-    work: impl Future<Output = R>,
-) -> Option<R> {
-    tokio::select! {
-        biased;
-        _ = is_stopping.wait_for(|stopping| *stopping) => None,
-        result = work => Some(result),
     }
 }

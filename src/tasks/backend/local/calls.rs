@@ -10,9 +10,8 @@ use super::context::Context;
 use super::queue::{CatchingUp, Queue};
 use crate::error::{Error, Kind};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Decodable, Exported, LeaseId, Observer,
-    QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
-    copy_is_unfinished,
+    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, Observer, QueueChange,
+    QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite, copy_is_unfinished,
 };
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, Entry, NewTask, Policy, Record};
 use crate::tasks::{Added, Counts, Page, State, Stats, Status};
@@ -229,7 +228,7 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
         self.run(|queue, context| queue.import(records, context))
     }
 
-    fn read_schedules(&self, query: ScheduleQuery, _: Caller) -> Answer<'_, SchedulePage> {
+    fn read_schedules(&self, query: ScheduleQuery) -> Answer<'_, SchedulePage> {
         match query {
             ScheduleQuery::Named(_) => {
                 self.run_change(|queue, context| queue.read_schedules(query, context))
@@ -238,12 +237,7 @@ impl<E: Executor> QueueStore for LocalQueue<E> {
         }
     }
 
-    fn write_schedules(
-        &self,
-        writes: Vec<ScheduleWrite>,
-        policy: Policy,
-        _: Caller,
-    ) -> Answer<'_, Vec<bool>> {
+    fn write_schedules(&self, writes: Vec<ScheduleWrite>, policy: Policy) -> Answer<'_, Vec<bool>> {
         self.run(move |queue, context| {
             writes
                 .into_iter()

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{ToSql, Type};
 
 use super::answers::read_events;
-use super::connection::{Connection, column};
-use super::driver::Sender;
+use super::connection::{Argument, Connection, column};
 use super::failure::{Failure, wrong_shape};
 use super::queue::Queue;
 use super::records::retention_ms;
-use crate::client::batcher::Request;
+use crate::error::Error;
 use crate::tasks::OnDuplicate;
 use crate::tasks::backend::{MAX_CALL_BYTES, MAX_CALL_TASKS};
 use crate::tasks::model::Policy;
@@ -19,8 +18,6 @@ use crate::tasks::model::time::When;
 
 /// A batch holds about this many full calls, which take the server some 20 ms.
 const FULL_CALLS_PER_BATCH: f32 = 4.0;
-
-pub(super) struct Batches;
 
 /// The fields of the type `duewheel.call`, in `sql/rules.sql`.
 #[derive(Default)]
@@ -44,8 +41,12 @@ pub(super) struct Rows {
     pub rows: Vec<Arc<Row>>,
 }
 
-impl Request for Rows {
-    fn load(&self) -> f32 {
+impl Rows {
+    pub fn is_on_lease(&self) -> bool {
+        self.rows.first().is_some_and(|row| row.token.is_some())
+    }
+
+    pub fn load(&self) -> f32 {
         let texts = self
             .rows
             .iter()
@@ -56,97 +57,97 @@ impl Request for Rows {
     }
 }
 
-impl Sender for Batches {
-    type Request = Rows;
-    /// One for each row.
-    type Answer = Vec<String>;
-
-    fn can_join(_: &Rows, _: &Rows) -> bool {
-        true
-    }
-
-    async fn send(
-        &self,
-        connection: &Connection,
-        requests: &[&Rows],
-    ) -> Result<Vec<Vec<String>>, Failure> {
-        let mut rows: Vec<(&Queue, &Row)> = Vec::new();
-        for request in requests {
-            rows.extend(request.rows.iter().map(|row| (&*request.queue, &**row)));
-        }
-        let queues: Vec<_> = rows
-            .iter()
-            .map(|(queue, _)| queue.name.as_bytes())
-            .collect();
-        let sql = "select * from duewheel.run_calls($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
-        let arguments = [
-            (&field(&rows, |row| row.action) as _, Type::TEXT_ARRAY),
-            (&queues as _, Type::BYTEA_ARRAY),
-            (
-                &field(&rows, |row| row.id.as_bytes()) as _,
-                Type::BYTEA_ARRAY,
-            ),
-            (
-                &field(&rows, |row| at_and_after(row.when?).0) as _,
-                Type::INT8_ARRAY,
-            ),
-            (
-                &field(&rows, |row| at_and_after(row.when?).1) as _,
-                Type::INT8_ARRAY,
-            ),
-            (
-                &field(&rows, |row| row.token.map(u64::cast_signed)) as _,
-                Type::INT8_ARRAY,
-            ),
-            (
-                &field(&rows, |row| row.error.as_deref().map(str::as_bytes)) as _,
-                Type::BYTEA_ARRAY,
-            ),
-            (
-                &field(&rows, |row| row.payload.as_deref()) as _,
-                Type::TEXT_ARRAY,
-            ),
-            (
-                &field(&rows, |row| row.priority.map(i16::from)) as _,
-                Type::INT2_ARRAY,
-            ),
-            (
-                &field(&rows, |row| row.version.map(u64::cast_signed)) as _,
-                Type::INT8_ARRAY,
-            ),
-            (
-                &field(&rows, |row| row.on_duplicate.map(rule_name)) as _,
-                Type::TEXT_ARRAY,
-            ),
-            (
-                &field(&rows, |row| {
-                    row.policy.map(|policy| retention_ms(policy.remember_ms))
-                }) as _,
-                Type::INT8_ARRAY,
-            ),
-            (
-                &field(&rows, |row| row.headers.as_deref()) as _,
-                Type::TEXT_ARRAY,
-            ),
-        ];
-        let mut answers = vec![String::new(); rows.len()];
-        for reply in connection.query(sql, &arguments).await? {
-            let index = (column::<i32>(&reply, 0)? as usize).wrapping_sub(1);
-            let (queue, row) = rows.get(index).ok_or_else(wrong_shape)?;
-            answers[index] = column(&reply, 1)?;
-            if let Some(transitions) = column(&reply, 2)? {
-                (queue.observer)(&read_events(&row.id, transitions)?);
-            }
-        }
-        let mut answers = answers.into_iter();
-        let share = |request: &&Rows| answers.by_ref().take(request.rows.len()).collect();
-        Ok(requests.iter().map(share).collect())
-    }
+/// Gives, for each request, an answer for each of its rows.
+pub(super) async fn run(
+    connection: &Connection,
+    requests: &[&Rows],
+) -> Result<Vec<Vec<String>>, Failure> {
+    let sql =
+        "select * from duewheel.run_calls($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+    let reply = connection
+        .query_one(sql, &as_arguments(&columns(requests)))
+        .await?;
+    Ok(read_answers(requests, &reply)?)
 }
 
-/// One field of every row, to be sent as an array.
-fn field<'a, T>(rows: &[(&Queue, &'a Row)], read: impl Fn(&'a Row) -> T) -> Vec<T> {
-    rows.iter().map(|(_, row)| read(row)).collect()
+type Column<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
+
+/// The arguments of `duewheel.run_calls`: an array for each field.
+pub(super) fn columns<'a>(requests: &[&'a Rows]) -> Vec<Column<'a>> {
+    fn array<'a, T: ToSql + Send + Sync + 'a>(
+        requests: &[&'a Rows],
+        kind: Type,
+        read: impl Fn(&'a Queue, &'a Row) -> T,
+    ) -> Column<'a> {
+        let values = each_row(requests).map(|(queue, row)| read(queue, row));
+        (Box::new(Vec::from_iter(values)), kind)
+    }
+    let retention = |policy: Policy| retention_ms(policy.remember_ms);
+    vec![
+        array(requests, Type::TEXT_ARRAY, |_, row| row.action),
+        array(requests, Type::BYTEA_ARRAY, |queue, _| {
+            queue.name.as_bytes()
+        }),
+        array(requests, Type::BYTEA_ARRAY, |_, row| row.id.as_bytes()),
+        array(requests, Type::INT8_ARRAY, |_, row| {
+            at_and_after(row.when?).0
+        }),
+        array(requests, Type::INT8_ARRAY, |_, row| {
+            at_and_after(row.when?).1
+        }),
+        array(requests, Type::INT8_ARRAY, |_, row| {
+            row.token.map(u64::cast_signed)
+        }),
+        array(requests, Type::BYTEA_ARRAY, |_, row| {
+            row.error.as_deref().map(str::as_bytes)
+        }),
+        array(requests, Type::TEXT_ARRAY, |_, row| row.payload.as_deref()),
+        array(requests, Type::INT2_ARRAY, |_, row| {
+            row.priority.map(i16::from)
+        }),
+        array(requests, Type::INT8_ARRAY, |_, row| {
+            row.version.map(u64::cast_signed)
+        }),
+        array(requests, Type::TEXT_ARRAY, |_, row| {
+            row.on_duplicate.map(rule_name)
+        }),
+        array(requests, Type::INT8_ARRAY, |_, row| {
+            row.policy.map(retention)
+        }),
+        array(requests, Type::TEXT_ARRAY, |_, row| row.headers.as_deref()),
+    ]
+}
+
+pub(super) fn as_arguments<'a>(columns: &'a [Column<'_>]) -> Vec<Argument<'a>> {
+    (columns
+        .iter()
+        .map(|(value, kind)| (&**value as _, kind.clone())))
+    .collect()
+}
+
+/// Reads the result of `duewheel.run_calls`, and reports its transitions.
+pub(super) fn read_answers(
+    requests: &[&Rows],
+    reply: &tokio_postgres::Row,
+) -> Result<Vec<Vec<String>>, Error> {
+    let answers = column::<Option<Vec<String>>>(reply, "answers")?.unwrap_or_default();
+    let transitions = column::<Option<Vec<Option<&str>>>>(reply, "answer_transitions")?;
+    if answers.len() != each_row(requests).count() {
+        return Err(wrong_shape());
+    }
+    for ((queue, row), transitions) in each_row(requests).zip(transitions.unwrap_or_default()) {
+        if let Some(transitions) = transitions {
+            (queue.observer)(&read_events(&row.id, transitions)?);
+        }
+    }
+    let mut answers = answers.into_iter();
+    let share = |request: &&Rows| answers.by_ref().take(request.rows.len()).collect();
+    Ok(requests.iter().map(share).collect())
+}
+
+fn each_row<'a>(requests: &[&'a Rows]) -> impl Iterator<Item = (&'a Queue, &'a Row)> {
+    let rows_of = |&request: &&'a Rows| request.rows.iter().map(|row| (&*request.queue, &**row));
+    requests.iter().flat_map(rows_of)
 }
 
 /// A time or else a delay, in microseconds. They are rounded up, so that nothing is early.

@@ -1,4 +1,4 @@
-//! The calls of a PostgreSQL queue: for each, its mailbox, its arguments and how its answer is read.
+//! The calls of a PostgreSQL queue: for each, its arguments and how its answer is read.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,27 +8,26 @@ use tokio::time::sleep;
 use tokio_postgres::types::Type;
 
 use super::batch::Row;
-use super::claims::ClaimRequest;
 use super::connection::column;
 use super::failure::wrong_shape;
-use super::queue::{PostgresQueue, row};
-use super::statement::{self, argument};
+use super::inspection::{self, read_counts};
+use super::queue::{Queue, row};
+use super::statement::{Statement, argument};
 use super::{answers, records, schedules};
-use crate::client::batcher::ServerCall;
 use crate::error::{Error, Kind};
+use crate::tasks::backend::server::{self, Lane};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Decodable, Exported, LeaseId, LostClaims,
-    MAX_CALL_BYTES, MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore, SchedulePage,
-    ScheduleQuery, ScheduleWrite,
+    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, MAX_CALL_BYTES,
+    MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
 };
-use crate::tasks::model::time::{When, system_time};
+use crate::tasks::model::time::When;
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record};
 use crate::tasks::{Added, Counts, Page, State, Stats, Status};
 
 /// A claim whose reply was lost may still be running, so it is given back twice, this far apart.
 const SECOND_RELEASE: Duration = Duration::from_millis(500);
 
-impl QueueStore for PostgresQueue {
+impl QueueStore for Arc<Queue> {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
         let add = |task: NewTask| Row {
             when: Some(task.when),
@@ -42,7 +41,7 @@ impl QueueStore for PostgresQueue {
         };
         let rows = tasks.into_iter().map(add).map(Arc::new).collect();
         Box::pin(async move {
-            let answers = self.run(&self.store.changes, rows).await?;
+            let answers = self.run(rows).await?;
             answers
                 .iter()
                 .map(|answer| answers::read_added(answer))
@@ -51,20 +50,24 @@ impl QueueStore for PostgresQueue {
     }
 
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
-        Box::pin(async move {
-            loop {
-                let queue = self.queue.clone();
-                let request = ClaimRequest { queue, claim };
-                let call = |responder| ServerCall { request, responder };
-                if let Some(claimed) = self.store.claims.call(call).await? {
-                    return Ok(claimed);
-                }
-            }
-        })
+        let send = |claim, lane, receipt| self.send_claim(claim, lane, receipt);
+        Box::pin(server::claim(self, &self.pace, claim, send))
     }
 
-    fn lost_claims(&self) -> Option<&dyn LostClaims> {
-        Some(self)
+    fn release_claim(&self, token: u64) -> Answer<'_, ()> {
+        let release = move || {
+            let token = argument(token.cast_signed(), Type::INT8);
+            Statement::new(
+                "select duewheel.release_claim($1, $2)",
+                vec![self.key_argument(), token],
+            )
+            .row(&self.client, Lane::Work)
+        };
+        Box::pin(async move {
+            release().await?;
+            sleep(SECOND_RELEASE).await;
+            release().await.map(drop)
+        })
     }
 
     fn holds(&self, lease: LeaseId) -> Answer<'_, bool> {
@@ -124,7 +127,7 @@ impl QueueStore for PostgresQueue {
             self.catch_up().await?;
             read_counts(
                 &self
-                    .query("select duewheel.counts($1)", vec![self.key()])
+                    .query("select duewheel.counts($1)", vec![self.key_argument()])
                     .await?,
             )
         })
@@ -133,7 +136,7 @@ impl QueueStore for PostgresQueue {
     fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
         Box::pin(async move {
             let arguments = vec![
-                self.key(),
+                self.key_argument(),
                 argument(state.name(), Type::TEXT),
                 argument(
                     cursor.as_deref().map(read_cursor).transpose()?,
@@ -144,7 +147,10 @@ impl QueueStore for PostgresQueue {
             self.catch_up().await?;
             let mut page = Page::default();
             let sql = "select * from duewheel.list($1, $2, $3, $4)";
-            for row in statement::query(&self.store.statements, sql, arguments).await? {
+            for row in Statement::new(sql, arguments)
+                .rows(&self.client, Lane::Slow)
+                .await?
+            {
                 let id = answers::read_text(column(&row, "task_id")?)?;
                 page.tasks
                     .extend(records::read_status(&id, column(&row, "status")?)?);
@@ -158,27 +164,16 @@ impl QueueStore for PostgresQueue {
     }
 
     fn stats(&self) -> Answer<'_, Stats> {
-        Box::pin(async {
-            self.catch_up().await?;
-            let row = self
-                .query("select * from duewheel.stats($1)", vec![self.key()])
-                .await?;
-            let next_due_ms: Option<i64> = column(&row, "next_due_ms")?;
-            Ok(Stats {
-                counts: read_counts(&row)?,
-                estimated: column(&row, "estimated")?,
-                paused: column(&row, "paused")?,
-                copying: column(&row, "copying")?,
-                lag: Duration::from_millis(column::<i64>(&row, "lag_ms")?.cast_unsigned()),
-                next_due: next_due_ms.map(i64::cast_unsigned).map(system_time),
-            })
-        })
+        Box::pin(inspection::stats(self))
     }
 
     fn info(&self) -> Answer<'_, QueueInfo> {
         Box::pin(async {
             let row = self
-                .query("select * from duewheel.queue_info($1)", vec![self.key()])
+                .query(
+                    "select * from duewheel.queue_info($1)",
+                    vec![self.key_argument()],
+                )
                 .await?;
             Ok(QueueInfo {
                 is_listed: column(&row, "listed")?,
@@ -194,8 +189,8 @@ impl QueueStore for PostgresQueue {
         let (marker, last_arrival) = change.into_copy_mark().unzip();
         let last_arrival = argument(last_arrival.map(u64::cast_signed), Type::INT8);
         let arguments = vec![
-            self.key(),
-            self.name(),
+            self.key_argument(),
+            self.name_argument(),
             name,
             argument(marker, Type::TEXT),
             last_arrival,
@@ -208,7 +203,10 @@ impl QueueStore for PostgresQueue {
         let in_state = |action, state: State| {
             let [action, state] = [action, state.name()].map(|text| argument(text, Type::TEXT));
             let sql = "select * from duewheel.bulk($1, $2, $3, $4, $5)";
-            (sql, vec![self.key(), self.name(), action, state])
+            (
+                sql,
+                vec![self.key_argument(), self.name_argument(), action, state],
+            )
         };
         let (sql, mut arguments) = match bulk {
             Bulk::Revive => in_state("revive", State::Dead),
@@ -216,7 +214,7 @@ impl QueueStore for PostgresQueue {
             Bulk::Clear { last_arrival } => (
                 "select * from duewheel.clear($1, $2, $3)",
                 vec![
-                    self.name(),
+                    self.name_argument(),
                     argument(last_arrival.cast_signed(), Type::INT8),
                 ],
             ),
@@ -235,7 +233,7 @@ impl QueueStore for PostgresQueue {
     /// A cursor is the last id of a page. The last page is empty.
     fn export(&self, cursor: Option<String>) -> Answer<'_, Exported> {
         let arguments = vec![
-            self.name(),
+            self.name_argument(),
             argument(cursor.unwrap_or_default().into_bytes(), Type::BYTEA),
             argument(MAX_CALL_TASKS as i32, Type::INT4),
             argument(MAX_CALL_BYTES as i32, Type::INT4),
@@ -243,7 +241,10 @@ impl QueueStore for PostgresQueue {
         Box::pin(async move {
             let sql = "select * from duewheel.export($1, $2, $3, $4)";
             let (mut records, mut now) = (Vec::new(), Duration::ZERO);
-            for row in statement::query(&self.store.statements, sql, arguments).await? {
+            for row in Statement::new(sql, arguments)
+                .rows(&self.client, Lane::Slow)
+                .await?
+            {
                 let (record, now_ms) =
                     records::read_record(column(&row, "status")?)?.ok_or_else(wrong_shape)?;
                 records.push((answers::read_text(column(&row, "task_id")?)?, record));
@@ -259,7 +260,7 @@ impl QueueStore for PostgresQueue {
             .iter()
             .map(|(id, record)| records::to_json(id, record));
         let rows = argument(serde_json::Value::from_iter(rows).to_string(), Type::TEXT);
-        let arguments = vec![self.key(), self.name(), rows];
+        let arguments = vec![self.key_argument(), self.name_argument(), rows];
         Box::pin(async {
             self.query("select duewheel.import($1, $2, $3)", arguments)
                 .await
@@ -267,49 +268,25 @@ impl QueueStore for PostgresQueue {
         })
     }
 
-    fn read_schedules(&self, query: ScheduleQuery, _: Caller) -> Answer<'_, SchedulePage> {
+    fn read_schedules(&self, query: ScheduleQuery) -> Answer<'_, SchedulePage> {
         Box::pin(schedules::read(self, query))
     }
 
-    fn write_schedules(
-        &self,
-        writes: Vec<ScheduleWrite>,
-        policy: Policy,
-        _: Caller,
-    ) -> Answer<'_, Vec<bool>> {
+    fn write_schedules(&self, writes: Vec<ScheduleWrite>, policy: Policy) -> Answer<'_, Vec<bool>> {
         Box::pin(schedules::write(self, writes, policy))
     }
 
     fn wake_ups(&self) -> watch::Receiver<()> {
-        self.store.listener.subscribe(self.queue.key)
+        self.client.lookout.watch(self)
+    }
+
+    fn keeps_watch(&self) -> bool {
+        true
     }
 
     fn is_postgres(&self) -> bool {
         true
     }
-}
-
-impl LostClaims for PostgresQueue {
-    fn release(&self, token: u64) -> Answer<'_, ()> {
-        let release = move || {
-            let token = argument(token.cast_signed(), Type::INT8);
-            self.query(
-                "select duewheel.release_claim($1, $2)",
-                vec![self.key(), token],
-            )
-        };
-        Box::pin(async move {
-            release().await?;
-            sleep(SECOND_RELEASE).await;
-            release().await.map(drop)
-        })
-    }
-}
-
-fn read_counts(row: &tokio_postgres::Row) -> Result<Counts, Error> {
-    let counts: Vec<i64> = column(row, "counts")?;
-    let counts = <[i64; 5]>::try_from(counts).map_err(|_| wrong_shape())?;
-    Ok(Counts::from_array(counts.map(i64::cast_unsigned)))
 }
 
 /// A cursor is three numbers, joined by dots.

@@ -1,19 +1,21 @@
-//! Claims, and the bookmark that keeps them quick. The head of `sql/claim.sql` explains it.
+//! A round's claims and its calls on leases, as one call of `duewheel.work`, and the bookmark that keeps a
+//! claim quick. The head of `sql/claim.sql` explains that.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use serde_json::{Value, json};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::answers::read_text;
+use super::batch::{self, Rows};
 use super::connection::{Connection, column};
-use super::driver::Sender;
 use super::failure::{Failure, wrong_shape};
 use super::queue::Queue;
 use super::records::{read_headers, retention_ms};
-use crate::client::batcher::Request;
 use crate::error::Error;
+use crate::tasks::backend::server::{Lane, Receipt};
 use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId, MAX_CALL_TASKS};
 
 /// A bookmark is thrown away this often, so that rows which were edited by hand are found too.
@@ -23,14 +25,24 @@ const FORGET_EVERY: Duration = Duration::from_millis(500);
 /// The search for them starts this far before the last one ended, for acks that were in flight.
 const FORGET_OVERLAP_MS: i64 = 1_000;
 
-pub(super) struct Claims;
-
 pub(super) struct ClaimRequest {
     pub queue: Arc<Queue>,
     pub claim: Claim,
+    pub lane: Lane,
+    pub receipt: Receipt,
+}
+
+/// What came of sending a claim once.
+pub(super) enum Step {
+    Done(Claimed),
+    /// It had other work to do first.
+    Again,
+    /// Another instance's claim has kept its turn under the rate limit.
+    Busy,
 }
 
 /// What one claim leaves for the next.
+#[derive(Clone)]
 pub(super) struct Bookmark {
     /// The connection on which it was made. Another may lead to another server.
     connection: u64,
@@ -58,103 +70,155 @@ impl Bookmark {
     }
 }
 
-impl Request for ClaimRequest {
-    fn load(&self) -> f32 {
-        self.claim.limit as f32 / MAX_CALL_TASKS as f32
+impl ClaimRequest {
+    pub fn load(&self) -> f32 {
+        match self.lane {
+            Lane::Slow => 1.0,
+            _ => self.claim.limit as f32 / (2 * MAX_CALL_TASKS) as f32,
+        }
+    }
+
+    /// Claims with the same terms can be made as one.
+    fn terms(&self) -> impl PartialEq {
+        let claim = &self.claim;
+        let schedules = (claim.schedule_floor_ms, claim.stops_for_schedules);
+        (
+            self.queue.key,
+            claim.policy,
+            claim.suspects,
+            claim.rate_limit,
+            schedules,
+        )
     }
 }
 
-impl Sender for Claims {
-    type Request = ClaimRequest;
-    /// `None` if the claim must be made again.
-    type Answer = Option<Claimed>;
+/// The requests that share one call of `duewheel.claim`, each with its place in the round.
+struct Joined<'a> {
+    requests: Vec<(usize, &'a ClaimRequest)>,
+    /// One for each task that is wanted.
+    tokens: Vec<i64>,
+    bookmark: Bookmark,
+    forgets: bool,
+}
 
-    fn can_join(first: &ClaimRequest, other: &ClaimRequest) -> bool {
-        let terms = |request: &ClaimRequest| {
-            (
-                request.queue.key,
-                request.claim.policy,
-                request.claim.suspects,
-                request.claim.rate_limit,
-                request.claim.schedule_floor_ms,
-                request.claim.stops_for_schedules,
-            )
-        };
-        terms(first) == terms(other)
+/// Gives the answers to the rows, which run first, and a step for each claim.
+pub(super) async fn run(
+    connection: &Connection,
+    rows: &[&Rows],
+    claims: &[&ClaimRequest],
+) -> Result<(Vec<Vec<String>>, Vec<Step>), Failure> {
+    let joined = join(connection, claims);
+    let terms = Value::from_iter(joined.iter().map(Joined::to_json)).to_string();
+    let columns = batch::columns(rows);
+    let mut arguments = batch::as_arguments(&columns);
+    arguments.push((&terms, Type::TEXT));
+    let sql =
+        "select * from duewheel.work($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+    let results = match connection.query(sql, &arguments).await {
+        Ok(results) if results.len() == joined.len() => results,
+        Ok(_) => return Err(wrong_shape().into()),
+        Err(failure) => return Err(failure),
+    };
+    let answers = batch::read_answers(rows, &results[0])?;
+    let mut steps = Vec::from_iter(claims.iter().map(|_| Step::Busy));
+    for (joined, result) in joined.into_iter().zip(&results) {
+        joined.read(result, &mut steps)?;
+    }
+    Ok((answers, steps))
+}
+
+fn join<'a>(connection: &Connection, claims: &[&'a ClaimRequest]) -> Vec<Joined<'a>> {
+    let mut all: Vec<Joined> = Vec::new();
+    for (place, &request) in claims.iter().enumerate() {
+        request.receipt.mark_sent();
+        let same = (all.iter()).position(|joined| joined.first().terms() == request.terms());
+        let same = same.unwrap_or_else(|| {
+            let kept = bookmark_of(&request.queue).clone();
+            let kept = kept.filter(|bookmark| bookmark.is_valid(connection));
+            let bookmark = kept.unwrap_or_else(|| Bookmark::new(connection));
+            all.push(Joined {
+                requests: Vec::new(),
+                tokens: Vec::new(),
+                forgets: bookmark.forget_at <= Instant::now(),
+                bookmark,
+            });
+            all.len() - 1
+        });
+        let Claim { limit, token, .. } = request.claim;
+        all[same].requests.push((place, request));
+        (all[same].tokens).extend(std::iter::repeat_n(token.cast_signed(), limit));
+    }
+    // A claim under a rate limit locks its queue until the commit. So those go last, and in one order.
+    all.sort_by_key(|joined| {
+        let ClaimRequest { queue, claim, .. } = joined.first();
+        claim.rate_limit.map(|_| queue.key)
+    });
+    all
+}
+
+fn bookmark_of(queue: &Queue) -> MutexGuard<'_, Option<Bookmark>> {
+    (queue.bookmark.lock()).unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<'a> Joined<'a> {
+    fn first(&self) -> &'a ClaimRequest {
+        self.requests[0].1
     }
 
-    async fn send(
-        &self,
-        connection: &Connection,
-        requests: &[&ClaimRequest],
-    ) -> Result<Vec<Option<Claimed>>, Failure> {
-        let ClaimRequest { queue, claim } = requests[0];
-        let slot = || {
-            queue
-                .bookmark
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        let bookmark = slot()
-            .take()
-            .filter(|bookmark| bookmark.is_valid(connection));
-        let mut bookmark = bookmark.unwrap_or_else(|| Bookmark::new(connection));
-        let mut tokens = Vec::new();
-        for request in requests {
-            tokens.resize(
-                tokens.len() + request.claim.limit,
-                request.claim.token.cast_signed(),
-            );
-        }
-        let forgets = bookmark.forget_at <= Instant::now();
-        let max_attempts = i32::try_from(claim.policy.max_attempts).unwrap_or(i32::MAX);
-        let rate_limit =
-            (claim.rate_limit).map(|limit| (i64::from(limit.count), limit.window_us.cast_signed()));
-        let (rate, window_us) = rate_limit.unzip();
-        let arguments = [
-            (&queue.key as _, Type::INT8),
-            (&tokens as _, Type::INT8_ARRAY),
-            (&claim.policy.lease_ms.cast_signed() as _, Type::INT8),
-            (&max_attempts as _, Type::INT4),
-            (&retention_ms(claim.policy.remember_ms) as _, Type::INT8),
-            (&retention_ms(claim.policy.keep_dead_ms) as _, Type::INT8),
-            (&claim.suspects.name() as _, Type::TEXT),
-            (&bookmark.snapshot as _, Type::TEXT),
-            (&bookmark.heads as _, Type::INT8_ARRAY),
-            (&forgets.then_some(bookmark.forget_from_ms) as _, Type::INT8),
-            (&claim.schedule_floor_ms.cast_signed() as _, Type::INT8),
-            (&claim.stops_for_schedules as _, Type::BOOL),
-            (&rate as _, Type::INT8),
-            (&window_us as _, Type::INT8),
-        ];
-        let sql = "select * from duewheel.claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
-        let row = connection.query_one(sql, &arguments).await?;
+    fn to_json(&self) -> Value {
+        let ClaimRequest { queue, claim, .. } = self.first();
+        json!({
+            "key": queue.key,
+            "tokens": self.tokens,
+            "lease_ms": claim.policy.lease_ms,
+            "max_attempts": i32::try_from(claim.policy.max_attempts).unwrap_or(i32::MAX),
+            "remember_ms": retention_ms(claim.policy.remember_ms),
+            "keep_dead_ms": retention_ms(claim.policy.keep_dead_ms),
+            "on_suspect": claim.suspects.name(),
+            "snapshot": self.bookmark.snapshot,
+            "bookmark": self.bookmark.heads,
+            "forget_from_ms": self.forgets.then_some(self.bookmark.forget_from_ms),
+            "schedule_floor_ms": claim.schedule_floor_ms,
+            "stop_for_schedules": claim.stops_for_schedules,
+            "rate": claim.rate_limit.map(|limit| limit.count),
+            "window_us": claim.rate_limit.map(|limit| limit.window_us),
+        })
+    }
 
-        bookmark.snapshot = column(&row, "snapshot")?;
-        bookmark.heads = column(&row, "bookmark")?;
-        let mut wait = Duration::from_micros(column::<i64>(&row, "wait_us")?.cast_unsigned());
-        if let Some(from_ms) = column(&row, "more_to_forget_from_ms")? {
+    /// Saves the bookmark, and shares out the tasks.
+    fn read(self, row: &Row, steps: &mut [Step]) -> Result<(), Error> {
+        let stopped: Option<&str> = column(row, "stopped")?;
+        if stopped == Some("busy") {
+            return Ok(());
+        }
+        let (queue, mut bookmark) = (&self.first().queue, self.bookmark);
+        bookmark.snapshot = column(row, "snapshot")?;
+        bookmark.heads = column(row, "bookmark")?;
+        let wait_us: Option<i64> = column(row, "wait_us")?;
+        let mut wait = wait_us.map_or(Duration::MAX, |us| {
+            Duration::from_micros(us.cast_unsigned())
+        });
+        if let Some(from_ms) = column(row, "more_to_forget_from_ms")? {
             (bookmark.forget_from_ms, wait) = (from_ms, Duration::ZERO);
-        } else if forgets {
-            bookmark.forget_from_ms = column::<i64>(&row, "now_ms")? - FORGET_OVERLAP_MS;
+        } else if self.forgets {
+            bookmark.forget_from_ms = column::<i64>(row, "now_ms")? - FORGET_OVERLAP_MS;
             bookmark.forget_at = Instant::now() + FORGET_EVERY;
         }
-        *slot() = Some(bookmark);
-        queue.report_expiries(&row)?;
+        *bookmark_of(queue) = Some(bookmark);
+        queue.report_expiries(row)?;
 
-        let stopped: Option<&str> = column(&row, "stopped")?;
-        let mut tasks = read_tasks(&row, &tokens)?.into_iter();
-        let share = |request: &&ClaimRequest| {
+        let mut tasks = read_tasks(row, &self.tokens)?.into_iter();
+        for (place, request) in self.requests {
             let share: Vec<_> = tasks.by_ref().take(request.claim.limit).collect();
-            match stopped {
-                _ if !share.is_empty() => Some(Claimed::Tasks(share)),
-                Some("suspect") => Some(Claimed::SuspectIsNext),
-                Some("schedule") => Some(Claimed::ScheduleIsDue),
-                Some(_) => None,
-                None => Some(Claimed::Nothing { wait }),
-            }
-        };
-        Ok(requests.iter().map(share).collect())
+            steps[place] = match stopped {
+                _ if !share.is_empty() => Step::Done(Claimed::Tasks(share)),
+                Some("suspect") => Step::Done(Claimed::SuspectIsNext),
+                Some("schedule") => Step::Done(Claimed::ScheduleIsDue),
+                Some(_) => Step::Again,
+                None => Step::Done(Claimed::Nothing { wait }),
+            };
+        }
+        Ok(())
     }
 }
 

@@ -64,7 +64,13 @@ impl Connection {
             return Err(errors.remove(0));
         }
         let causes = Vec::from_iter(errors.iter().map(Error::to_string));
-        Err(Kind::Unavailable.error(causes.join("; ")))
+        let is_full = errors.iter().any(Error::is_full);
+        Err(if is_full {
+            Kind::Full
+        } else {
+            Kind::Unavailable
+        }
+        .error(causes.join("; ")))
     }
 
     async fn open_one(

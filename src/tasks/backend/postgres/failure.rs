@@ -14,7 +14,9 @@ pub(super) struct Failure {
 pub(super) enum Recovery {
     /// The server refused the statement for good. The connection is fine.
     Fail,
-    /// The server rolled the statement back, and may accept it on a new connection.
+    /// The server rolled the statement back, and may accept it later.
+    Retry,
+    /// The same, but on a new connection.
     ReconnectAndRetry,
     /// The statement may have committed.
     ReconnectAndFail,
@@ -23,9 +25,11 @@ pub(super) enum Recovery {
 impl Failure {
     pub fn of(server: &str, cause: ExecutorError) -> Self {
         let recovery = match cause.sqlstate() {
-            // Read-only after a failover; a serialization failure, if the database's default
-            // isolation has changed; a deadlock; a lock timeout, which can also show as 57014.
-            Some("25006" | "40001" | "40P01" | "55P03" | "57014") => Recovery::ReconnectAndRetry,
+            // A deadlock, or a lock timeout, which can also show as 57014.
+            Some("40P01" | "55P03" | "57014") => Recovery::Retry,
+            // Read-only after a failover, or a serialization failure, if the database's default
+            // isolation has changed.
+            Some("25006" | "40001") => Recovery::ReconnectAndRetry,
             // The connection failed or was ended, perhaps just after the commit.
             Some(code) if code.starts_with("08") || code.starts_with("57") => {
                 Recovery::ReconnectAndFail
@@ -68,6 +72,7 @@ pub(super) fn explain(server: impl fmt::Display, cause: ExecutorError) -> Error 
             (Kind::Incompatible, "lacks duewheel's schema, or part of it")
         }
         Some("53100" | "53200") => (Kind::Full, "is out of disk or memory"),
+        Some("53300") => (Kind::Full, "takes no more connections"),
         // Only the caller's own transaction can be in this state.
         Some("25P02") => (
             Kind::InvalidInput,

@@ -1,23 +1,24 @@
 //! `postgres://`: the model's rules as functions in the database, so that a task can commit together
 //! with the user's own rows.
 //!
-//! `calls` and `queue` put each call in one of five mailboxes, which all the store's queues share. Each has a
-//! `driver` with one `connection`, and sends its calls as a `batch`, as `claims`, or as single
-//! `statement`s. `answers` and `records` read the results, and the `listener` wakes consumers. `transaction` has
-//! the calls that go through the user's connection instead. The functions are in `sql/`.
+//! `calls` and `queue` put each call in a lane of the [`server`] client. The lane's `session` sends the waiting
+//! calls over its `connection`: as a `batch` of rows, with any `claims`, or as single `statement`s. `answers`
+//! and `records` read the results, and the `listener` wakes consumers. `transaction` has the calls that go
+//! through the user's connection instead. The functions are in `sql/`.
 
 mod answers;
 mod batch;
 mod calls;
 mod claims;
 mod connection;
-mod driver;
 mod failure;
+mod inspection;
 mod listener;
 mod queue;
 mod records;
 mod schedules;
 mod schema;
+mod session;
 mod settings;
 mod statement;
 mod tls;
@@ -27,52 +28,41 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+use super::server::{self, Lane, Registry};
 use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore};
 use crate::client::closing::Closing;
-use crate::client::mailbox::Mailbox;
 use crate::error::Error;
-use crate::tasks::background::Background;
-use batch::Batches;
-use claims::Claims;
 use connection::column;
-use driver::{CallTo, start};
-use listener::Listener;
-use queue::PostgresQueue;
+use queue::Queue;
 pub use schema::SQL as SCHEMA;
+use session::Session;
 use settings::Settings;
-use statement::Statements;
+use statement::Statement;
+
+type Client = server::Client<Session, Queue>;
 
 pub struct Postgres {
     settings: Arc<Settings>,
-    /// Calls on ids.
-    changes: Mailbox<CallTo<Batches>>,
-    /// Calls on leases, apart so that they never wait behind adds.
-    leases: Mailbox<CallTo<Batches>>,
-    claims: Mailbox<CallTo<Claims>>,
-    /// Apart, so that no occurrence waits behind a count.
-    schedules: Mailbox<CallTo<Statements>>,
-    /// Everything else. Some of it is slow, such as counting.
-    statements: Arc<Mailbox<CallTo<Statements>>>,
-    listener: Listener,
+    client: Arc<Client>,
+    queues: Registry<Queue>,
     closing: Closing,
 }
 
 impl Postgres {
-    pub async fn open(url: &str, opening: Opening, background: &Background) -> Result<Self, Error> {
+    pub async fn open(url: &str, opening: Opening, runtime: Handle) -> Result<Self, Error> {
         let (settings, listen_settings) = Settings::parse(url).await?;
         schema::check_or_install(&settings, opening).await?;
-        let closing = Closing::default();
-        let statements = Arc::new(start(Statements, &settings, &closing, background));
+        let (closing, session) = (Closing::default(), |_| Session(settings.clone()));
+        let client = Arc::new(Client::start(session, settings.timeout, &closing, &runtime));
+        runtime
+            .spawn(closing.interrupts(listener::keep_listening(client.clone(), listen_settings)));
         Ok(Self {
-            changes: start(Batches, &settings, &closing, background),
-            leases: start(Batches, &settings, &closing, background),
-            claims: start(Claims, &settings, &closing, background),
-            schedules: start(Statements, &settings, &closing, background),
-            listener: Listener::start(listen_settings, statements.clone(), &closing, background),
-            statements,
             settings,
+            client,
+            queues: Registry::new(),
             closing,
         })
     }
@@ -80,13 +70,19 @@ impl Postgres {
 
 impl Backend for Postgres {
     fn queue(self: Arc<Self>, name: &str, observer: Observer) -> Answer<'_, Arc<dyn QueueStore>> {
-        Box::pin(async move { Ok(Arc::new(PostgresQueue::open(self, name, observer).await?) as _) })
+        Box::pin(async move {
+            if self.closing.is_set() {
+                return Err(Error::closed());
+            }
+            let open = || Queue::new(self.client.clone(), name, observer, self.settings.timeout);
+            Ok(Arc::new(self.queues.find_or_open(name, open)) as _)
+        })
     }
 
     fn queues(&self) -> Answer<'_, QueueNames> {
         Box::pin(async {
-            let rows =
-                statement::query(&self.statements, "select duewheel.queue_names()", vec![]).await?;
+            let list = Statement::new("select duewheel.queue_names()", vec![]);
+            let rows = list.rows(&self.client, Lane::Slow).await?;
             let names = rows.iter().map(|row| answers::read_text(column(row, 0)?));
             Ok(names.collect::<Result<Vec<_>, _>>()?.into())
         })
@@ -94,11 +90,9 @@ impl Backend for Postgres {
 
     fn now(&self) -> Answer<'_, Duration> {
         Box::pin(async {
-            let row =
-                statement::query_one(&self.statements, "select duewheel.now_us()", vec![]).await?;
-            Ok(Duration::from_micros(
-                column::<i64>(&row, 0)?.cast_unsigned(),
-            ))
+            let ask = Statement::new("select duewheel.now_us()", vec![]);
+            let now_us: i64 = column(&ask.row(&self.client, Lane::Calls).await?, 0)?;
+            Ok(Duration::from_micros(now_us.cast_unsigned()))
         })
     }
 

@@ -1,24 +1,24 @@
-//! A handle's end of a PostgreSQL queue: sends rows and statements, and waits out locked rows.
+//! What the client knows of one queue, and how its calls wait out locked rows.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 use tokio_postgres::types::Type;
 
-use super::Postgres;
+use super::Client;
 use super::answers::{self, BUSY};
-use super::batch::{Batches, Row, Rows};
-use super::claims::Bookmark;
+use super::batch::{Row, Rows};
+use super::claims::{Bookmark, ClaimRequest, Step};
 use super::connection::column;
-use super::driver::CallTo;
 use super::failure::wrong_shape;
-use super::statement::{self, OwnedArgument, argument};
+use super::session::{Reply, Request};
+use super::statement::{OwnedArgument, Statement, argument};
 use crate::client::backoff::Backoff;
-use crate::client::batcher::ServerCall;
-use crate::client::mailbox::Mailbox;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, LeaseId, Observer};
+use crate::tasks::backend::server::{Alarm, Lane, Pace, Receipt};
+use crate::tasks::backend::{Answer, Claim, Claimed, LeaseId, Observer};
 use crate::tasks::model::time::When;
 
 /// Between tries on a locked row. Most locks are a rival claim's, and last a millisecond.
@@ -27,31 +27,18 @@ const LOCKED: Backoff = Backoff {
     longest: Duration::from_millis(200),
 };
 
-pub(super) struct PostgresQueue {
-    pub store: Arc<Postgres>,
-    pub queue: Arc<Queue>,
-}
-
-/// What the drivers need to know of a queue.
 pub(super) struct Queue {
+    pub client: Arc<Client>,
     pub name: String,
-    /// The result of `duewheel.queue_key`.
+    /// As `duewheel.queue_key` gives it.
     pub key: i64,
     pub observer: Observer,
     pub bookmark: Mutex<Option<Bookmark>>,
-}
-
-impl Queue {
-    /// Reports the leases that a claim or a catch-up ended.
-    pub fn report_expiries(&self, row: &tokio_postgres::Row) -> Result<(), Error> {
-        let ids = column::<Option<Vec<Vec<u8>>>>(row, "expired_ids")?.unwrap_or_default();
-        let transitions = column::<Option<Vec<&str>>>(row, "transitions")?.unwrap_or_default();
-        for (id, transitions) in ids.into_iter().zip(&transitions) {
-            let id = answers::read_text(id)?.into();
-            (self.observer)(&answers::read_events(&id, transitions)?);
-        }
-        Ok(())
-    }
+    pub alarm: Alarm,
+    pub pace: Pace,
+    /// See `inspection::SLOW_LOOK_REST`.
+    pub next_look: Mutex<Instant>,
+    time_limit: Duration,
 }
 
 pub(super) fn row(action: &'static str, id: impl Into<Arc<str>>) -> Row {
@@ -62,33 +49,37 @@ pub(super) fn row(action: &'static str, id: impl Into<Arc<str>>) -> Row {
     }
 }
 
-impl PostgresQueue {
-    pub async fn open(store: Arc<Postgres>, name: &str, observer: Observer) -> Result<Self, Error> {
-        let arguments = vec![argument(name.as_bytes().to_vec(), Type::BYTEA)];
-        let sql = "select duewheel.queue_key($1)";
-        let row = statement::query_one(&store.statements, sql, arguments).await?;
-        let queue = Arc::new(Queue {
+impl Queue {
+    pub fn new(client: Arc<Client>, name: &str, observer: Observer, time_limit: Duration) -> Self {
+        let hash = Sha256::digest(name);
+        Self {
+            client,
             name: name.to_owned(),
-            key: column(&row, 0)?,
+            key: i64::from_be_bytes(std::array::from_fn(|place| hash[place])),
             observer,
             bookmark: Mutex::new(None),
-        });
-        Ok(Self { store, queue })
+            alarm: Alarm::default(),
+            pace: Pace::new(time_limit),
+            next_look: Mutex::new(Instant::now()),
+            time_limit,
+        }
+    }
+
+    /// Reports the leases that a claim or a catch-up ended.
+    pub fn report_expiries(&self, row: &tokio_postgres::Row) -> Result<(), Error> {
+        let ids = column::<Option<Vec<Vec<u8>>>>(row, "expired_ids")?.unwrap_or_default();
+        let transitions = column::<Option<Vec<&str>>>(row, "transitions")?.unwrap_or_default();
+        for (id, transitions) in ids.into_iter().zip(&transitions) {
+            let id = answers::read_text(id)?.into();
+            (self.observer)(&answers::read_events(&id, transitions)?);
+        }
+        Ok(())
     }
 
     /// Gives an answer for each row. Rows that are locked are tried again, within the time limit.
-    pub async fn run(
-        &self,
-        mailbox: &Mailbox<CallTo<Batches>>,
-        rows: Vec<Arc<Row>>,
-    ) -> Result<Vec<String>, Error> {
-        let send = |rows| {
-            let queue = self.queue.clone();
-            let request = Rows { queue, rows };
-            mailbox.call(|responder| ServerCall { request, responder })
-        };
-        let (started, limit) = (Instant::now(), self.store.settings.timeout);
-        let mut answers = send(rows.clone()).await?;
+    pub async fn run(self: &Arc<Self>, rows: Vec<Arc<Row>>) -> Result<Vec<String>, Error> {
+        let started = Instant::now();
+        let mut answers = self.send(rows.clone()).await?;
         for tries in 1.. {
             let busy: Vec<_> = (0..answers.len())
                 .filter(|&index| answers[index] == BUSY)
@@ -96,15 +87,10 @@ impl PostgresQueue {
             let Some(&first) = busy.first() else {
                 break;
             };
-            if started.elapsed() >= limit {
-                let id = &rows[first].id;
-                let message =
-                    format!("another transaction has held the task {id:?} for over {limit:?}");
-                return Err(Kind::Unavailable.error(message));
-            }
-            sleep(LOCKED.after(tries)).await;
-            let again = send(busy.iter().map(|&index| rows[index].clone()).collect()).await?;
-            for (index, answer) in busy.into_iter().zip(again) {
+            let held = format!("the task {:?}", rows[first].id);
+            self.wait_for_lock(&held, started, tries).await?;
+            let again = self.send(busy.iter().map(|&index| rows[index].clone()).collect());
+            for (index, answer) in busy.into_iter().zip(again.await?) {
                 answers[index] = answer;
             }
         }
@@ -112,23 +98,71 @@ impl PostgresQueue {
         Ok(answers)
     }
 
+    async fn send(self: &Arc<Self>, rows: Vec<Arc<Row>>) -> Result<Vec<String>, Error> {
+        let queue = self.clone();
+        let rows = Rows { queue, rows };
+        let lane = if rows.is_on_lease() {
+            Lane::Work
+        } else {
+            Lane::Calls
+        };
+        match self.client.call(lane, Request::Rows(rows)).await? {
+            Reply::Answers(answers) => Ok(answers),
+            _ => Err(wrong_shape()),
+        }
+    }
+
+    pub async fn send_claim(
+        self: &Arc<Self>,
+        claim: Claim,
+        lane: Lane,
+        receipt: Receipt,
+    ) -> Result<Claimed, Error> {
+        let (started, mut tries) = (Instant::now(), 0);
+        loop {
+            let (queue, receipt) = (self.clone(), receipt.clone());
+            let request = ClaimRequest {
+                queue,
+                claim,
+                lane,
+                receipt,
+            };
+            match self.client.call(lane, Request::Claim(request)).await? {
+                Reply::Claim(Step::Done(claimed)) => return Ok(claimed),
+                Reply::Claim(Step::Again) => {}
+                Reply::Claim(Step::Busy) => {
+                    tries += 1;
+                    self.wait_for_lock("the queue's rate limit", started, tries)
+                        .await?;
+                }
+                _ => return Err(wrong_shape()),
+            }
+        }
+    }
+
+    async fn wait_for_lock(&self, held: &str, started: Instant, tries: u32) -> Result<(), Error> {
+        let limit = self.time_limit;
+        if started.elapsed() >= limit {
+            let message = format!("another transaction has held {held} for over {limit:?}");
+            return Err(Kind::Unavailable.error(message));
+        }
+        sleep(LOCKED.after(tries)).await;
+        Ok(())
+    }
+
     pub fn run_row<T>(
-        &self,
+        self: &Arc<Self>,
         row: Row,
         read: impl FnOnce(&str) -> Result<T, Error> + Send + 'static,
     ) -> Answer<'_, T> {
-        let mailbox = match row.token {
-            Some(_) => &self.store.leases,
-            None => &self.store.changes,
-        };
         Box::pin(async move {
-            let answers = self.run(mailbox, vec![Arc::new(row)]).await?;
+            let answers = self.run(vec![Arc::new(row)]).await?;
             read(answers.first().ok_or_else(wrong_shape)?)
         })
     }
 
     pub fn run_on_lease(
-        &self,
+        self: &Arc<Self>,
         action: &'static str,
         lease: LeaseId,
         when: Option<When>,
@@ -143,30 +177,35 @@ impl PostgresQueue {
         self.run_row(row, answers::read_accepted)
     }
 
-    /// Runs a statement that gives one row.
+    /// Runs a statement on the whole queue, which gives one row.
     pub async fn query(
         &self,
         sql: &'static str,
         arguments: Vec<OwnedArgument>,
     ) -> Result<tokio_postgres::Row, Error> {
-        statement::query_one(&self.store.statements, sql, arguments).await
+        Statement::new(sql, arguments)
+            .row(&self.client, Lane::Slow)
+            .await
     }
 
-    pub fn key(&self) -> OwnedArgument {
-        argument(self.queue.key, Type::INT8)
+    pub fn key_argument(&self) -> OwnedArgument {
+        argument(self.key, Type::INT8)
     }
 
-    pub fn name(&self) -> OwnedArgument {
-        argument(self.queue.name.as_bytes().to_vec(), Type::BYTEA)
+    pub fn name_argument(&self) -> OwnedArgument {
+        argument(self.name.as_bytes().to_vec(), Type::BYTEA)
     }
 
     /// Ends the expired leases and forgets the lapsed dead tasks, a few in each statement.
     pub async fn catch_up(&self) -> Result<(), Error> {
         loop {
             let row = self
-                .query("select * from duewheel.catch_up($1)", vec![self.key()])
+                .query(
+                    "select * from duewheel.catch_up($1)",
+                    vec![self.key_argument()],
+                )
                 .await?;
-            self.queue.report_expiries(&row)?;
+            self.report_expiries(&row)?;
             if !column(&row, "has_more")? {
                 return Ok(());
             }

@@ -9,10 +9,11 @@ use super::answers::{read_text, refuse_if_copying};
 use super::batch::at_and_after;
 use super::connection::column;
 use super::failure::wrong_shape;
-use super::queue::PostgresQueue;
+use super::queue::Queue;
 use super::records::{bytea, retention_ms};
-use super::statement::{argument, query_one};
+use super::statement::{Statement, argument};
 use crate::error::Error;
+use crate::tasks::backend::server::Lane;
 use crate::tasks::backend::{
     MAX_CALL_BYTES, MAX_PAGE_SCHEDULES, SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule,
 };
@@ -21,17 +22,14 @@ use crate::tasks::model::{NewTask, Policy};
 /// The name in hex, the revision, the next and last times, and the definition.
 type Columns = (String, u64, u64, Option<u64>, String);
 
-pub(super) async fn read(
-    queue: &PostgresQueue,
-    query: ScheduleQuery,
-) -> Result<SchedulePage, Error> {
+pub(super) async fn read(queue: &Queue, query: ScheduleQuery) -> Result<SchedulePage, Error> {
     let (kind, name, after_ms, skip) = match query {
         ScheduleQuery::Named(name) => ("named", name, 0, 0),
         ScheduleQuery::After(name) => ("after", name, 0, 0),
         ScheduleQuery::Due { after_ms, skip } => ("due", String::new(), after_ms, skip),
     };
     let arguments = vec![
-        queue.key(),
+        queue.key_argument(),
         argument(kind, Type::TEXT),
         argument(name.into_bytes(), Type::BYTEA),
         argument(after_ms.cast_signed(), Type::INT8),
@@ -40,7 +38,9 @@ pub(super) async fn read(
         argument(MAX_CALL_BYTES as i32, Type::INT4),
     ];
     let sql = "select duewheel.read_schedules($1, $2, $3, $4, $5, $6, $7)";
-    let row = query_one(&queue.store.schedules, sql, arguments).await?;
+    let row = Statement::new(sql, arguments)
+        .row(&queue.client, Lane::Work)
+        .await?;
     let answer = column(&row, 0)?;
     refuse_if_copying(answer)?;
     let (now_us, written_ms, has_more, rows): (_, _, _, Vec<Columns>) =
@@ -67,7 +67,7 @@ pub(super) async fn read(
 }
 
 pub(super) async fn write(
-    queue: &PostgresQueue,
+    queue: &Queue,
     writes: Vec<ScheduleWrite>,
     policy: Policy,
 ) -> Result<Vec<bool>, Error> {
@@ -87,8 +87,8 @@ pub(super) async fn write(
         })
     };
     let arguments = vec![
-        queue.key(),
-        queue.name(),
+        queue.key_argument(),
+        queue.name_argument(),
         argument(
             Value::from_iter((1..).zip(&writes).map(write)).to_string(),
             Type::TEXT,
@@ -96,5 +96,10 @@ pub(super) async fn write(
         argument(retention_ms(policy.remember_ms), Type::INT8),
     ];
     let sql = "select duewheel.write_schedules($1, $2, $3, $4)";
-    column(&query_one(&queue.store.schedules, sql, arguments).await?, 0)
+    column(
+        &Statement::new(sql, arguments)
+            .row(&queue.client, Lane::Work)
+            .await?,
+        0,
+    )
 }

@@ -24,6 +24,7 @@ pub const SQL: &str = concat!(
     include_str!("sql/batch.sql"),
     include_str!("sql/rate.sql"),
     include_str!("sql/claim.sql"),
+    include_str!("sql/work.sql"),
     include_str!("sql/schedules.sql"),
     include_str!("sql/inspection.sql"),
     include_str!("sql/queues.sql"),
@@ -64,7 +65,8 @@ async fn install(connection: &Connection, format: Option<i32>) -> Result<(), Err
         match try_install(connection).await {
             Ok(()) => break,
             Err(Failure { recovery, .. })
-                if recovery == Recovery::ReconnectAndRetry && tries < UPGRADE_TRIES =>
+                if matches!(recovery, Recovery::Retry | Recovery::ReconnectAndRetry)
+                    && tries < UPGRADE_TRIES =>
             {
                 connection.execute("rollback").await?;
                 sleep(Backoff::OUTAGE.after(tries)).await;

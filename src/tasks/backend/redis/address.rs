@@ -3,7 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
-#[derive(Clone, PartialEq, Eq)]
+use redis::ServerError;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Address {
     Tcp { host: String, port: u16 },
     Unix(PathBuf),
@@ -18,6 +20,13 @@ impl Address {
         };
         let host = host.to_owned();
         Self::Tcp { host, port }
+    }
+
+    /// Where this Cluster node's `MOVED` sends the client. Its details are the slot and `HOST:PORT`.
+    pub fn moved_to(&self, error: &ServerError) -> Option<Self> {
+        let details = error.details().filter(|_| error.code() == "MOVED")?;
+        let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
+        Some(self.announced(host, port.parse().ok()?))
     }
 }
 

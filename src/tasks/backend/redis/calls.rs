@@ -1,34 +1,32 @@
 //! The calls of a Redis queue: for each, its script, its arguments and how its result is read.
 
-use std::time::Duration;
-
 use tokio::sync::watch;
 
-use super::alarm::POLL_EVERY;
-use super::packed::{retention, time};
-use super::queue::RedisQueue;
+use super::packed::time;
+use super::queue::{RedisQueue, if_near};
 use super::replies::{self, parse, wrong_shape};
 use super::requests::{
-    NO_ARGUMENTS, add_rows, alone, for_heartbeat, import_rows, lease_row, row, schedule_query,
-    schedule_writes,
+    NO_ARGUMENTS, add_rows, alone, claim_row, glance, import_rows, lease_row, row, schedule_query,
+    schedule_writes, whole_queue,
 };
 use super::script_run::{MAX_RUN_TASKS, Request};
 use super::scripts;
 use crate::error::{Error, Kind};
+use crate::tasks::backend::server::{self, Lane};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Caller, Claim, Claimed, Decodable, Exported, LeaseId, LostClaims,
-    QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
+    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, QueueChange, QueueInfo,
+    QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
 };
 use crate::tasks::model::time::{MAX_DELAY, floor_millis};
-use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record, Suspects};
-use crate::tasks::{Added, Counts, Options, Page, State, Stats, Status};
+use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record};
+use crate::tasks::{Added, Counts, Page, State, Stats, Status};
 
 impl QueueStore for RedisQueue {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
         Box::pin(async move {
             let mut outcomes = Vec::with_capacity(tasks.len());
             for run in tasks.chunks(MAX_RUN_TASKS) {
-                for result in self.run(add_rows(run, policy)).await? {
+                for result in self.run(add_rows(run, policy.remember_ms)).await? {
                     outcomes.push(replies::read_added(result).map_err(|_| wrong_shape())?);
                 }
             }
@@ -37,46 +35,33 @@ impl QueueStore for RedisQueue {
     }
 
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
-        let Claim {
-            limit,
-            token,
-            policy,
-            suspects,
-            rate_limit,
-            schedule_floor_ms,
-            stops_for_schedules,
-        } = claim;
-        let schedules = (schedule_floor_ms, stops_for_schedules);
-        let rate_limit = rate_limit.map_or((0, 0), |limit| (limit.count, limit.window_us));
-        let limit = limit.min(MAX_RUN_TASKS);
-        let lease = (
-            &token.to_be_bytes()[..],
-            policy.lease_ms,
-            policy.max_attempts,
-            retention(policy.remember_ms),
-            retention(policy.keep_dead_ms),
-        );
-        let arguments = (limit, lease, suspects.name(), schedules, rate_limit);
-        let request = match (row(&scripts::CLAIM, arguments), suspects) {
-            (request, Suspects::PassOver) => alone(request),
-            (request, _) => Request {
-                tasks: limit,
-                ..request
-            },
+        let send = move |claim: Claim, lane, receipt| {
+            let read = move |value| match replies::read_claimed(value, claim.token)? {
+                Claimed::Nothing { wait } => Ok(Claimed::Nothing {
+                    wait: if_near(wait),
+                }),
+                claimed => Ok(claimed),
+            };
+            self.run_row(claim_row(claim, lane, receipt), read)
         };
-        Box::pin(async move {
-            let read = move |value| replies::read_claimed(value, token);
-            let mut claimed = self.run_row(request, read).await?;
-            if let Claimed::Nothing { wait } = &mut claimed {
-                // The alarm does the waiting, since another process's claim can call it off.
-                self.alarm.ring_within(std::mem::replace(wait, POLL_EVERY));
-            }
-            Ok(claimed)
-        })
+        Box::pin(server::claim(&self.queue, &self.queue.pace, claim, send))
     }
 
-    fn lost_claims(&self) -> Option<&dyn LostClaims> {
-        Some(self)
+    fn release_claim(&self, token: u64) -> Answer<'_, ()> {
+        Box::pin(async move {
+            let mut cursor: Option<String> = None;
+            loop {
+                let arguments = (
+                    &token.to_be_bytes()[..],
+                    cursor.as_deref().map(split_cursor).transpose()?,
+                );
+                let request = alone(Lane::Work, row(&scripts::RELEASE_CLAIM, arguments));
+                cursor = self.run_row(request, parse).await?;
+                if cursor.is_none() {
+                    return Ok(());
+                }
+            }
+        })
     }
 
     fn holds(&self, lease: LeaseId) -> Answer<'_, bool> {
@@ -84,8 +69,7 @@ impl QueueStore for RedisQueue {
     }
 
     fn renew(&self, lease: LeaseId, policy: Policy) -> Answer<'_, bool> {
-        let request = lease_row(&scripts::RENEW, &lease, policy.lease_ms);
-        self.run_row(for_heartbeat(request), parse)
+        self.run_row(lease_row(&scripts::RENEW, &lease, policy.lease_ms), parse)
     }
 
     fn end_lease(&self, lease: LeaseId, ending: Ending) -> Answer<'_, bool> {
@@ -97,7 +81,7 @@ impl QueueStore for RedisQueue {
                 lease_row(&scripts::RETRY, &lease, (time(when), error))
             }
             Ending::Snooze { when } => lease_row(&scripts::SNOOZE, &lease, time(when)),
-            Ending::Release => for_heartbeat(lease_row(&scripts::SNOOZE, &lease, (0, "same"))),
+            Ending::Release => lease_row(&scripts::SNOOZE, &lease, (0, "same")),
         };
         self.run_row(request, parse)
     }
@@ -139,27 +123,25 @@ impl QueueStore for RedisQueue {
         Box::pin(async move {
             let cursor = cursor.as_deref().map(split_cursor).transpose()?;
             let request = row(&scripts::LIST, (state.name(), limit, cursor));
-            self.run_row(alone(request), replies::read_page).await
+            self.run_row(whole_queue(request), replies::read_page).await
         })
     }
 
     fn stats(&self) -> Answer<'_, Stats> {
-        self.run_row(
-            alone(row(&scripts::STATS, NO_ARGUMENTS)),
-            replies::read_stats,
-        )
+        self.run_row(glance(Lane::Slow, &scripts::STATS), replies::read_stats)
     }
 
     fn info(&self) -> Answer<'_, QueueInfo> {
-        self.run_row(alone(row(&scripts::INFO, NO_ARGUMENTS)), replies::read_info)
+        self.run_row(glance(Lane::Slow, &scripts::INFO), replies::read_info)
     }
 
     fn change(&self, change: QueueChange) -> Answer<'_, ()> {
         let (name, copy) = (change.name(), change.into_copy_mark());
         Box::pin(async move {
-            self.run(alone(row(&scripts::CHANGE, (name, copy)))).await?;
+            self.run(whole_queue(row(&scripts::CHANGE, (name, copy))))
+                .await?;
             // The script's announcement does not reach a user who may not subscribe.
-            self.alarm.ring_within(Duration::ZERO);
+            self.queue.alarm.ring();
             Ok(())
         })
     }
@@ -170,11 +152,14 @@ impl QueueStore for RedisQueue {
             Bulk::Purge(state) => row(&scripts::BULK, ("purge", state.name(), cursor)),
             Bulk::Clear { last_arrival } => row(&scripts::CLEAR, (last_arrival, cursor)),
         };
-        self.run_row(alone(request), replies::read_bulk_step)
+        self.run_row(whole_queue(request), replies::read_bulk_step)
     }
 
     fn export(&self, cursor: Option<String>) -> Answer<'_, Exported> {
-        self.run_row(alone(row(&scripts::EXPORT, cursor)), replies::read_exported)
+        self.run_row(
+            whole_queue(row(&scripts::EXPORT, cursor)),
+            replies::read_exported,
+        )
     }
 
     fn import(&self, records: Vec<(String, Record)>) -> Answer<'_, ()> {
@@ -186,11 +171,11 @@ impl QueueStore for RedisQueue {
         })
     }
 
-    fn read_schedules(&self, query: ScheduleQuery, caller: Caller) -> Answer<'_, SchedulePage> {
+    fn read_schedules(&self, query: ScheduleQuery) -> Answer<'_, SchedulePage> {
         Box::pin(async move {
             loop {
                 let (page, lost) = self
-                    .run_row(schedule_query(&query, caller), replies::read_schedules)
+                    .run_row(schedule_query(&query), replies::read_schedules)
                     .await?;
                 if lost.is_empty() || matches!(query, ScheduleQuery::Named(_)) {
                     return Ok(page);
@@ -198,7 +183,7 @@ impl QueueStore for RedisQueue {
                 // Left in the indexes, such a name would be due for ever.
                 let drop_name = |name: String| {
                     tracing::warn!(
-                        queue = self.name,
+                        queue = self.queue.name,
                         schedule = name,
                         "a schedule was lost from Redis"
                     );
@@ -212,47 +197,21 @@ impl QueueStore for RedisQueue {
                     }
                 };
                 let writes = Vec::from_iter(lost.into_iter().map(drop_name));
-                self.run(schedule_writes(
-                    &writes,
-                    Options::default().policy()?,
-                    caller,
-                ))
-                .await?;
+                self.run(schedule_writes(&writes, 0)).await?;
             }
         })
     }
 
-    fn write_schedules(
-        &self,
-        writes: Vec<ScheduleWrite>,
-        policy: Policy,
-        caller: Caller,
-    ) -> Answer<'_, Vec<bool>> {
-        self.run_row(schedule_writes(&writes, policy, caller), parse)
+    fn write_schedules(&self, writes: Vec<ScheduleWrite>, policy: Policy) -> Answer<'_, Vec<bool>> {
+        self.run_row(schedule_writes(&writes, policy.remember_ms), parse)
     }
 
     fn wake_ups(&self) -> watch::Receiver<()> {
-        self.subscribe.notify_one();
-        self.wake_ups.clone()
+        self.queue.wake_ups()
     }
-}
 
-impl LostClaims for RedisQueue {
-    fn release(&self, token: u64) -> Answer<'_, ()> {
-        Box::pin(async move {
-            let mut cursor: Option<String> = None;
-            loop {
-                let arguments = (
-                    &token.to_be_bytes()[..],
-                    cursor.as_deref().map(split_cursor).transpose()?,
-                );
-                let request = for_heartbeat(alone(row(&scripts::RELEASE_CLAIM, arguments)));
-                cursor = self.run_row(request, parse).await?;
-                if cursor.is_none() {
-                    return Ok(());
-                }
-            }
-        })
+    fn keeps_watch(&self) -> bool {
+        true
     }
 }
 

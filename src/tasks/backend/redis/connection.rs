@@ -27,7 +27,7 @@ use super::settings::Settings;
 use crate::error::{Error, Kind};
 
 /// A connection that was idle for longer is not used again, since a gateway may have dropped it
-/// unnoticed. A consumer's polls come sooner, and keep it in use.
+/// unnoticed. The lookout's calls come sooner, and keep it in use.
 pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(6);
 
 const OLDEST_VERSION: u32 = 7;
@@ -40,7 +40,7 @@ pub(super) struct Connection {
     inner: MultiplexedConnection,
     opened: Instant,
     cached_scripts: Arc<Mutex<Vec<&'static Script>>>,
-    /// True once the connection or its subscription has ended.
+    /// True once the connection or one of its subscriptions has ended.
     pub has_ended: watch::Receiver<bool>,
 }
 
@@ -56,15 +56,15 @@ impl Connection {
         address: &Address,
         login: &RedisConnectionInfo,
     ) -> Result<Self, Error> {
-        Self::open_listening(settings, address, login, |_| {}).await
+        Self::open_listening(settings, address, login, |_, _| {}).await
     }
 
-    /// `on_message` is given each message of the channel that the connection subscribes to.
+    /// `on_message` is given the channel and the text of each message that the connection subscribes to.
     pub async fn open_listening(
         settings: &Settings,
         address: &Address,
         login: &RedisConnectionInfo,
-        on_message: impl Fn(&str) + Send + Sync + 'static,
+        on_message: impl Fn(&str, &str) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let fail = |error| failure(address, &settings.prefix, error);
         let (sender, has_ended) = watch::channel(false);
@@ -73,8 +73,11 @@ impl Connection {
                 (PushKind::Disconnection | PushKind::SUnsubscribe, _) => {
                     _ = sender.send_replace(true)
                 }
-                (PushKind::SMessage, [_, Value::BulkString(text)]) => {
-                    on_message(&String::from_utf8_lossy(text))
+                (PushKind::SMessage, [Value::BulkString(channel), Value::BulkString(text)]) => {
+                    on_message(
+                        &String::from_utf8_lossy(channel),
+                        &String::from_utf8_lossy(text),
+                    )
                 }
                 _ => {}
             }

@@ -75,6 +75,9 @@ pub(super) fn failure(address: &Address, prefix: &str, error: RedisError) -> Err
         (Some(code), _) if code == "NOPERM" || says(NO_PERMISSION) => {
             (Kind::Denied, "refused the user a permission")
         }
+        (Some(_), _) if says(&["max number of clients"]) => {
+            (Kind::Full, "takes no more connections")
+        }
         (Some("DENIED"), _) => (Kind::Denied, "refused this client"),
         (Some(_), _) if says(&["DB index is out of range", "SELECT is not allowed"]) => {
             (Kind::InvalidInput, "has no such database")

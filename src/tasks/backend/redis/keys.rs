@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::scripts::{
-    CHANGE, CHANGE_SCHEDULES, CLAIM, READ_SCHEDULES, STATS, STATS_READ_ONLY, Script,
+    CHANGE, CHANGE_SCHEDULES, CLAIM, LOOK, READ_SCHEDULES, STATS, STATS_READ_ONLY, Script,
     WRITE_SCHEDULES,
 };
 
@@ -23,6 +23,9 @@ pub(super) struct Keys {
 impl Keys {
     /// The last four are sent only to the scripts that use them, which spares every add and ack.
     pub fn for_script(&self, script: &Script) -> &[String] {
+        if *script == LOOK {
+            return &self.all[..9];
+        }
         let with_all = [
             &CLAIM,
             &CHANGE,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::tasks::OnDuplicate;
 use crate::tasks::backend::{ClaimedTask, LeaseId, StoredSchedule};
 use crate::tasks::model::time::{NEVER, When};
-use crate::tasks::model::{Ended, Headers, NewTask, Phase, Policy, Record};
+use crate::tasks::model::{Ended, Headers, NewTask, Phase, Record};
 
 /// For ever, as a length that still fits in six bytes once the time is added: 4,000 years.
 const FOR_EVER_MS: u64 = 1 << 47;
@@ -43,7 +43,7 @@ pub(super) fn time(when: When) -> (u8, u64) {
 }
 
 /// `TERMS` in `lua/add.lua`.
-pub(super) fn terms(task: &NewTask, policy: Policy) -> [u8; 16] {
+pub(super) fn terms(task: &NewTask, remember_ms: u64) -> [u8; 16] {
     let (is_delay, micros) = time(task.when);
     let rule: u64 = match task.on_duplicate {
         OnDuplicate::KeepFirst => 0,
@@ -51,7 +51,7 @@ pub(super) fn terms(task: &NewTask, policy: Policy) -> [u8; 16] {
         OnDuplicate::KeepBest => 2,
     };
     let first = u64::from(is_delay) << 56 | micros;
-    let second = u64::from(task.priority) << 56 | rule << 48 | retention(policy.remember_ms);
+    let second = u64::from(task.priority) << 56 | rule << 48 | retention(remember_ms);
     (u128::from(first) << 64 | u128::from(second)).to_be_bytes()
 }
 

@@ -1,5 +1,4 @@
-//! The connections that the handles of tools share, one for each server. A dashboard may look at a
-//! thousand queues, which must not take a thousand connections.
+//! The connections for the questions that concern no one queue, one for each server.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

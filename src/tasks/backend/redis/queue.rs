@@ -1,47 +1,143 @@
-//! A handle's end of a Redis queue: sends a request until all its rows are answered, and upgrades the
-//! queue if it must.
+//! One Redis queue: sends a request until all its rows are answered, follows the queue through a Cluster,
+//! and upgrades it if it must.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use redis::Value;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
-use super::alarm::Alarm;
+use super::address::Address;
+use super::keys::Keys;
+use super::nodes::{Client, Nodes};
 use super::replies::{Parsed, parse, wrong_shape};
-use super::requests::{NO_ARGUMENTS, alone, row};
-use super::script_run::{Call, Request, Response, Route};
+use super::requests::{NO_ARGUMENTS, glance, row, whole_queue};
+use super::script_run::{QueueRequest, Request, Response};
 use super::scripts;
-use crate::client::mailbox::Mailbox;
+use super::settings::Settings;
+use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{Answer, Opening, copy_is_unfinished};
+use crate::tasks::backend::server::{Alarm, Lane, Pace, Watched};
+use crate::tasks::backend::{Answer, Observer, Opening, copy_is_unfinished};
 
 /// What a script answers to a call that an unfinished copy refuses.
 const COPYING: &str = "COPYING";
+/// `NEAR_MS` in the scripts.
+const NEAR: Duration = Duration::from_secs(6);
+
+/// What the handles to one queue share.
+pub(super) struct Queue {
+    pub name: String,
+    pub keys: Keys,
+    pub observer: Observer,
+    pub alarm: Alarm,
+    pub pace: Pace,
+    nodes: Arc<Nodes>,
+    /// That of the node where it was last found.
+    client: Mutex<Arc<Client>>,
+    time_limit: Duration,
+}
 
 pub(super) struct RedisQueue {
-    pub name: String,
+    pub queue: Arc<Queue>,
     pub opening: Opening,
-    pub mailbox: Mailbox<Call>,
-    /// For the calls that must go through even if the user's runtime is blocked. A tool has none.
-    pub heartbeat_mailbox: Option<Mailbox<Call>>,
-    pub wake_ups: watch::Receiver<()>,
-    pub alarm: Alarm,
-    /// Tells the subscriber that the queue has a consumer.
-    pub subscribe: Arc<Notify>,
+}
+
+/// A longer wait is left to the lookout.
+pub(super) fn if_near(wait: Duration) -> Duration {
+    if wait < NEAR { wait } else { Duration::MAX }
+}
+
+impl Queue {
+    pub fn new(nodes: &Arc<Nodes>, settings: &Settings, name: &str, observer: Observer) -> Self {
+        Self {
+            name: name.to_owned(),
+            keys: Keys::of(&settings.prefix, name),
+            observer,
+            alarm: Alarm::default(),
+            pace: Pace::new(settings.timeout),
+            nodes: nodes.clone(),
+            client: Mutex::new(nodes.any()),
+            time_limit: settings.timeout,
+        }
+    }
+
+    fn client(&self) -> MutexGuard<'_, Arc<Client>> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn wake_ups(self: &Arc<Self>) -> watch::Receiver<()> {
+        self.client().lookout.watch(self)
+    }
+
+    pub fn move_to(self: &Arc<Self>, node: &Address) {
+        let (new, mut client) = (self.nodes.at(node), self.client());
+        if !Arc::ptr_eq(&client, &new) && client.lookout.forget(self) {
+            new.lookout.watch(self);
+            // A claim shows the new node's subscriber where to connect.
+            self.alarm.ring();
+        }
+        *client = new;
+    }
+
+    /// Follows redirections, until the time limit.
+    async fn send(self: &Arc<Self>, mut request: Request) -> Result<Response, Error> {
+        let (started, mut redirections) = (Instant::now(), 0);
+        loop {
+            let (client, queue) = (self.client().clone(), self.clone());
+            request = match client
+                .call(request.lane, QueueRequest { queue, request })
+                .await?
+            {
+                Response::Elsewhere(request, _) if started.elapsed() < self.time_limit => request,
+                response => return Ok(response),
+            };
+            if redirections > 0 {
+                sleep(Backoff::OUTAGE.after(redirections)).await;
+            }
+            redirections += 1;
+        }
+    }
+}
+
+impl Watched for Queue {
+    type Key = String;
+
+    const LOOK_EVERY: Duration = Duration::from_secs(5);
+    /// A full round. Each queue needs a script of its own, since its keys have their own slot.
+    const LOOK_AT_ONCE: usize = 256;
+
+    fn key(&self) -> String {
+        self.keys.channel.clone()
+    }
+
+    fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
+    async fn look(queues: &[Arc<Self>], lane: Lane) -> Result<Vec<bool>, Error> {
+        let looks = queues
+            .iter()
+            .map(|queue| queue.send(glance(lane, &scripts::LOOK)));
+        let is_near = |response: Result<Response, Error>| match response {
+            Ok(Response::Results(results)) => Ok(results != [Value::Int(0)]),
+            Err(error) if error.is_unavailable() => Err(error),
+            // A claim will report what is wrong with this one queue.
+            _ => Ok(true),
+        };
+        join_all(looks).await.into_iter().map(is_near).collect()
+    }
 }
 
 impl RedisQueue {
     /// Gives a result for each row. Each try has a time limit of its own, so a long catch-up with
     /// the clock is not mistaken for an outage.
     pub async fn run(&self, mut request: Request) -> Result<Vec<Value>, Error> {
-        let mailbox = match (request.route, &self.heartbeat_mailbox) {
-            (Route::Heartbeat, Some(mailbox)) => mailbox,
-            _ => &self.mailbox,
-        };
         let mut earlier = Vec::new();
         loop {
-            let call = |responder| Call { request, responder };
-            request = match mailbox.call(call).await? {
+            request = match self.queue.send(request).await? {
                 Response::Results(results) | Response::Unfinished(results, _) if matches!(results.first(), Some(Value::SimpleString(text)) if text == COPYING) =>
                 {
                     return Err(copy_is_unfinished());
@@ -53,32 +149,30 @@ impl RedisQueue {
                     rest
                 }
                 Response::NeedsUpgrade(again) => {
-                    self.upgrade(again.route).await?;
+                    self.upgrade().await?;
                     again
                 }
+                Response::Elsewhere(_, cause) => return Err(cause),
             };
         }
     }
 
     /// Brings the queue to the current format, together with any other callers and instances.
-    fn upgrade(&self, route: Route) -> Answer<'_, ()> {
+    fn upgrade(&self) -> Answer<'_, ()> {
         Box::pin(async move {
             if self.opening == Opening::Existing {
                 return Err(Kind::Incompatible.error(format!(
                     "the queue {:?} is in an older Redis key format: to upgrade it, stop the instances of the older release and start a service that opens it with Store::open and Store::queue",
-                    self.name
+                    self.queue.name
                 )));
             }
             tracing::warn!(
-                queue = self.name,
+                queue = self.queue.name,
                 "upgrading the queue's keys, which older releases cannot use"
             );
-            let step = || Request {
-                route,
-                ..alone(row(&scripts::UPGRADE, NO_ARGUMENTS))
-            };
+            let step = || whole_queue(row(&scripts::UPGRADE, NO_ARGUMENTS));
             while self.run_row(step(), parse).await? {}
-            tracing::debug!(queue = self.name, "upgraded");
+            tracing::debug!(queue = self.queue.name, "upgraded");
             Ok(())
         })
     }

@@ -2,11 +2,12 @@
 
 use redis::{Cmd, ToRedisArgs};
 
-use super::packed;
-use super::script_run::{MAX_RUN_TASKS, Request, Route};
+use super::packed::{self, retention};
+use super::script_run::{MAX_RUN_TASKS, Request};
 use super::scripts::{self, Script};
-use crate::tasks::backend::{Caller, LeaseId, MAX_PAGE_SCHEDULES, ScheduleQuery, ScheduleWrite};
-use crate::tasks::model::{NewTask, Policy, Record};
+use crate::tasks::backend::server::{Lane, Receipt};
+use crate::tasks::backend::{Claim, LeaseId, MAX_PAGE_SCHEDULES, ScheduleQuery, ScheduleWrite};
+use crate::tasks::model::{NewTask, Record, Suspects};
 
 /// Enough for most rows, so that their buffers need not grow.
 const ROW_BYTES: usize = 96;
@@ -22,7 +23,10 @@ pub(super) fn row(script: &'static Script, row: impl ToRedisArgs) -> Request {
         rows: 1,
         tasks: 1,
         bytes: 0,
-        route: Route::Normal,
+        is_alone: false,
+        lane: Lane::Calls,
+        is_urgent: false,
+        receipt: None,
     }
 }
 
@@ -33,72 +37,98 @@ pub(super) fn lease_row(
     rest: impl ToRedisArgs,
 ) -> Request {
     Request {
-        route: Route::Urgent,
+        lane: Lane::Work,
+        is_urgent: true,
         ..row(script, (&*lease.task, &lease.token.to_be_bytes()[..], rest))
     }
 }
 
-pub(super) fn add_rows(tasks: &[NewTask], policy: Policy) -> Request {
+pub(super) fn claim_row(claim: Claim, lane: Lane, receipt: Receipt) -> Request {
+    let Claim {
+        limit,
+        token,
+        policy,
+        suspects,
+        rate_limit,
+        schedule_floor_ms,
+        stops_for_schedules,
+    } = claim;
+    let schedules = (schedule_floor_ms, stops_for_schedules);
+    let rate_limit = rate_limit.map_or((0, 0), |limit| (limit.count, limit.window_us));
+    let limit = limit.min(MAX_RUN_TASKS);
+    let lease = (
+        &token.to_be_bytes()[..],
+        policy.lease_ms,
+        policy.max_attempts,
+        retention(policy.remember_ms),
+        retention(policy.keep_dead_ms),
+    );
+    let arguments = (limit, lease, suspects.name(), schedules, rate_limit);
+    let request = Request {
+        tasks: limit,
+        lane,
+        receipt: Some(receipt),
+        ..row(&scripts::CLAIM, arguments)
+    };
+    match suspects {
+        Suspects::PassOver => alone(lane, request),
+        _ => request,
+    }
+}
+
+pub(super) fn add_rows(tasks: &[NewTask], remember_ms: u64) -> Request {
     let bytes = tasks
         .iter()
         .map(|task| task.payload.len() + task.headers.bytes())
         .sum();
     let mut arguments = Cmd::with_capacity(3 * tasks.len(), bytes + ROW_BYTES * tasks.len());
     for task in tasks {
-        put_task(&mut arguments, task, policy);
+        put_task(&mut arguments, task, remember_ms);
     }
     Request {
-        script: &scripts::ADD,
         arguments,
         rows: tasks.len(),
         tasks: tasks.len(),
         bytes,
-        route: Route::Normal,
+        ..row(&scripts::ADD, NO_ARGUMENTS)
     }
 }
 
 /// As `lua/adding.lua` takes it.
-fn put_task(arguments: &mut Cmd, task: &NewTask, policy: Policy) {
+fn put_task(arguments: &mut Cmd, task: &NewTask, remember_ms: u64) {
     let end = packed::record_end(task.version, &task.headers, &task.payload);
     arguments
         .arg(&task.id)
-        .arg(&packed::terms(task, policy)[..])
+        .arg(&packed::terms(task, remember_ms)[..])
         .arg(end);
 }
 
-pub(super) fn schedule_query(query: &ScheduleQuery, caller: Caller) -> Request {
+pub(super) fn schedule_query(query: &ScheduleQuery) -> Request {
     let (script, most) = (&scripts::READ_SCHEDULES, MAX_PAGE_SCHEDULES);
     let request = match query {
         ScheduleQuery::Named(name) => row(script, (most, "named", name)),
         ScheduleQuery::After(name) => row(script, (most, "after", name)),
         ScheduleQuery::Due { after_ms, skip } => row(script, (most, "due", after_ms, skip)),
     };
-    made_by(caller, alone(request))
+    alone(Lane::Work, request)
 }
 
-pub(super) fn schedule_writes(writes: &[ScheduleWrite], policy: Policy, caller: Caller) -> Request {
+pub(super) fn schedule_writes(writes: &[ScheduleWrite], remember_ms: u64) -> Request {
     let script = match writes.iter().all(|write| write.is_allowed_when_full) {
         true => &scripts::CHANGE_SCHEDULES,
         false => &scripts::WRITE_SCHEDULES,
     };
-    let mut request = alone(row(script, NO_ARGUMENTS));
+    let mut request = alone(Lane::Work, row(script, NO_ARGUMENTS));
     for write in writes {
         (request.arguments.arg(&write.name))
             .arg(write.expected.map(packed::revision).unwrap_or_default())
             .arg(write.new.as_ref().map(packed::schedule).unwrap_or_default())
             .arg((write.as_of_ms, write.tasks.len()));
         for task in &write.tasks {
-            put_task(&mut request.arguments, task, policy);
+            put_task(&mut request.arguments, task, remember_ms);
         }
     }
-    made_by(caller, request)
-}
-
-fn made_by(caller: Caller, request: Request) -> Request {
-    match caller {
-        Caller::User => request,
-        Caller::Background => for_heartbeat(request),
-    }
+    request
 }
 
 pub(super) fn import_rows(records: &[(String, Record)]) -> Request {
@@ -118,26 +148,32 @@ pub(super) fn import_rows(records: &[(String, Record)]) -> Request {
             .arg(earlier.unwrap_or_default());
     }
     Request {
-        script: &scripts::IMPORT,
         arguments,
         rows: records.len(),
         tasks: records.len(),
         bytes: records.iter().map(|(_, record)| record.job.bytes()).sum(),
-        route: Route::Normal,
+        ..whole_queue(row(&scripts::IMPORT, NO_ARGUMENTS))
     }
 }
 
-pub(super) fn for_heartbeat(request: Request) -> Request {
-    Request {
-        route: Route::Heartbeat,
-        ..request
-    }
-}
-
-/// A request that has a run of its script to itself.
-pub(super) fn alone(request: Request) -> Request {
+/// A request that has a run of its script to itself, and may do a run's whole share of work.
+pub(super) fn alone(lane: Lane, request: Request) -> Request {
     Request {
         tasks: MAX_RUN_TASKS,
+        is_alone: true,
+        lane,
         ..request
+    }
+}
+
+pub(super) fn whole_queue(request: Request) -> Request {
+    alone(Lane::Slow, request)
+}
+
+/// A request with no arguments that is usually quick, so that one round can make it for many queues.
+pub(super) fn glance(lane: Lane, script: &'static Script) -> Request {
+    Request {
+        tasks: 2,
+        ..alone(lane, row(script, NO_ARGUMENTS))
     }
 }

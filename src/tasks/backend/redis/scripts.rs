@@ -1,4 +1,4 @@
-//! The Lua scripts, one for each call. Each is a header, the five shared files that `source!` names,
+//! The Lua scripts, one for each call. Each but `LOOK` is a header, the five shared files that `source!` names,
 //! and then its own.
 
 use std::sync::LazyLock;
@@ -105,6 +105,13 @@ script!(
     false,
     None,
     source!(read_only, "read_schedules")
+);
+// It only reads, but its header has it refused wherever a claim would be.
+script!(
+    LOOK,
+    false,
+    None,
+    concat!(header!(change), include_str!("lua/look.lua"))
 );
 script!(INFO, false, None, source!(read_only, "info"));
 script!(

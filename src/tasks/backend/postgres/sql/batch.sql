@@ -92,12 +92,13 @@ exception when lock_not_available then
   return null;
 end $$;
 
--- Takes the fields of the calls as arrays, and gives one reply for each call, in any order.
+-- Takes the fields of the calls as arrays, and gives an answer and the transitions of each call, in order.
 -- A version is given as the signed integer with the same bits.
 create or replace function duewheel.run_calls(
   actions text[], queues bytea[], ids bytea[], at_us bigint[], after_us bigint[], tokens bigint[], errors bytea[],
-  payloads text[], priorities smallint[], versions bigint[], on_duplicate text[], remember_ms bigint[], headers text[]
-) returns setof duewheel.reply language plpgsql set lock_timeout = '2ms' as $$
+  payloads text[], priorities smallint[], versions bigint[], on_duplicate text[], remember_ms bigint[], headers text[],
+  out answers text[], out answer_transitions text[]
+) language plpgsql set lock_timeout = '2ms' as $$
 declare
   now_us bigint := duewheel.now_us();
   calls duewheel.call[];
@@ -123,14 +124,13 @@ begin
   if 'cancel' = any (actions) and not duewheel.is_copying(queues) then
     replies := replies || duewheel.cancel_plain(calls, now_us / 1000);
   end if;
-  return query select * from unnest(replies);
-  if cardinality(replies) = cardinality(calls) then
-    return;
-  end if;
+  answers := array_fill(null::text, array[cardinality(calls)]);
+  answer_transitions := answers;
+  foreach reply in array replies loop
+    answers[reply.position] := reply.answer;
+  end loop;
 
-  for reply in
-    select generate_series(1, cardinality(calls)) except select r.position from unnest(replies) r order by 1
-  loop
+  foreach reply.position in array array_positions(answers, null) loop
     c := calls[reply.position];
     if c.action <> 'add' then
       select * into reply.answer, reply.transitions from duewheel.run(c, false);
@@ -147,6 +147,7 @@ begin
         busy_ids := busy_ids || c.id;
       end if;
     end if;
-    return next reply;
+    answers[reply.position] := reply.answer;
+    answer_transitions[reply.position] := reply.transitions;
   end loop;
 end $$;

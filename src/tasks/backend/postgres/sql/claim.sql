@@ -9,6 +9,20 @@
 -- snapshot in which that was true. A claim finds the rows that were committed since by their
 -- transaction ids, and moves the heads back for them. The order stays exact.
 
+-- The first row of each lane that has any, in order of lane.
+create or replace function duewheel.lane_fronts(key bigint, last_lane int default 258)
+returns table (lane smallint, at_ms bigint, arrival bigint) language sql stable as $$
+  with recursive fronts as (
+    (select lane, at_ms, arrival from duewheel.tasks where queue_key = key and lane <= last_lane order by lane, at_ms, arrival limit 1)
+    union all
+    select t.* from fronts, lateral (
+      select lane, at_ms, arrival from duewheel.tasks where queue_key = key and lane > fronts.lane and lane <= last_lane
+      order by lane, at_ms, arrival limit 1
+    ) t
+  )
+  table fronts
+$$;
+
 -- The heads, in order of lane, and a snapshot in which they hold.
 create or replace function duewheel.find_heads(key bigint, inout snapshot pg_snapshot, inout heads duewheel.head[])
 language plpgsql as $$
@@ -28,6 +42,8 @@ begin
       select t.* from pg_snapshot_xip(seen) was_open, lateral (
         select lane, at_ms, arrival from duewheel.tasks where ~queue_key = ~key and written_by = was_open offset 0
       ) t where pg_visible_in_snapshot(was_open, pg_current_snapshot())
+      union all
+      select lane, at_ms, arrival from duewheel.tasks where ~queue_key = ~key and written_by = pg_current_xact_id_if_assigned()
       limit most_new_rows
     )
     select pg_current_snapshot(), (select count(*) from written), array(
@@ -39,16 +55,18 @@ begin
     end if;
   end if;
 
-  with recursive firsts as (
-    select (-1)::smallint as lane, 0::bigint as at_ms, 0::bigint as arrival
-    union all
-    select t.* from firsts, lateral (
-      select lane, at_ms, arrival from duewheel.tasks where queue_key = key and lane > firsts.lane and lane <= 256
-      order by lane, at_ms, arrival limit 1
-    ) t
-  )
-  select pg_current_snapshot(), array(select row(lane, at_ms, arrival)::duewheel.head from firsts where lane >= 0 order by lane)
+  select pg_current_snapshot(), array(select row(lane, at_ms, arrival)::duewheel.head from duewheel.lane_fronts(key, 256) order by lane)
   into snapshot, heads;
+end $$;
+
+-- A snapshot never lists its own transaction as open. The bookmark's must, for the rows that it has yet to write.
+create or replace function duewheel.with_own_transaction(seen pg_snapshot, own xid8) returns text language plpgsql as $$
+begin
+  if own < pg_snapshot_xmax(seen) then
+    return concat_ws(':', least(own, pg_snapshot_xmin(seen)), pg_snapshot_xmax(seen), (
+      select string_agg(id::text, ',' order by id) from (select pg_snapshot_xip(seen) union select own) open (id)));
+  end if;
+  return seen::text;
 end $$;
 
 -- Ends a few expired leases, from `from_ms` on, and gives their ids and transitions. It passes over
@@ -132,13 +150,12 @@ returns boolean language sql immutable as $$
   select expiries >= 2 or expiries > 0 and attempts >= max_attempts - 1
 $$;
 
--- Leases one due task for each token, in order of delivery. It must be the first thing that its
--- transaction does, or the bookmark would miss the transaction's own rows.
+-- Leases one due task for each token, in order of delivery.
 --
--- `stopped` says why there are fewer tasks than tokens: 'again' if it should be called again at
--- once, 'suspect' if a suspect is next, 'schedule' if a schedule is due, and null if nothing more can be
--- claimed before `wait_us` is over. `on_suspect` is 'claim', 'stop' or 'pass'. `rate` is null if there is no
--- rate limit.
+-- `stopped` says why there are fewer tasks than tokens: 'again' if it should be called again at once, 'busy' if
+-- it did nothing because a rival kept its turn, 'suspect' if a suspect is next, 'schedule' if a schedule is due, and
+-- null if nothing more can be claimed before `wait_us` is over. That is null if nothing is near. `on_suspect` is
+-- 'claim', 'stop' or 'pass'. `rate` is null if there is no rate limit.
 create or replace function duewheel.claim(
   key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, keep_dead_ms_ bigint,
   on_suspect text, inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
@@ -149,13 +166,14 @@ create or replace function duewheel.claim(
   out dues_ms bigint[], out suspects boolean[], out headers_ text[]
 ) language plpgsql as $$
 declare
-  -- A claim takes no more tasks once it has this much payload.
-  most_bytes constant int := 8 << 20;
+  -- A claim takes no more tasks once it has this much payload, so that a slow link can carry its reply.
+  most_bytes constant int := 1 << 20;
   -- A rollback sends no NOTIFY, so a due row that is locked is looked at again after this long.
   locked_wait_ms constant int := 100;
   now_us bigint;
   horizon_ms bigint;
   wake_ms bigint;
+  wake_us bigint;
   lease_end_ms bigint;
   seen pg_snapshot;
   heads duewheel.head[];
@@ -175,14 +193,14 @@ begin
   select * into seen, heads from duewheel.find_heads(key, snapshot::pg_snapshot, array(
     select row(bookmark[i], bookmark[i + 1], bookmark[i + 2])::duewheel.head
     from generate_series(1, cardinality(bookmark), 3) i));
-  if rate is not null then
-    -- Limited claims take turns until they commit. Each reads the clock only once it is its turn.
-    perform duewheel.wait_for_turn(key);
+  -- Limited claims take turns until they commit. Each reads the clock only once it is its turn.
+  if rate is not null and not duewheel.wait_for_turn(key) then
+    stopped := 'busy';
+    return;
   end if;
   now_us := duewheel.now_us();
   now_ms := now_us / 1000;
-  -- Consumers look at least once a second.
-  horizon_ms := now_ms + 1000;
+  horizon_ms := now_ms + duewheel.near_ms();
   wake_ms := horizon_ms;
   lease_end_ms := duewheel.due_ms(now_us + lease_ms * 1000, now_us);
 
@@ -274,13 +292,14 @@ begin
     end if;
     bookmark := bookmark || array[head.lane, head.at_ms, head.arrival];
   end loop;
-  snapshot := seen::text;
+  snapshot := duewheel.with_own_transaction(seen, pg_current_xact_id_if_assigned());
 
   if forget_from_ms is not null then
     more_to_forget_from_ms := least(
       duewheel.forget(key, 257, forget_from_ms, now_ms), duewheel.forget(key, 258, forget_from_ms, now_ms));
   end if;
-  wait_us := greatest(0, least(wake_ms * 1000, case when allowed <= cardinality(places) then again_us end) - duewheel.now_us());
+  wake_us := least(wake_ms * 1000, case when allowed <= cardinality(places) then again_us end);
+  wait_us := case when wake_us < horizon_ms * 1000 then greatest(0, wake_us - duewheel.now_us()) end;
 end $$;
 
 -- Gives back the tasks of a claim whose reply was lost.

@@ -1,5 +1,6 @@
 
--- Looking at a whole queue. The client first calls duewheel.catch_up until it has no more to do.
+-- Looking at a whole queue. The client first calls duewheel.catch_up until it has no more to do, or for
+-- duewheel.stats only if that says so.
 
 create or replace function duewheel.catch_up(key bigint, out expired_ids bytea[], out transitions text[], out has_more boolean)
 language plpgsql as $$
@@ -36,61 +37,68 @@ begin
     ] from duewheel.tasks where queue_key = key);
 end $$;
 
--- Counts each state up to a limit. Beyond it the count is estimated from a sample of the table's pages.
-create or replace function duewheel.stats(
-  key bigint, out counts bigint[], out estimated boolean, out paused boolean, out copying boolean,
-  out lag_ms bigint, out next_due_ms bigint
+-- A row for each of the first tasks in these lanes and times.
+create or replace function duewheel.in_lanes(key bigint, lanes smallint[], from_ms bigint, to_ms bigint, most int)
+returns setof smallint language sql stable as $$
+  select used from unnest(lanes) used, lateral (
+    select from duewheel.tasks where queue_key = key and lane = used and at_ms between from_ms and to_ms offset 0
+  ) t limit most
+$$;
+
+-- A row for each key, in order. It counts each state up to a limit. Beyond that the count is estimated from a
+-- sample of the table's pages. `is_behind` says that duewheel.catch_up would change the counts.
+create or replace function duewheel.stats(keys bigint[]) returns table (
+  counts bigint[], estimated boolean, paused boolean, copying boolean, lag_ms bigint, next_due_ms bigint, is_behind boolean
 ) language plpgsql as $$
 declare
   most constant int := 10000;
   sampled_bytes constant int := 16 << 20;
+  share float := least(1, sampled_bytes::float / greatest(1, pg_relation_size('duewheel.tasks')));
   now_ms bigint := duewheel.now_us() / 1000;
-  lanes smallint[];
-  share float;
-  sample bigint[];
 begin
-  with recursive firsts as (
-    select (-1)::smallint as lane, null::bigint as at_ms
-    union all
-    select t.* from firsts, lateral (
-      select lane, at_ms from duewheel.tasks where queue_key = key and lane > firsts.lane order by lane, at_ms limit 1
-    ) t
-  )
-  select array_agg(lane), now_ms - least(now_ms, min(at_ms) filter (where lane < 256)) into lanes, lag_ms
-  from firsts where lane >= 0;
-  lag_ms := greatest(lag_ms, now_ms - (select next_ms from duewheel.schedules where ~queue_key = ~key order by next_ms limit 1));
-
-  select min(at_ms) into next_due_ms from unnest(lanes) used, lateral (
-    select at_ms from duewheel.tasks where queue_key = key and lane = used and at_ms > now_ms order by at_ms limit 1
-  ) t where used < 256;
-
-  counts := array(
-    select (
-      select count(*) from (
-        select from unnest(lanes) used, lateral (
-          select from duewheel.tasks where queue_key = key and lane = used and at_ms between from_ms and to_ms offset 0
-        ) t where used between first_lane and greatest(first_lane, 255) limit most + 1
-      ) counted
+  return query
+    with counted as materialized (
+      select key, place, fronts.*, array[
+        case when waiting_lanes is null then 0 else (select count(*) from duewheel.in_lanes(key, waiting_lanes, now_ms + 1, 9223372036854775807, most + 1)) end,
+        case when oldest_ms <= now_ms then (select count(*) from duewheel.in_lanes(key, waiting_lanes, 0, now_ms, most + 1)) else 0 end
+      ] || array(
+        select case when other = any (lanes) then (
+          select count(*) from (
+            select from duewheel.tasks where queue_key = key and lane = other and at_ms > case other when 256 then 0 else now_ms end limit most + 1
+          ) t) else 0 end
+        from unnest('{256, 257, 258}'::smallint[]) other
+      ) as exact,
+      -- A queue with no worker has nobody else to free its done ids.
+      case when has_lapsed_done then duewheel.forget(key, 257, 0, now_ms) end
+      from unnest(keys) with ordinality given (key, place), lateral (
+        select array_agg(lane) as lanes, array_agg(lane) filter (where lane < 256) as waiting_lanes,
+          min(at_ms) filter (where lane < 256) as oldest_ms,
+          bool_or(lane = 257 and at_ms <= now_ms) as has_lapsed_done, bool_or(lane in (256, 258) and at_ms <= now_ms) as has_lapsed
+        from duewheel.lane_fronts(key)
+      ) fronts
+    ), sample as materialized (
+      select queue_key, array[
+        count(*) filter (where lane < 256 and at_ms > now_ms), count(*) filter (where lane < 256 and at_ms <= now_ms),
+        count(*) filter (where lane = 256), count(*) filter (where lane = 257 and at_ms > now_ms),
+        count(*) filter (where lane = 258 and at_ms > now_ms)
+      ] as sampled from duewheel.tasks tablesample system (100 * share) repeatable (0)
+      where queue_key = any (array(select key from counted where most < any (exact))) group by queue_key
     )
-    from unnest('{waiting,due,leased,done,dead}'::text[]) with ordinality states (name, place), duewheel.range_of(name, now_ms)
-    order by place);
-
-  estimated := false;
-  if most < any (counts) then
-    share := least(1, sampled_bytes::float / pg_relation_size('duewheel.tasks'));
-    select array[
-      count(*) filter (where lane < 256 and at_ms > now_ms), count(*) filter (where lane < 256 and at_ms <= now_ms),
-      count(*) filter (where lane = 256), count(*) filter (where lane = 257 and at_ms > now_ms),
-      count(*) filter (where lane = 258 and at_ms > now_ms)
-    ] into sample from duewheel.tasks tablesample system (100 * share) repeatable (0) where queue_key = key;
-    counts := array(
-      select case when exact > most then greatest(exact, round(seen / share)) else exact end
-      from unnest(counts, sample) with ordinality pairs (exact, seen, place) order by place);
-    estimated := share < 1;
-  end if;
-
-  select coalesce(bool_or(is_paused), false), count(copy_marker) > 0 into paused, copying
-  from duewheel.queues where queue_key = key;
+    select
+      case when most < any (exact) then array(
+        select (case when own > most then greatest(own, round(seen / share)) else own end)::bigint
+        from unnest(exact, (select sampled from sample where queue_key = key)) with ordinality pairs (own, seen, state) order by state
+      ) else exact end,
+      most < any (exact) and share < 1, coalesce(q.paused, false), q.copying,
+      now_ms - least(now_ms, oldest_ms, (select next_ms from duewheel.schedules where ~queue_key = ~key order by next_ms limit 1)),
+      case when oldest_ms > now_ms then oldest_ms when exact[1] > 0 then (
+        select min(at_ms) from unnest(waiting_lanes) used, lateral (
+          select at_ms from duewheel.tasks where queue_key = key and lane = used and at_ms > now_ms order by at_ms limit 1
+        ) t) end,
+      coalesce(has_lapsed, false)
+    from counted, lateral (
+      select bool_or(is_paused) as paused, count(copy_marker) > 0 as copying from duewheel.queues where queue_key = key
+    ) q order by place;
 end $$;
 
 -- A page of the tasks in one state. A cursor is the lane, time and arrival of a page's last task.

@@ -143,7 +143,7 @@ end $$;
 -- Every query in them has one right plan, whatever the statistics say.
 do $$
 declare
-  on_whole_queues constant name[] := '{claim, release_claim, catch_up, stats, list, queue_names, queue_info, change_queue,
+  on_whole_queues constant name[] := '{work, look, release_claim, catch_up, stats, list, queue_names, queue_info, change_queue,
     bulk, clear, export, import, read_schedules, write_schedules}';
   entry_point regprocedure;
 begin

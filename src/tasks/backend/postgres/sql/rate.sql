@@ -5,10 +5,13 @@ begin
   return (select l from duewheel.claim_log l where ~queue_key = ~key order by place desc limit 1);
 end $$;
 
--- It waits for its rivals' commits as a matter of course, so it has longer than the rest of a claim.
-create or replace function duewheel.wait_for_turn(key bigint) returns void language plpgsql set lock_timeout = 2000 as $$
+-- False if a rival keeps its turn beyond the lock timeout. The calls that share this transaction then go on.
+create or replace function duewheel.wait_for_turn(key bigint) returns boolean language plpgsql as $$
 begin
   perform pg_advisory_xact_lock(key);
+  return true;
+exception when lock_not_available then
+  return false;
 end $$;
 
 -- How many tasks may be claimed now, and when to ask again once they have been.

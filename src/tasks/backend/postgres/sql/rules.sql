@@ -13,6 +13,12 @@ create or replace function duewheel.now_us() returns bigint language sql volatil
   select (date_part('epoch', clock_timestamp()) * 1e6)::bigint
 $$;
 
+-- The client looks once a second for the queues that have something this near. So nothing further off needs a
+-- claim's timer.
+create or replace function duewheel.near_ms() returns bigint language sql immutable as $$
+  select 2000::bigint
+$$;
+
 -- Whether the clock has been set back since it showed `noted_ms`. A small step is waited out.
 create or replace function duewheel.is_set_back(noted_ms bigint, now_ms bigint) returns boolean language sql immutable as $$
   select noted_ms > now_ms + 5000

@@ -66,7 +66,7 @@ begin
     for task in select * from json_to_recordset(w.tasks) as given (id bytea, at_us bigint, payload text) loop
       perform duewheel.add_checked(queue_, task.id, task.payload, task.at_us, null, 0::smallint, 0, 'keep_first', remember_ms_, null);
     end loop;
-    if w.next_ms < duewheel.now_us() / 1000 + 2000 then
+    if w.next_ms < duewheel.now_us() / 1000 + duewheel.near_ms() then
       perform pg_notify('duewheel', key::text);
     end if;
   end loop;

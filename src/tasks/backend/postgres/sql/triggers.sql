@@ -11,7 +11,7 @@ begin
   return null;
 end $$;
 
--- Consumers look once a second unprompted, so only a task due within two seconds needs a NOTIFY.
+-- Only a task that is due within duewheel.near_ms needs a NOTIFY.
 -- That matters because NOTIFY makes all the commits of a database take turns. The decision is made
 -- at the commit, since a slow transaction may have brought the due time near. By then the rights of
 -- a `security definer` caller have ended, so this calls nothing in the schema.

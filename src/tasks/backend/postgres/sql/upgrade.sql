@@ -20,6 +20,7 @@ begin
   create index queues_being_copied on duewheel.queues (queue) where copy_marker is not null;
   -- Without these, an old instance that is still connected can neither claim nor change a task. The
   -- others are replaced in place, which keeps their grants.
-  drop function duewheel.run_batch, duewheel.claim, duewheel.change, duewheel.decide_cancel;
+  drop function duewheel.run_batch, duewheel.claim, duewheel.change, duewheel.decide_cancel,
+    duewheel.stats, duewheel.wait_for_turn;
   update duewheel.format set version = 2;
 end $$;

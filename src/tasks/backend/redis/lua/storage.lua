@@ -4,7 +4,7 @@
 local STEP = 128
 -- A read stops once it has this many bytes of records.
 local STEP_BYTES = 2 ^ 20
--- Consumers look every 5 s unprompted, so only a nearer time is worth announcing.
+-- Clients look for what is near every 5 s, so only a nearer time is worth announcing.
 local NEAR_MS = 6000
 
 -- The stored records of the first ids, with false for a missing one. It reads them all unless they

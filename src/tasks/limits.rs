@@ -1,0 +1,52 @@
+//! Checks the ids, names and times that users give, so that no store has to.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::backend::{MAX_NAME_BYTES, QueueStore};
+use super::model::time::{MAX_DELAY, When, ceil_millis};
+use super::task::Time;
+use crate::error::{Error, Kind};
+
+const MAX_ID_BYTES: usize = 512;
+
+pub(super) fn when(time: Time, store: &dyn QueueStore) -> Result<When, Error> {
+    match time {
+        Time::After(delay) => after(delay),
+        Time::At(time) => (time.duration_since(UNIX_EPOCH).ok())
+            .filter(|&time| time <= store.now() + MAX_DELAY)
+            .map(When::At)
+            .ok_or_else(out_of_range),
+    }
+}
+
+pub(super) fn after(delay: Duration) -> Result<When, Error> {
+    let when = (delay <= MAX_DELAY).then_some(When::After(delay));
+    when.ok_or_else(out_of_range)
+}
+
+/// In milliseconds.
+pub(super) fn postponement(delay: Duration) -> Result<u64, Error> {
+    after(delay).map(|_| ceil_millis(delay))
+}
+
+pub(super) fn out_of_range() -> Error {
+    Kind::InvalidInput.error("a due time must be from 1970 to 100 years ahead")
+}
+
+pub(super) fn check_id(id: &str) -> Result<(), Error> {
+    if (1..=MAX_ID_BYTES).contains(&id.len()) {
+        return Ok(());
+    }
+    Err(Kind::InvalidInput.error(format!(
+        "an id must be 1 to {MAX_ID_BYTES} bytes, and this one is {}",
+        id.len()
+    )))
+}
+
+pub(super) fn check_queue_name(name: &str) -> Result<(), Error> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    let message = format!("a queue's name must be 1 to {MAX_NAME_BYTES} bytes");
+    Err(Kind::InvalidInput.error(message))
+}
