@@ -1,69 +1,19 @@
-//! The calls that change a task or a queue. Each gives its outcome as JSON.
+//! The calls that change a task or a queue.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::failure::{Failure, Kind, Result};
-use super::fields::{self, Millis};
 use super::queues::{Queue, Queues, no_such_task};
-use super::reads::TaskId;
+use super::wire::{
+    Add, AddOutcome, Cancelled, Changed, ChangedMany, Millis, Pause, Postpone, Purge, QueueName,
+    Removed, TaskId,
+};
 use crate::Cancel;
-use crate::tasks::{Added, OnDuplicate, State, Task};
+use crate::tasks::{Added, State, Task};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Add {
-    queue: String,
-    id: String,
-    payload: Box<RawValue>,
-    after_ms: Option<Millis>,
-    at_ms: Option<Millis>,
-    #[serde(default)]
-    priority: u8,
-    #[serde(default)]
-    version: u64,
-    #[serde(default, deserialize_with = "fields::on_duplicate")]
-    on_duplicate: OnDuplicate,
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
-    #[serde(default)]
-    create: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Postpone {
-    queue: String,
-    id: String,
-    by_ms: Millis,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Purge {
-    queue: String,
-    state: String,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Pause {
-    queue: String,
-    #[serde(default)]
-    create: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct QueueName {
-    queue: String,
-}
-
-pub(super) async fn add(queues: &Queues, add: Add) -> Result<Value> {
+pub(super) async fn add(queues: &Queues, add: Add) -> Result<Changed<AddOutcome>> {
     // Raw JSON may be nested too deeply for any handler to decode it.
     serde_json::from_str::<Value>(add.payload.get()).map_err(|error| {
         Kind::InvalidInput.failure(format_args!("the payload cannot be read: {error}"))
@@ -73,32 +23,33 @@ pub(super) async fn add(queues: &Queues, add: Add) -> Result<Value> {
         .version(add.version);
     let task = match (add.after_ms, add.at_ms) {
         (None, None) => task,
-        (Some(Millis(delay)), None) => task.after(delay),
-        (None, Some(Millis(time))) => task.at((UNIX_EPOCH.checked_add(time))
-            .ok_or_else(|| Kind::InvalidInput.failure("at_ms is too far ahead"))?),
+        (Some(Millis(delay)), None) => task.after(Duration::from_millis(delay)),
+        (None, Some(Millis(time))) => task
+            .at((UNIX_EPOCH.checked_add(Duration::from_millis(time)))
+                .ok_or_else(|| Kind::InvalidInput.failure("at_ms is too far ahead"))?),
         (Some(_), Some(_)) => {
             return Err(Kind::InvalidInput.failure("give after_ms or at_ms, not both"));
         }
     };
     let task = (add.headers.into_iter()).fold(task, |task, (name, value)| task.header(name, value));
     let queue = find_or_create(queues, &add.queue, add.create).await?;
-    Ok(outcome(
-        match queue.add(task.on_duplicate(add.on_duplicate)).await? {
-            Added::New => "new",
-            Added::Replaced => "replaced",
-            Added::Duplicate => "duplicate",
-            Added::AlreadyRunning => "already_running",
-            Added::AlreadyDone => "already_done",
-        },
-    ))
+    let outcome = match queue.add(task.on_duplicate(add.on_duplicate)).await? {
+        Added::New => AddOutcome::New,
+        Added::Replaced => AddOutcome::Replaced,
+        Added::Duplicate => AddOutcome::Duplicate,
+        Added::AlreadyRunning => AddOutcome::AlreadyRunning,
+        Added::AlreadyDone => AddOutcome::AlreadyDone,
+    };
+    Ok(Changed { outcome })
 }
 
-pub(super) async fn cancel(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Value> {
+pub(super) async fn cancel(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Cancelled> {
     let queue = queues.find(&queue).await?;
     match queue.cancel(&id).await? {
-        Cancel::Cancelled(payload) => {
-            Ok(json!({ "outcome": "cancelled", "payload": payload.get() }))
-        }
+        Cancel::Cancelled(payload) => Ok(Cancelled {
+            outcome: "cancelled".into(),
+            payload: payload.get().into(),
+        }),
         Cancel::TooLate => Err(refusal(
             &queue,
             &id,
@@ -112,15 +63,15 @@ pub(super) async fn cancel(queues: &Queues, TaskId { queue, id }: TaskId) -> Res
 pub(super) async fn postpone(
     queues: &Queues,
     Postpone { queue, id, by_ms }: Postpone,
-) -> Result<Value> {
+) -> Result<Changed> {
     let queue = queues.find(&queue).await?;
-    match queue.postpone(&id, by_ms.0).await? {
+    match queue.postpone(&id, Duration::from_millis(by_ms.0)).await? {
         true => Ok(outcome("postponed")),
         false => Err(refusal(&queue, &id, "only a waiting task can be postponed").await),
     }
 }
 
-pub(super) async fn run_now(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Value> {
+pub(super) async fn run_now(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Changed> {
     let queue = queues.find(&queue).await?;
     // Rescheduling a task that is due would send it to the back.
     let is_due = queue
@@ -133,16 +84,19 @@ pub(super) async fn run_now(queues: &Queues, TaskId { queue, id }: TaskId) -> Re
     }
 }
 
-pub(super) async fn remove(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Value> {
+pub(super) async fn remove(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Removed> {
     let queue = queues.find(&queue).await?;
     let task = queue
         .remove(&id)
         .await?
         .ok_or_else(|| no_such_task(&queue, &id))?;
-    Ok(json!({ "outcome": "removed", "task": task }))
+    Ok(Removed {
+        outcome: "removed".into(),
+        task,
+    })
 }
 
-pub(super) async fn revive(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Value> {
+pub(super) async fn revive(queues: &Queues, TaskId { queue, id }: TaskId) -> Result<Changed> {
     let queue = queues.find(&queue).await?;
     match queue.revive(&id).await? {
         true => Ok(outcome("revived")),
@@ -150,17 +104,26 @@ pub(super) async fn revive(queues: &Queues, TaskId { queue, id }: TaskId) -> Res
     }
 }
 
-pub(super) async fn revive_all(queues: &Queues, QueueName { queue }: QueueName) -> Result<Value> {
+pub(super) async fn revive_all(
+    queues: &Queues,
+    QueueName { queue }: QueueName,
+) -> Result<ChangedMany> {
     let count = queues.find(&queue).await?.revive_all().await?;
-    Ok(json!({ "outcome": "revived", "count": count }))
+    Ok(ChangedMany {
+        outcome: "revived".into(),
+        count,
+    })
 }
 
-pub(super) async fn purge(queues: &Queues, Purge { queue, state }: Purge) -> Result<Value> {
+pub(super) async fn purge(queues: &Queues, Purge { queue, state }: Purge) -> Result<ChangedMany> {
     let count = queues.find(&queue).await?.purge(state.parse()?).await?;
-    Ok(json!({ "outcome": "purged", "count": count }))
+    Ok(ChangedMany {
+        outcome: "purged".into(),
+        count,
+    })
 }
 
-pub(super) async fn pause(queues: &Queues, Pause { queue, create }: Pause) -> Result<Value> {
+pub(super) async fn pause(queues: &Queues, Pause { queue, create }: Pause) -> Result<Changed> {
     find_or_create(queues, &queue, create)
         .await?
         .pause()
@@ -168,7 +131,7 @@ pub(super) async fn pause(queues: &Queues, Pause { queue, create }: Pause) -> Re
     Ok(outcome("paused"))
 }
 
-pub(super) async fn resume(queues: &Queues, QueueName { queue }: QueueName) -> Result<Value> {
+pub(super) async fn resume(queues: &Queues, QueueName { queue }: QueueName) -> Result<Changed> {
     let queue = queues.find(&queue).await?;
     queue.resume().await?;
     if queue.stats().await?.copying {
@@ -179,7 +142,10 @@ pub(super) async fn resume(queues: &Queues, QueueName { queue }: QueueName) -> R
     Ok(outcome("resumed"))
 }
 
-pub(super) async fn delete_queue(queues: &Queues, QueueName { queue }: QueueName) -> Result<Value> {
+pub(super) async fn delete_queue(
+    queues: &Queues,
+    QueueName { queue }: QueueName,
+) -> Result<Changed> {
     // This also refuses a queue in an old format, which deleting would first upgrade.
     queues.find(&queue).await?;
     queues.store.delete_queue(&queue).await?;
@@ -193,8 +159,10 @@ async fn find_or_create(queues: &Queues, name: &str, may_create: bool) -> Result
     }
 }
 
-fn outcome(name: &str) -> Value {
-    json!({ "outcome": name })
+fn outcome(name: &str) -> Changed {
+    Changed {
+        outcome: name.into(),
+    }
 }
 
 /// Looks the task up, to say why the store would not change it.

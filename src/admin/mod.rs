@@ -17,13 +17,14 @@ mod body;
 mod cache;
 mod changes;
 mod failure;
-mod fields;
 mod login;
 mod origin;
 mod queues;
 mod reads;
 mod routes;
 mod schedules;
+#[doc(hidden)]
+pub mod wire;
 
 use std::convert::Infallible;
 use std::fmt;

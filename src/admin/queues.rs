@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::cache::Cache;
 use super::failure::{Failure, Kind, Result};
+use super::wire::Listing;
 use crate::tasks::{Store, TaskQueue};
 
 /// An error names at most this many queues.
@@ -29,14 +29,6 @@ pub(super) struct Open {
     pub stats: Cache,
 }
 
-#[derive(Serialize)]
-pub(super) struct Listing<T> {
-    pub queues: Vec<T>,
-    /// The shards of a Redis Cluster that did not answer, and whose queues are missing.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub unreachable: Vec<Failure>,
-}
-
 impl Queues {
     pub fn new(store: Store) -> Self {
         Self {
@@ -51,7 +43,7 @@ impl Queues {
     }
 
     /// The store's queues. The handles to any others are dropped.
-    pub async fn names(&self) -> Result<Listing<String>> {
+    pub async fn names(&self) -> Result<Listing> {
         let found = self.store.queue_names().await?;
         self.handles()
             .retain(|name, _| found.names.binary_search(name).is_ok());

@@ -5,68 +5,24 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::body::encode;
 use super::cache::Answer;
 use super::failure::{Failure, Kind, Result};
-use super::fields;
-use super::queues::{Listing, Queue, Queues, no_such_task};
-use crate::tasks::{Page, State, Stats};
+use super::queues::{Queue, Queues, no_such_task};
+use super::wire::{
+    LARGEST_PAGE, Listing, Overview, QueueStats, StatsQuery, TaskId, TaskPage, TasksQuery,
+};
+use crate::tasks::{Page, State};
 
 /// Few, so that the service's own calls never wait behind many of these.
 const STATS_AT_ONCE: usize = 8;
 const DEFAULT_PAGE: usize = 50;
-const LARGEST_PAGE: usize = 250;
 /// A page ends once it has this much of payloads, headers and errors.
 const PAGE_BYTES: usize = 1 << 20;
 /// After this a short page is sent as it is, well before the dashboard or the program gives up.
 const FILLING_TIME: Duration = Duration::from_secs(2);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct StatsQuery {
-    queue: Option<String>,
-    #[serde(default, deserialize_with = "fields::flag")]
-    cached: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct TasksQuery {
-    queue: String,
-    state: String,
-    cursor: Option<String>,
-    limit: Option<usize>,
-    /// Leaves out payloads and headers.
-    #[serde(default, deserialize_with = "fields::flag")]
-    brief: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct TaskId {
-    pub queue: String,
-    pub id: String,
-}
-
-#[derive(Serialize)]
-struct QueueStats {
-    name: String,
-    #[serde(flatten)]
-    stats: Option<Stats>,
-    /// One queue in another format must not hide the others.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Failure>,
-}
-
-#[derive(Serialize)]
-struct Overview {
-    now_ms: u64,
-    #[serde(flatten)]
-    listing: Listing<QueueStats>,
-}
 
 pub(super) async fn names(queues: &Queues) -> Result<Bytes> {
     Ok(encode(&queues.names().await?))
@@ -85,15 +41,8 @@ pub(super) async fn stats(queues: &Arc<Queues>, query: StatsQuery) -> Result<Byt
 async fn read_stats(queues: Arc<Queues>, name: Option<String>) -> Result<Answer> {
     let listing = match name {
         Some(name) => {
-            let stats = Some(queues.find(&name).await?.stats().await?);
-            Listing {
-                queues: vec![QueueStats {
-                    name,
-                    stats,
-                    error: None,
-                }],
-                unreachable: Vec::new(),
-            }
+            let stats = queues.find(&name).await?.stats().await?;
+            Listing::of_one(QueueStats::Read { name, stats })
         }
         None => stats_of_all(&queues).await?,
     };
@@ -125,12 +74,13 @@ async fn stats_of_listed(queues: &Queues, name: String) -> Result<QueueStats> {
     let open = queues.keep(queues.any(&name).await?);
     // On `memory:` nothing else here would give the service's own tasks a turn.
     tokio::task::coop::consume_budget().await;
-    let (stats, error) = match open.queue.stats().await {
-        Ok(stats) => (Some(stats), None),
-        Err(error) if error.is_incompatible() => (None, Some(error.into())),
-        Err(error) => return Err(error.into()),
-    };
-    Ok(QueueStats { name, stats, error })
+    match open.queue.stats().await.map_err(Failure::from) {
+        Ok(stats) => Ok(QueueStats::Read { name, stats }),
+        Err(error) if error.kind == Kind::Incompatible => {
+            Ok(QueueStats::Unreadable { name, error })
+        }
+        Err(error) => Err(error),
+    }
 }
 
 pub(super) async fn tasks(queues: &Queues, query: TasksQuery) -> Result<Bytes> {
@@ -141,14 +91,15 @@ pub(super) async fn tasks(queues: &Queues, query: TasksQuery) -> Result<Bytes> {
         );
     }
     let queue = queues.find(&query.queue).await?;
-    Ok(encode(&match query.brief {
+    let Page { tasks, next } = match query.brief {
         true => brief_page(&queue, state, query.cursor, limit).await?,
         false => {
             queue
                 .list_within(state, query.cursor.as_deref(), limit, PAGE_BYTES)
                 .await?
         }
-    }))
+    };
+    Ok(encode(&TaskPage { tasks, next }))
 }
 
 /// Large payloads make the store's pages short. Without them, several fit into one.

@@ -7,8 +7,9 @@ use http::request::Parts;
 use http::{Method, Response};
 use serde::de::DeserializeOwned;
 
-use super::body::{self, Body, Content};
+use super::body::{self, Body, Content, encode};
 use super::failure::{Failure, Kind, Result};
+use super::wire::Access;
 use super::{Admin, backup, changes, login, origin, reads, schedules};
 
 const SCRIPT: &str = concat!(
@@ -78,7 +79,9 @@ async fn get(admin: &Admin, call: &str, head: &Parts) -> Result<Response<Body>> 
         "tasks" => reads::tasks(queues, query(head)?).await?,
         "task" => reads::task(queues, query(head)?).await?,
         "schedules" => return schedules::list(queues, query(head)?).await,
-        "access" => body::encode(&serde_json::json!({ "allows_changes": admin.allows_changes })),
+        "access" => encode(&Access {
+            allows_changes: admin.allows_changes,
+        }),
         // The admin itself may be mounted at a path such as /api/admin.
         _ if head
             .uri
@@ -104,23 +107,23 @@ async fn post(admin: &Admin, call: &str, head: &Parts, content: Content) -> Resu
         ));
     }
     let (queues, content) = (&admin.queues, content.await?);
-    let outcome = match call {
-        "add" => changes::add(queues, json(&content)?).await?,
-        "cancel" => changes::cancel(queues, json(&content)?).await?,
-        "postpone" => changes::postpone(queues, json(&content)?).await?,
-        "run-now" => changes::run_now(queues, json(&content)?).await?,
-        "remove" => changes::remove(queues, json(&content)?).await?,
-        "revive" => changes::revive(queues, json(&content)?).await?,
-        "revive-all" => changes::revive_all(queues, json(&content)?).await?,
-        "purge" => changes::purge(queues, json(&content)?).await?,
-        "pause" => changes::pause(queues, json(&content)?).await?,
-        "resume" => changes::resume(queues, json(&content)?).await?,
-        "run-schedule" => schedules::run(queues, json(&content)?).await?,
-        "unschedule" => schedules::remove(queues, json(&content)?).await?,
-        "delete-queue" => changes::delete_queue(queues, json(&content)?).await?,
+    let answer = match call {
+        "add" => encode(&changes::add(queues, json(&content)?).await?),
+        "cancel" => encode(&changes::cancel(queues, json(&content)?).await?),
+        "postpone" => encode(&changes::postpone(queues, json(&content)?).await?),
+        "run-now" => encode(&changes::run_now(queues, json(&content)?).await?),
+        "remove" => encode(&changes::remove(queues, json(&content)?).await?),
+        "revive" => encode(&changes::revive(queues, json(&content)?).await?),
+        "revive-all" => encode(&changes::revive_all(queues, json(&content)?).await?),
+        "purge" => encode(&changes::purge(queues, json(&content)?).await?),
+        "pause" => encode(&changes::pause(queues, json(&content)?).await?),
+        "resume" => encode(&changes::resume(queues, json(&content)?).await?),
+        "run-schedule" => encode(&schedules::run(queues, json(&content)?).await?),
+        "unschedule" => encode(&schedules::remove(queues, json(&content)?).await?),
+        "delete-queue" => encode(&changes::delete_queue(queues, json(&content)?).await?),
         _ => return Err(Kind::NotFound.failure(format_args!("the API has no POST {call}"))),
     };
-    Ok(body::json(body::encode(&outcome)))
+    Ok(body::json(answer))
 }
 
 fn wants_html(head: &Parts) -> bool {

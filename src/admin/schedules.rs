@@ -5,47 +5,12 @@ use std::io;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::Response;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::body::{self, Body};
 use super::failure::{Failure, Kind, Result};
-use super::fields;
 use super::queues::{Queue, Queues};
+use super::wire::{Changed, ScheduleName, SchedulePage, ScheduleRun, SchedulesQuery};
 use crate::tasks::ScheduleStatus;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct SchedulesQuery {
-    queue: String,
-    /// Asks for one page. It is empty for the first.
-    cursor: Option<String>,
-    /// Leaves out payloads.
-    #[serde(default, deserialize_with = "fields::flag")]
-    brief: bool,
-}
-
-#[derive(Serialize)]
-struct Page {
-    schedules: Vec<ScheduleStatus>,
-    next: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ScheduleName {
-    queue: String,
-    name: String,
-}
-
-impl ScheduleName {
-    fn not_found(&self) -> Failure {
-        Kind::NotFound.failure(format_args!(
-            "the queue {:?} has no schedule {:?}",
-            self.queue, self.name
-        ))
-    }
-}
 
 pub(super) async fn list(queues: &Queues, query: SchedulesQuery) -> Result<Response<Body>> {
     let (queue, is_paged) = (queues.find(&query.queue).await?, query.cursor.is_some());
@@ -75,13 +40,13 @@ pub(super) async fn list(queues: &Queues, query: SchedulesQuery) -> Result<Respo
     Ok(body::streamed("application/json", chunks))
 }
 
-async fn read_page(queue: Queue, cursor: String, is_brief: bool) -> Result<Page> {
+async fn read_page(queue: Queue, cursor: String, is_brief: bool) -> Result<SchedulePage> {
     let (mut schedules, has_more) = queue.schedules_after(cursor).await?;
     for schedule in schedules.iter_mut().filter(|_| is_brief) {
         schedule.payload = String::new();
     }
     let next = (schedules.last().filter(|_| has_more)).map(|last| last.name.clone());
-    Ok(Page { schedules, next })
+    Ok(SchedulePage { schedules, next })
 }
 
 /// Each as JSON, with a comma in front.
@@ -94,23 +59,36 @@ fn after_commas(schedules: &[ScheduleStatus]) -> Vec<u8> {
     json
 }
 
-pub(super) async fn run(queues: &Queues, schedule: ScheduleName) -> Result<Value> {
-    let queue = queues.find(&schedule.queue).await?;
-    let id = queue
-        .run_schedule(&schedule.name)
-        .await?
-        .ok_or_else(|| schedule.not_found())?;
-    Ok(json!({ "outcome": "due", "id": id }))
+pub(super) async fn run(
+    queues: &Queues,
+    ScheduleName { queue, name }: ScheduleName,
+) -> Result<ScheduleRun> {
+    let queue = queues.find(&queue).await?;
+    match queue.run_schedule(&name).await? {
+        Some(id) => Ok(ScheduleRun {
+            outcome: "due".into(),
+            id,
+        }),
+        None => Err(no_such_schedule(&queue, &name)),
+    }
 }
 
-pub(super) async fn remove(queues: &Queues, schedule: ScheduleName) -> Result<Value> {
-    match queues
-        .find(&schedule.queue)
-        .await?
-        .unschedule(&schedule.name)
-        .await?
-    {
-        true => Ok(json!({ "outcome": "removed" })),
-        false => Err(schedule.not_found()),
+pub(super) async fn remove(
+    queues: &Queues,
+    ScheduleName { queue, name }: ScheduleName,
+) -> Result<Changed> {
+    let queue = queues.find(&queue).await?;
+    match queue.unschedule(&name).await? {
+        true => Ok(Changed {
+            outcome: "removed".into(),
+        }),
+        false => Err(no_such_schedule(&queue, &name)),
     }
+}
+
+fn no_such_schedule(queue: &Queue, name: &str) -> Failure {
+    Kind::NotFound.failure(format_args!(
+        "the queue {:?} has no schedule {name:?}",
+        queue.name()
+    ))
 }

@@ -5,13 +5,13 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::millis;
 use crate::error::{Error, Kind};
 
 /// Where a task is in its life. As text it is its name in lower case.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
@@ -75,7 +75,7 @@ impl FromStr for State {
 ///
 /// Serialized, each time or duration is whole milliseconds, and its name ends in `_ms`. A time
 /// counts from 1970.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     /// Its id.
@@ -87,10 +87,10 @@ pub struct Status {
     /// Its priority.
     pub priority: u8,
     /// When it is or last was due.
-    #[serde(rename = "due_ms", serialize_with = "millis::time")]
+    #[serde(rename = "due_ms", with = "millis::time")]
     pub due: SystemTime,
     /// How long it has yet to wait, on the store's clock. It is zero in any state but `Waiting`.
-    #[serde(rename = "remaining_ms", serialize_with = "millis::duration")]
+    #[serde(rename = "remaining_ms", with = "millis::duration")]
     pub remaining: Duration,
     /// How often this version has been claimed.
     pub attempts: u32,
@@ -101,11 +101,11 @@ pub struct Status {
     /// Why it is dead, or why an attempt last failed if that is known.
     pub last_error: Option<String>,
     /// When the lease ends, if it is leased.
-    #[serde(rename = "leased_until_ms", serialize_with = "millis::optional_time")]
+    #[serde(rename = "leased_until_ms", default, with = "millis::optional_time")]
     pub leased_until: Option<SystemTime>,
     /// When it became done or dead. For a task that ended under release 0.1.0, it is the time at
     /// which its store was upgraded.
-    #[serde(rename = "ended_ms", serialize_with = "millis::optional_time")]
+    #[serde(rename = "ended_ms", default, with = "millis::optional_time")]
     pub ended: Option<SystemTime>,
     /// A higher version that is held until the lease ends. Its state is always `Waiting`.
     pub successor: Option<Box<Status>>,
@@ -121,7 +121,7 @@ impl Status {
 }
 
 /// How many ids are in each state. An id with a successor counts once, as leased.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
     /// Not yet due.
@@ -156,7 +156,7 @@ impl Counts {
 
 /// How a queue is doing, from [`TaskQueue::stats`](super::TaskQueue::stats). Its times are
 /// serialized as those of [`Status`] are.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// How many ids are in each state.
@@ -169,10 +169,10 @@ pub struct Stats {
     pub copying: bool,
     /// How long ago the oldest due task fell due, whatever its priority. An occurrence of a schedule
     /// counts too, until it has become a task. Zero if nothing is due.
-    #[serde(rename = "lag_ms", serialize_with = "millis::duration")]
+    #[serde(rename = "lag_ms", with = "millis::duration")]
     pub lag: Duration,
     /// When the next waiting task falls due. Tasks that are due already do not count.
-    #[serde(rename = "next_due_ms", serialize_with = "millis::optional_time")]
+    #[serde(rename = "next_due_ms", default, with = "millis::optional_time")]
     pub next_due: Option<SystemTime>,
 }
 

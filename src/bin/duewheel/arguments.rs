@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use duewheel::tasks::State;
+use duewheel::admin::wire;
+use duewheel::tasks::{self, State};
 use http::Uri;
-use serde::Serialize;
 
 use crate::times::{parse_delay, parse_time};
 
@@ -145,7 +145,7 @@ pub enum Call {
     },
 }
 
-#[derive(Args, Serialize)]
+#[derive(Debug, Args)]
 pub struct TaskId {
     /// The queue's name
     pub queue: String,
@@ -153,7 +153,7 @@ pub struct TaskId {
     pub id: String,
 }
 
-#[derive(Args, Serialize)]
+#[derive(Debug, Args)]
 pub struct ScheduleName {
     /// The queue's name
     pub queue: String,
@@ -205,8 +205,7 @@ pub struct Add {
     pub task_headers: Vec<(String, String)>,
 }
 
-#[derive(Clone, Copy, ValueEnum, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum OnDuplicate {
     // As the API and Rust spell them.
     #[value(aliases = ["keep_first", "keepfirst"])]
@@ -239,6 +238,28 @@ pub struct Serve {
     /// On loopback, answer to this host name too, as behind a proxy. It can be repeated
     #[arg(long = "allow-host", value_name = "NAME", value_parser = parse_host)]
     pub allowed_hosts: Vec<String>,
+}
+
+impl From<TaskId> for wire::TaskId {
+    fn from(TaskId { queue, id }: TaskId) -> Self {
+        Self { queue, id }
+    }
+}
+
+impl From<ScheduleName> for wire::ScheduleName {
+    fn from(ScheduleName { queue, name }: ScheduleName) -> Self {
+        Self { queue, name }
+    }
+}
+
+impl From<OnDuplicate> for tasks::OnDuplicate {
+    fn from(rule: OnDuplicate) -> Self {
+        match rule {
+            OnDuplicate::KeepFirst => Self::KeepFirst,
+            OnDuplicate::Replace => Self::Replace,
+            OnDuplicate::KeepBest => Self::KeepBest,
+        }
+    }
 }
 
 fn parse_task_header(text: &str) -> Result<(String, String), &'static str> {

@@ -24,7 +24,7 @@ use serde_json::json;
 
 use arguments::{Arguments, Command};
 use client::Client;
-use failure::{Kind, Result};
+use failure::{Kind, Result, exit_code};
 use output::Output;
 
 #[tokio::main]
@@ -39,8 +39,9 @@ async fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(mut failure) => {
             failure.message = hide_logins(failure.message);
-            output.failure(&failure);
-            ExitCode::from(failure.kind as u8)
+            let code = exit_code(failure.kind);
+            output.failure(failure);
+            code
         }
     }
 }
@@ -63,10 +64,10 @@ async fn run(arguments: Arguments, output: &mut Output) -> Result {
 fn report_bad_usage(error: &clap::Error) -> ExitCode {
     let message = hide_logins(error.to_string());
     match env::args_os().any(|argument| argument == "--json") {
-        true => Output::new(true).failure(&Kind::InvalidInput.failure(message)),
+        true => Output::new(true).failure(Kind::InvalidInput.failure(message)),
         false => message.lines().for_each(output::note),
     }
-    ExitCode::from(Kind::InvalidInput as u8)
+    exit_code(Kind::InvalidInput)
 }
 
 /// A URL in the wrong place is quoted as an unknown command or queue, password and all.

@@ -1,6 +1,6 @@
 //! Delays and times, as people type and read them. Nothing here needs a time zone database.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::fmt::friendly::SpanPrinter;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil};
@@ -67,7 +67,11 @@ fn ceil_millis(length: SignedDuration) -> Option<u64> {
 }
 
 /// A time in UTC, to the second.
-pub fn show_time(ms: u64) -> String {
+pub fn show_time(time: SystemTime) -> String {
+    let ms = time
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis();
     match Timestamp::from_second((ms / 1000) as i64) {
         Ok(time) => time.to_string(),
         Err(_) => format!("{ms} ms after 1970"),
@@ -75,10 +79,13 @@ pub fn show_time(ms: u64) -> String {
 }
 
 /// A length of time, to the second unless it is shorter than one.
-pub fn show_length(ms: u64) -> String {
-    show_exact_length(if ms < 1000 { ms } else { ms - ms % 1000 })
+pub fn show_length(length: Duration) -> String {
+    show_exact_length(match length.as_secs() {
+        0 => length,
+        seconds => Duration::from_secs(seconds),
+    })
 }
 
-pub fn show_exact_length(ms: u64) -> String {
-    SpanPrinter::new().unsigned_duration_to_string(&Duration::from_millis(ms))
+pub fn show_exact_length(length: Duration) -> String {
+    SpanPrinter::new().unsigned_duration_to_string(&length)
 }

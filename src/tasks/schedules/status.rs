@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::definition::Definition;
 use super::schedule::{END_MS, Missed};
@@ -26,13 +26,13 @@ pub enum Scheduled {
 }
 
 /// One stored schedule. Its times are serialized as those of [`Status`](crate::tasks::Status) are.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ScheduleStatus {
     /// Its name.
     pub name: String,
     /// Its period, if it has one.
-    #[serde(rename = "every_ms", serialize_with = "millis::optional_duration")]
+    #[serde(rename = "every_ms", default, with = "millis::optional_duration")]
     pub every: Option<Duration>,
     /// Its cron expression, if it has one, in capitals and without stray spaces.
     pub cron: Option<String>,
@@ -46,10 +46,10 @@ pub struct ScheduleStatus {
     pub payload: String,
     /// The first occurrence that is not yet a task. It stays in the past while the queue is paused or
     /// has no consumer. `None` if the schedule has ended.
-    #[serde(rename = "next_ms", serialize_with = "millis::optional_time")]
+    #[serde(rename = "next_ms", default, with = "millis::optional_time")]
     pub next: Option<SystemTime>,
     /// The latest occurrence that became a task.
-    #[serde(rename = "last_ms", serialize_with = "millis::optional_time")]
+    #[serde(rename = "last_ms", default, with = "millis::optional_time")]
     pub last: Option<SystemTime>,
 }
 

@@ -1,8 +1,10 @@
 //! A client of the admin's JSON API, which `docs/reference/admin-api.md` describes.
 
+mod received;
 mod remote;
 
 use axum::body::Body;
+use duewheel::admin::wire::Failed;
 use duewheel::admin::{Admin, Login};
 use duewheel::tasks::Store;
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -10,14 +12,15 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tower_service::Service;
 
 use crate::arguments::Source;
 use crate::failure::{Failure, Kind, Result};
 use crate::location::{self, USE_THE_ADMIN, is_admin, open_store};
+pub use received::Received;
 use remote::{Remote, root_cause};
 
+pub const NOT_AN_ADMIN: &str = "the answer is not a duewheel admin's: check the URL and the login";
 const LONG_CALLS: [&str; 4] = ["backup", "delete-queue", "purge", "revive-all"];
 
 pub enum Client {
@@ -56,7 +59,11 @@ impl Client {
         .await
     }
 
-    pub async fn post(&self, call: &str, content: &impl Serialize) -> Result<Value> {
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        call: &str,
+        content: &impl Serialize,
+    ) -> Result<Received<T>> {
         let content = serde_json::to_vec(content).expect("a request always encodes");
         decode(self.send(Method::POST, call, content.into()).await?).await
     }
@@ -97,18 +104,16 @@ pub fn cut_short(error: axum::Error) -> Failure {
 
 async fn decode<T: DeserializeOwned>(response: Response<Body>) -> Result<T> {
     let content = response.into_body().collect().await.map_err(cut_short)?;
-    serde_json::from_slice(&content.to_bytes()).map_err(|_| {
-        Kind::Other.failure("the answer is not a duewheel admin's: check the URL and the login")
+    serde_json::from_slice(&content.to_bytes()).map_err(|error| match error.is_data() {
+        // JSON of another shape may come from another release, so say what does not fit.
+        true => Kind::Other.failure(format_args!("{NOT_AN_ADMIN} ({error})")),
+        false => Kind::Other.failure(NOT_AN_ADMIN),
     })
 }
 
 async fn read_failure(response: Response<Body>, base: &str) -> Failure {
-    #[derive(serde::Deserialize)]
-    struct Answer {
-        error: Failure,
-    }
     let status = response.status();
-    if let Ok(Answer { error }) = decode(response).await {
+    if let Ok(Failed { error }) = decode(response).await {
         return error;
     }
     // A login, a proxy or another service has answered in the admin's place.

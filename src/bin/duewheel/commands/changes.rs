@@ -2,17 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Read};
+use std::time::Duration;
 
+use duewheel::admin::wire::{
+    Add, AddOutcome, Changed, ChangedMany, Millis, Overview, Pause, Postpone, Purge, QueueName,
+    ScheduleName, StatsQuery, TaskId,
+};
 use duewheel::tasks::State;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
-use crate::arguments::{Add, OnDuplicate};
-use crate::client::Client;
+use crate::arguments;
+use crate::client::{Client, NOT_AN_ADMIN};
 use crate::failure::{Kind, Result};
 use crate::output::{Output, progress, prompt};
+use crate::times::{parse_delay, show_length};
 
 /// Reading stops here, well beyond what `add` takes.
 const MOST_PAYLOAD_BYTES: u64 = 4 << 20;
@@ -22,112 +27,133 @@ pub struct Changes<'a> {
     pub output: &'a mut Output,
 }
 
-#[derive(Serialize)]
-struct AddRequest<'a> {
-    queue: &'a str,
-    id: &'a str,
-    payload: &'a RawValue,
-    after_ms: Option<u64>,
-    at_ms: Option<u64>,
-    priority: u8,
-    version: u64,
-    on_duplicate: OnDuplicate,
-    headers: BTreeMap<String, String>,
-    create: bool,
-}
-
 impl Changes<'_> {
-    pub async fn make(&mut self, call: &str, request: &impl Serialize, sentence: String) -> Result {
-        self.output
-            .report(&self.client.post(call, request).await?, &sentence)
-    }
-
-    pub async fn make_many(&mut self, call: &str, request: &Value, verb: &str) -> Result {
-        let progress = progress::start(progress::WAITING, "Working");
-        let answer = self.client.post(call, request).await?;
-        drop(progress);
-        self.output.report(
-            &answer,
-            &format!("{verb} {}.", count_tasks(&answer["count"], "")),
-        )
-    }
-
-    pub async fn add(&mut self, add: Add, create: bool) -> Result {
+    pub async fn add(&mut self, add: arguments::Add, create: bool) -> Result {
         let payload = match add.payload.as_str() {
             "-" => block_in_place(read_standard_input)?,
             _ => add.payload,
         };
-        let request = AddRequest {
-            queue: &add.task.queue,
-            id: &add.task.id,
+        let request = Add {
+            queue: add.task.queue,
+            id: add.task.id,
             payload: parse_payload(&payload)?,
-            after_ms: add.after,
-            at_ms: add.at,
+            after_ms: add.after.map(Millis),
+            at_ms: add.at.map(Millis),
             priority: add.priority,
             version: add.version,
-            on_duplicate: add.on_duplicate,
+            on_duplicate: add.on_duplicate.into(),
             headers: BTreeMap::from_iter(add.task_headers),
             create,
         };
-        let answer =
-            self.client
-                .post("add", &request)
-                .await
-                .map_err(|failure| match failure.kind {
-                    Kind::NotFound => failure.advise("To start a new queue, add --create"),
-                    _ => failure,
-                })?;
-        let id = &add.task.id;
-        let sentence = match answer["outcome"].as_str().unwrap_or_default() {
-            "new" => format!("Added {id:?}."),
-            "replaced" => format!("Replaced {id:?}."),
-            "duplicate" => format!("Not added: {id:?} is already waiting or due."),
-            "already_running" => format!("Not added: {id:?} is already running."),
-            "already_done" => format!("Not added: {id:?} is already done or dead."),
-            other => other.to_owned(),
+        let answer = self.client.post::<Changed<AddOutcome>>("add", &request);
+        let answer = answer.await.map_err(|failure| match failure.kind {
+            Kind::NotFound => failure.advise("To start a new queue, add --create"),
+            _ => failure,
+        })?;
+        let id = request.id;
+        let sentence = match &answer.known.outcome {
+            AddOutcome::New => format!("Added {id:?}."),
+            AddOutcome::Replaced => format!("Replaced {id:?}."),
+            AddOutcome::Duplicate => format!("Not added: {id:?} is already waiting or due."),
+            AddOutcome::AlreadyRunning => format!("Not added: {id:?} is already running."),
+            AddOutcome::AlreadyDone => format!("Not added: {id:?} is already done or dead."),
+            AddOutcome::Unknown(name) => name.clone(),
         };
         self.output.report(&answer, &sentence)
     }
 
-    pub async fn delete_queue(&mut self, queue: &str, is_confirmed: bool) -> Result {
+    pub async fn one_task(&mut self, call: &str, task: TaskId, verb: &str) -> Result {
+        let sentence = format!("{verb} {:?}.", task.id);
+        self.make(call, task, sentence).await
+    }
+
+    pub async fn postpone(&mut self, TaskId { queue, id }: TaskId, delay: &str) -> Result {
+        let ms = parse_delay(delay).map_err(|why| Kind::InvalidInput.failure(why))?;
+        let (by_ms, length) = (Millis(ms), show_length(Duration::from_millis(ms)));
+        let sentence = format!("Postponed {id:?} by {length}.");
+        self.make("postpone", Postpone { queue, id, by_ms }, sentence)
+            .await
+    }
+
+    pub async fn unschedule(&mut self, schedule: ScheduleName) -> Result {
+        let sentence = format!(
+            "Removed {:?}. An instance that schedules it at start-up will bring it back.",
+            schedule.name
+        );
+        self.make("unschedule", schedule, sentence).await
+    }
+
+    pub async fn pause(&mut self, queue: String, create: bool) -> Result {
+        let sentence = format!("Paused {queue:?}. Running tasks go on, and no more start.");
+        self.make("pause", Pause { queue, create }, sentence).await
+    }
+
+    pub async fn resume(&mut self, queue: String) -> Result {
+        let sentence = format!("Resumed {queue:?}.");
+        self.make("resume", QueueName { queue }, sentence).await
+    }
+
+    pub async fn revive_all(&mut self, queue: String) -> Result {
+        self.make_many("revive-all", QueueName { queue }, "Revived")
+            .await
+    }
+
+    pub async fn purge(&mut self, queue: String, state: State, is_confirmed: bool) -> Result {
         if !is_confirmed {
-            let _: Value = self.client.get("stats", [("queue", queue)]).await?;
+            let found = self.look_up(&queue).await?.listing.queues;
+            let count = (found.first().and_then(|stats| stats.count(state)))
+                .ok_or_else(|| Kind::Other.failure(NOT_AN_ADMIN))?;
+            let tasks = count_tasks(count, &format!("{state} "));
+            block_in_place(|| confirm(&format!("remove {tasks} of {queue:?} for good")))?;
+        }
+        let state = state.to_string();
+        self.make_many("purge", Purge { queue, state }, "Purged")
+            .await
+    }
+
+    pub async fn delete_queue(&mut self, queue: String, is_confirmed: bool) -> Result {
+        if !is_confirmed {
+            self.look_up(&queue).await?;
             block_in_place(|| {
                 confirm(&format!("remove {queue:?} and all that it holds for good"))
             })?;
         }
+        let (sentence, request) = (format!("Deleted {queue:?}."), QueueName { queue });
         let progress = progress::start(progress::WAITING, "Deleting");
         let answer = self
             .client
-            .post("delete-queue", &json!({ "queue": queue }))
+            .post::<Changed>("delete-queue", &request)
             .await?;
         drop(progress);
-        self.output.report(&answer, &format!("Deleted {queue:?}."))
+        self.output.report(&answer, &sentence)
     }
 
-    pub async fn purge(&mut self, queue: &str, state: State, is_confirmed: bool) -> Result {
-        if !is_confirmed {
-            let stats: Value = self.client.get("stats", [("queue", queue)]).await?;
-            let tasks = count_tasks(
-                &stats["queues"][0]["counts"][state.to_string()],
-                &format!("{state} "),
-            );
-            block_in_place(|| confirm(&format!("remove {tasks} of {queue:?} for good")))?;
-        }
-        self.make_many(
-            "purge",
-            &json!({ "queue": queue, "state": state }),
-            "Purged",
-        )
-        .await
+    async fn look_up(&self, queue: &str) -> Result<Overview> {
+        let query = StatsQuery {
+            queue: Some(queue.to_owned()),
+            cached: false,
+        };
+        self.client.get("stats", query).await
+    }
+
+    /// Requires only an outcome. The change has been made, and the answer may hold the last copy of a task.
+    async fn make(&mut self, call: &str, request: impl Serialize, sentence: String) -> Result {
+        let answer = self.client.post::<Changed>(call, &request).await?;
+        self.output.report(&answer, &sentence)
+    }
+
+    async fn make_many(&mut self, call: &str, request: impl Serialize, verb: &str) -> Result {
+        let progress = progress::start(progress::WAITING, "Working");
+        let answer = self.client.post::<ChangedMany>(call, &request).await?;
+        drop(progress);
+        let tasks = count_tasks(answer.known.count, "");
+        self.output.report(&answer, &format!("{verb} {tasks}."))
     }
 }
 
-fn count_tasks(count: &Value, kind: &str) -> String {
-    format!(
-        "{count} {kind}{}",
-        if count == 1 { "task" } else { "tasks" }
-    )
+fn count_tasks(count: u64, kind: &str) -> String {
+    let noun = if count == 1 { "task" } else { "tasks" };
+    format!("{count} {kind}{noun}")
 }
 
 fn confirm(action: &str) -> Result {
@@ -161,7 +187,7 @@ fn read_standard_input() -> Result<String> {
     String::from_utf8(bytes).map_err(|_| refuse(&"it is not UTF-8"))
 }
 
-fn parse_payload(text: &str) -> Result<&RawValue> {
+fn parse_payload(text: &str) -> Result<Box<RawValue>> {
     // Some editors start a file with a byte order mark.
     serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
         Kind::InvalidInput.failure(format_args!(

@@ -1,22 +1,12 @@
 //! `queues` and `stats`.
 
-use serde::Deserialize;
-use serde_json::Value;
+use duewheel::admin::wire::{Listing, Overview, QueueStats, StatsQuery};
 
-use crate::client::Client;
-use crate::failure::{Failure, Result, report_missing};
+use super::STATES;
+use crate::client::{Client, Received};
+use crate::failure::{Result, report_missing};
 use crate::output::{Output, Table, note, progress};
 use crate::times::{show_length, show_time};
-
-const STATES: [&str; 5] = ["waiting", "due", "leased", "done", "dead"];
-
-#[derive(Deserialize)]
-pub struct Listing<T> {
-    pub queues: Vec<T>,
-    /// The shards of a Redis Cluster that did not answer, and whose queues are missing.
-    #[serde(default)]
-    pub unreachable: Vec<Failure>,
-}
 
 pub async fn names(client: &Client, output: &mut Output) -> Result {
     let Listing::<String> {
@@ -33,57 +23,49 @@ pub async fn names(client: &Client, output: &mut Output) -> Result {
 
 pub async fn stats(client: &Client, queue: Option<String>, output: &mut Output) -> Result {
     let progress = progress::start(progress::WAITING, "Counting");
-    let Listing::<Value> {
-        queues: all,
-        unreachable,
-    } = client.get("stats", [("queue", &queue)]).await?;
+    let query = StatsQuery {
+        queue,
+        cached: false,
+    };
+    let overview: Overview<Received<QueueStats>> = client.get("stats", &query).await?;
+    let (all, unreachable) = (overview.listing.queues, overview.listing.unreachable);
     drop(progress);
-    match (output.is_json, queue) {
+    match (output.is_json, query.queue) {
         (true, Some(_)) => output.json(&all.first())?,
         (true, None) => output.json(&all)?,
         (false, _) => {
             let mut table = Table::new(&[
                 "QUEUE", "STATE", "WAITING", "DUE", "LEASED", "DONE", "DEAD", "LAG", "NEXT DUE",
             ]);
-            all.iter().for_each(|stats| table.add(&row(stats)));
+            all.iter().for_each(|stats| table.add(&row(&stats.known)));
             output.table(&mut table)?;
         }
     }
-    let mut failures = all
-        .iter()
-        .filter_map(|stats| serde_json::from_value::<Failure>(stats["error"].clone()).ok());
-    report_missing(unreachable.into_iter().chain(failures.next()))
+    let unreadable = all.into_iter().find_map(|stats| match stats.known {
+        QueueStats::Unreadable { error, .. } => Some(error),
+        QueueStats::Read { .. } => None,
+    });
+    report_missing(unreachable.into_iter().chain(unreadable))
 }
 
-fn row(stats: &Value) -> Vec<String> {
-    let condition = match stats {
-        _ if !stats["error"].is_null() => "unreadable",
-        _ if stats["copying"] == true => "copying",
-        _ if stats["paused"] == true => "paused",
-        _ => "active",
+fn row(queue: &QueueStats) -> Vec<String> {
+    let (name, condition, stats) = match queue {
+        QueueStats::Unreadable { name, .. } => (name, "unreadable", None),
+        QueueStats::Read { name, stats } if stats.copying => (name, "copying", Some(stats)),
+        QueueStats::Read { name, stats } if stats.paused => (name, "paused", Some(stats)),
+        QueueStats::Read { name, stats } => (name, "active", Some(stats)),
     };
-    let count = |state: &str| {
-        let count = stats["counts"][state].as_u64()?;
-        Some(format!(
-            "{}{count}",
-            if stats["estimated"] == true && count > 10_000 {
-                "~"
-            } else {
-                ""
-            }
-        ))
-    };
-    let names = [stats["name"].as_str(), Some(condition)].map(|text| text.map(str::to_owned));
+    let counts = STATES.map(|state| match queue.count(state)? {
+        count if stats?.estimated && count > 10_000 => Some(format!("~{count}")),
+        count => Some(count.to_string()),
+    });
     let times = [
-        stats["lag_ms"].as_u64().map(show_length),
-        stats["next_due_ms"].as_u64().map(show_time),
+        stats.map(|stats| show_length(stats.lag)),
+        stats.and_then(|stats| stats.next_due).map(show_time),
     ];
-    let cells = names.into_iter().chain(STATES.map(count)).chain(times);
-    cells
-        .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
+    let figures = (counts.into_iter().chain(times)).map(|cell| cell.unwrap_or("-".to_owned()));
+    [name.clone(), condition.to_owned()]
+        .into_iter()
+        .chain(figures)
         .collect()
-}
-
-pub fn items(array: &Value) -> &[Value] {
-    array.as_array().map_or(&[], Vec::as_slice)
 }

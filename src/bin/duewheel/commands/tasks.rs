@@ -1,24 +1,15 @@
 //! `list` and `show`.
 
-use duewheel::tasks::State;
-use serde_json::{Value, json};
+use duewheel::admin::wire::{LARGEST_PAGE, TaskId, TaskPage, TasksQuery};
+use duewheel::tasks::Status;
 
-use super::stats::items;
-use crate::arguments::{List, TaskId};
-use crate::client::Client;
+use super::STATES;
+use crate::arguments::List;
+use crate::client::{Client, Received};
 use crate::failure::Result;
 use crate::output::{Array, Output, Table, note};
 use crate::times::{show_length, show_time};
 
-const STATES: [State; 5] = [
-    State::Waiting,
-    State::Due,
-    State::Leased,
-    State::Done,
-    State::Dead,
-];
-/// The most that the API gives at once.
-const PAGE: u64 = 250;
 /// `show` has the whole of a longer error.
 const ERROR_CHARACTERS: usize = 60;
 
@@ -39,27 +30,25 @@ pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
         .into_iter()
         .filter(|state| list.states.is_empty() || list.states.contains(state))
     {
-        let mut cursor = Value::Null;
+        let mut cursor = None;
         while count < limit && !output.is_closed() {
-            let query = [
-                ("queue", json!(list.queue)),
-                ("state", json!(state)),
-                ("limit", json!(PAGE.min(limit - count))),
-                ("brief", json!(!output.is_json)),
-                ("cursor", cursor),
-            ];
-            let query = Vec::from_iter(query.into_iter().filter(|(_, value)| !value.is_null()));
-            let mut page: Value = client.get("tasks", query).await?;
-            let tasks = items(&page["tasks"]);
+            let query = TasksQuery {
+                queue: list.queue.clone(),
+                state: state.to_string(),
+                cursor,
+                limit: Some((limit - count).min(LARGEST_PAGE as u64) as usize),
+                brief: !output.is_json,
+            };
+            let TaskPage::<Received<Status>> { tasks, next } = client.get("tasks", query).await?;
             count += tasks.len() as u64;
             if output.is_json {
-                array.print(tasks, output)?;
+                array.print(&tasks, output)?;
             } else if !tasks.is_empty() {
-                tasks.iter().for_each(|task| table.add(&row(task)));
+                tasks.iter().for_each(|task| table.add(&row(&task.known)));
                 output.table(&mut table)?;
             }
-            cursor = page["next"].take();
-            if cursor.is_null() {
+            cursor = next;
+            if cursor.is_none() {
                 break;
             }
         }
@@ -72,68 +61,56 @@ pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
     Ok(())
 }
 
-fn row(task: &Value) -> Vec<String> {
-    let error = text(&task["last_error"]);
+fn row(task: &Status) -> [String; 7] {
+    let error = task.last_error.as_deref().unwrap_or_default();
     let mut short = String::from_iter(error.chars().take(ERROR_CHARACTERS));
     short.extend((short.len() < error.len()).then_some('…'));
-    let [id, state, priority, version, attempts] =
-        ["id", "state", "priority", "version", "attempts"].map(|name| text(&task[name]));
-    vec![
-        id,
-        state,
-        time(&task["due_ms"]),
-        priority,
-        version,
-        attempts,
+    [
+        task.id.clone(),
+        task.state.to_string(),
+        show_time(task.due),
+        task.priority.to_string(),
+        task.version.to_string(),
+        task.attempts.to_string(),
         short,
     ]
 }
 
-pub async fn show(client: &Client, id: &TaskId, output: &mut Output) -> Result {
-    let task: Value = client.get("task", id).await?;
+pub async fn show(client: &Client, id: TaskId, output: &mut Output) -> Result {
+    let task: Received<Status> = client.get("task", id).await?;
     if output.is_json {
         return output.json(&task);
     }
-    describe(&task, output)?;
-    if !task["successor"].is_null() {
+    describe(&task.known, output)?;
+    if let Some(successor) = &task.known.successor {
         output.line("")?;
         output.line("When the lease ends, this successor takes over:")?;
-        describe(&task["successor"], output)?;
+        describe(successor, output)?;
     }
     Ok(())
 }
 
-fn describe(task: &Value, output: &mut Output) -> Result {
-    let remaining = task["remaining_ms"].as_u64().filter(|&ms| ms > 0);
-    let remaining = remaining
-        .map(|ms| format!(", in {}", show_length(ms)))
-        .unwrap_or_default();
+fn describe(task: &Status, output: &mut Output) -> Result {
+    let mut due = show_time(task.due);
+    if !task.remaining.is_zero() {
+        due += &format!(", in {}", show_length(task.remaining));
+    }
+    let [lease_ends, ended] =
+        [task.leased_until, task.ended].map(|time| time.map(show_time).unwrap_or_default());
     let mut facts = vec![
-        ("Id", text(&task["id"])),
-        ("State", text(&task["state"])),
-        ("Due", time(&task["due_ms"]) + &remaining),
-        ("Lease ends", time(&task["leased_until_ms"])),
-        ("Ended", time(&task["ended_ms"])),
-        ("Attempts", text(&task["attempts"])),
-        ("Priority", text(&task["priority"])),
-        ("Version", text(&task["version"])),
-        ("Last error", text(&task["last_error"])),
+        ("Id", task.id.clone()),
+        ("State", task.state.to_string()),
+        ("Due", due),
+        ("Lease ends", lease_ends),
+        ("Ended", ended),
+        ("Attempts", task.attempts.to_string()),
+        ("Priority", task.priority.to_string()),
+        ("Version", task.version.to_string()),
+        ("Last error", task.last_error.clone().unwrap_or_default()),
     ];
-    let headers = task["headers"].as_object().into_iter().flatten();
-    facts.extend(headers.map(|(name, value)| ("Header", format!("{name}: {}", text(value)))));
-    facts.push(("Payload", text(&task["payload"])));
+    let headers = task.headers.iter();
+    facts.extend(headers.map(|(name, value)| ("Header", format!("{name}: {value}"))));
+    facts.push(("Payload", task.payload.clone().unwrap_or_default()));
     let mut facts = facts.iter().filter(|(_, fact)| !fact.is_empty());
     facts.try_for_each(|(name, fact)| output.line(&format!("{name:<12}{fact}")))
-}
-
-pub fn text(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-fn time(ms: &Value) -> String {
-    ms.as_u64().map(show_time).unwrap_or_default()
 }

@@ -1,6 +1,6 @@
 //! A JSON array that is printed in parts, so that a long one is never held whole.
 
-use serde_json::Value;
+use serde::Serialize;
 
 use super::{Output, to_json};
 use crate::failure::Result;
@@ -11,7 +11,7 @@ pub struct Array {
 }
 
 impl Array {
-    pub fn print(&mut self, items: &[Value], output: &mut Output) -> Result {
+    pub fn print(&mut self, items: &[impl Serialize], output: &mut Output) -> Result {
         let mut lines = String::new();
         for item in items {
             lines += if self.has_begun { ",\n" } else { "[\n" };

@@ -7,8 +7,8 @@ mod table;
 
 use std::io::{self, ErrorKind, Write};
 
+use duewheel::admin::wire::Failed;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::failure::{Failure, Kind, Result};
 pub use array::Array;
@@ -64,10 +64,10 @@ impl Output {
         Ok(())
     }
 
-    pub fn failure(&self, failure: &Failure) {
+    pub fn failure(&self, error: Failure) {
         match self.is_json {
-            true => to_stderr(&format!("{}\n", to_json(&json!({ "error": failure })))),
-            false => note(&format!("error: {}", failure.message)),
+            true => to_stderr(&format!("{}\n", to_json(&Failed { error }))),
+            false => note(&format!("error: {}", error.message)),
         }
     }
 }

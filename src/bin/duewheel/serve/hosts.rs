@@ -7,6 +7,7 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use duewheel::admin::wire::Failed;
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, HOST};
 use http::uri::Authority;
@@ -21,9 +22,9 @@ pub async fn guard(State(names): State<Arc<[String]>>, request: Request, next: N
     if authority.is_some_and(|authority| is_known(authority.host(), &names)) {
         return next.run(request).await;
     }
-    // In the form of the API's own errors.
     let message = "this server answers only to localhost, and to the names in --allow-host";
-    let body = json!({ "error": Kind::Denied.failure(message) }).to_string();
+    let error = Kind::Denied.failure(message);
+    let body = json!(Failed { error }).to_string();
     (
         StatusCode::FORBIDDEN,
         [(CONTENT_TYPE, "application/json")],

@@ -1,16 +1,14 @@
-//! Reads a request's values however people and their languages spell them.
-
-use std::time::Duration;
+//! A request's values, which are read however people and their languages spell them.
 
 use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::tasks::OnDuplicate;
 
 /// Milliseconds. A fraction is rounded up, so that no task is early.
-#[derive(Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
-pub(super) struct Millis(pub Duration);
+pub struct Millis(pub u64);
 
 impl TryFrom<f64> for Millis {
     type Error = &'static str;
@@ -18,7 +16,7 @@ impl TryFrom<f64> for Millis {
     fn try_from(ms: f64) -> Result<Self, Self::Error> {
         match ms >= 0.0 {
             // The cast saturates, and the queue refuses whatever is that far ahead.
-            true => Ok(Self(Duration::from_millis(ms.ceil() as u64))),
+            true => Ok(Self(ms.ceil() as u64)),
             false => Err("milliseconds cannot be negative"),
         }
     }
@@ -34,7 +32,15 @@ pub(super) fn flag<'de, D: Deserializer<'de>>(field: D) -> Result<bool, D::Error
     }
 }
 
-pub(super) fn on_duplicate<'de, D: Deserializer<'de>>(field: D) -> Result<OnDuplicate, D::Error> {
+pub(super) fn write_rule<S: Serializer>(rule: &OnDuplicate, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(match rule {
+        OnDuplicate::KeepFirst => "keep_first",
+        OnDuplicate::Replace => "replace",
+        OnDuplicate::KeepBest => "keep_best",
+    })
+}
+
+pub(super) fn read_rule<'de, D: Deserializer<'de>>(field: D) -> Result<OnDuplicate, D::Error> {
     let text = String::deserialize(field)?;
     match plain(&text).as_str() {
         "keepfirst" => Ok(OnDuplicate::KeepFirst),
