@@ -16,8 +16,8 @@ use super::wire::{
 };
 use crate::tasks::{Page, State};
 
-/// Few, so that the service's own calls never wait behind many of these.
-const STATS_AT_ONCE: usize = 8;
+/// Many, so that a store can join the calls into one statement.
+const STATS_AT_ONCE: usize = 256;
 const DEFAULT_PAGE: usize = 50;
 /// A page ends once it has this much of payloads, headers and errors.
 const PAGE_BYTES: usize = 1 << 20;
