@@ -5,11 +5,11 @@ use axum::http::{HeaderMap, Request};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use duewheel::admin::{Admin, Login};
 use duewheel::tasks::{Schedule, State, Task};
+use duewheel_support::redis_server::Redis;
+use duewheel_support::stores::{Fixture, Kind};
+use duewheel_support::tasks::*;
 use serde_json::{Value, json};
 use tower_service::Service;
-
-use crate::stores::{Fixture, Kind};
-use crate::tasks::*;
 
 const JSON: (&str, &str) = ("content-type", "application/json");
 
@@ -369,7 +369,7 @@ async fn schedules_come_whole_unless_a_page_is_asked_for() {
 
 #[tokio::test]
 async fn many_tabs_cost_the_store_what_one_does() {
-    let redis = crate::redis_server::Redis::start("");
+    let redis = Redis::start("");
     let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
     add(&store.queue("jobs", lasting()).await.unwrap(), task("a")).await;
     let admin = Admin::new(store, Login::external());
@@ -387,7 +387,7 @@ async fn many_tabs_cost_the_store_what_one_does() {
 #[tokio::test]
 async fn it_does_not_upgrade_an_old_queue_even_in_a_service() {
     let format_1 = include_bytes!("../fixtures/redis-format-1.rdb");
-    let redis = crate::redis_server::Redis::start_from(format_1);
+    let redis = Redis::start_from(format_1);
     let store = duewheel::tasks::Store::open(&redis.url()).await.unwrap();
     store.queue::<u32>("orders", lasting()).await.unwrap();
     let stats = get(&Admin::new(store, Login::external()), "/api/stats")

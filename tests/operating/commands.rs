@@ -2,11 +2,12 @@
 
 use duewheel::admin::{Admin, Login};
 use duewheel::tasks::Store;
+use duewheel_support::postgres_server::Database;
+use duewheel_support::stores::{Fixture, Kind};
+use duewheel_support::tasks::*;
 use serde_json::json;
 
 use crate::program::*;
-use crate::stores::{Fixture, Kind};
-use crate::tasks::*;
 
 async fn try_every_command(url: &str) {
     assert_eq!(json(url, &["queues"]).await, json!(["jobs"]));
@@ -192,7 +193,7 @@ async fn it_creates_and_upgrades_no_store_by_accident() {
 
 #[tokio::test]
 async fn schema_prints_sql_that_installs_a_store() {
-    let database = crate::postgres_server::Database::create();
+    let database = Database::create();
     run(&database.url(), &["queues"])
         .await
         .assert_fails(2, "no schema");

@@ -3,11 +3,12 @@
 use std::process::Stdio;
 
 use duewheel::tasks::Store;
+use duewheel_support::redis_server::Redis;
+use duewheel_support::stores::{Fixture, Kind};
+use duewheel_support::tasks::*;
 use serde_json::json;
 
 use crate::program::*;
-use crate::stores::{Fixture, Kind};
-use crate::tasks::*;
 
 #[tokio::test]
 async fn a_killed_copy_delivers_nothing_and_is_finished_by_the_next() {
@@ -63,10 +64,7 @@ async fn the_target_is_created_only_if_asked() {
 
 #[tokio::test]
 async fn ids_that_ended_together_and_are_kept_for_ever_are_spread_over_many_scores_on_redis() {
-    let (directory, redis) = (
-        tempfile::tempdir().unwrap(),
-        crate::redis_server::Redis::start(""),
-    );
+    let (directory, redis) = (tempfile::tempdir().unwrap(), Redis::start(""));
     let source = format!("sqlite:{}/old.db", directory.path().display());
     let store = Store::open(&source).await.unwrap();
     let queue = store

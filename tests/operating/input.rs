@@ -1,10 +1,11 @@
 //! What people type, and text that must not reach the terminal as it is.
 
 use duewheel::tasks::Task;
+use duewheel_support::server::free_port;
+use duewheel_support::stores::{Fixture, Kind};
+use duewheel_support::tasks::*;
 
 use crate::program::*;
-use crate::stores::{Fixture, Kind};
-use crate::tasks::*;
 
 #[tokio::test]
 async fn times_are_read_as_people_write_them_or_refused() {
@@ -154,7 +155,7 @@ async fn text_from_tasks_cannot_drive_the_terminal() {
 
 #[tokio::test]
 async fn no_password_is_printed() {
-    let port = crate::server::free_port();
+    let port = free_port();
     for scheme in ["redis", "postgres", "http"] {
         let url = format!("{scheme}://shop:hunter2@127.0.0.1:{port}");
         for (arguments, code) in [

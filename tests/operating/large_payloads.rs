@@ -1,9 +1,10 @@
 //! Lists take little memory, however large the payloads are.
 
 use duewheel::tasks::{Schedule, Task, TaskQueue};
+use duewheel_support::stores::{Fixture, Kind};
+use duewheel_support::tasks::*;
 
-use crate::stores::{Fixture, Kind};
-use crate::tasks::*;
+use crate::program::PROGRAM;
 
 /// Runs the program, and so its admin, in 64 MB. Gives the number of lines that it printed.
 async fn lines_in_little_memory(url: &str, arguments: &str) -> usize {
@@ -11,7 +12,7 @@ async fn lines_in_little_memory(url: &str, arguments: &str) -> usize {
     shell.args([
         "-c",
         &format!("ulimit -d 65536 && exec \"$0\" {arguments}"),
-        env!("CARGO_BIN_EXE_duewheel"),
+        PROGRAM.to_str().unwrap(),
     ]);
     // Each thread's stack counts too.
     shell

@@ -1,14 +1,18 @@
 //! Runs the program, and gives it stores and admins to talk to.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use duewheel::admin::{Admin, Login};
 use duewheel::tasks::Store;
+use duewheel_support::example::build_program;
+use duewheel_support::stores::{Fixture, Kind};
+use duewheel_support::tasks::put_in_every_state;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
-use crate::stores::{Fixture, Kind};
-use crate::tasks::put_in_every_state;
+pub static PROGRAM: LazyLock<PathBuf> = LazyLock::new(build_program);
 
 #[derive(Debug)]
 pub struct Ran {
@@ -18,7 +22,7 @@ pub struct Ran {
 }
 
 pub fn command(url: &str, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_duewheel"));
+    let mut command = Command::new(&*PROGRAM);
     command
         .env_clear()
         .env("DUEWHEEL_URL", url)

@@ -3,12 +3,12 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use duewheel_support::stores::Kind;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::program::*;
-use crate::stores::Kind;
 
 const TOKEN: &str = "0123456789abcdef";
 

@@ -1,11 +1,11 @@
 //! A Redis Cluster that has lost a shard.
 
 use duewheel::tasks::{Schedule, Store};
+use duewheel_support::redis_server::cluster;
+use duewheel_support::tasks::*;
 use serde_json::Value;
 
 use crate::program::*;
-use crate::redis_server::cluster;
-use crate::tasks::*;
 
 #[tokio::test]
 async fn the_other_shards_queues_are_shown_and_the_missing_shard_is_named() {

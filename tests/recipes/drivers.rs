@@ -2,8 +2,8 @@
 
 use duewheel::postgres::Executor;
 use duewheel::tasks::{Added, Error, Lease, Options, Store, Task, TaskQueue};
+use duewheel_support::postgres_server::Database;
 
-use crate::postgres_server::Database;
 use crate::{with_deadpool, with_diesel_async, with_sea_orm, with_sqlx_0_8};
 
 const PAYLOAD: &str = "it's $1 \\ \u{0} caf\u{e9}";

@@ -1,8 +1,7 @@
 //! The code in the manual that its doctests cannot run.
 
 use duewheel::tasks::{Options, State, Store, Task, TaskQueue};
-
-use crate::postgres_server::{Database, psql};
+use duewheel_support::postgres_server::{Database, psql};
 
 /// The blocks of code in `page` that are marked as `language`.
 fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use duewheel::tasks::{Options, Store, Task};
+use duewheel_support::postgres_server::Database;
+use duewheel_support::wait::{PATIENCE, until_within};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -14,7 +15,6 @@ use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::postgres_server::Database;
 use crate::with_opentelemetry::{add_traced, expire};
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -64,11 +64,7 @@ async fn the_handler_joins_the_trace_of_the_request_after_a_restart() {
         .await
         .unwrap();
 
-    let has_run = tokio::time::timeout(Duration::from_secs(60), async {
-        while spans.named("expire order").is_none() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    });
+    let has_run = until_within(PATIENCE, async || spans.named("expire order").is_some());
     open().await.worker().run_until(has_run, expire).await;
     let [request, handler] =
         ["POST /orders", "expire order"].map(|name| spans.named(name).unwrap());

@@ -7,8 +7,6 @@ mod commit;
 mod cores;
 mod floor;
 mod maps;
-#[path = "../../markdown.rs"]
-mod markdown;
 mod queue;
 mod report;
 mod sample;

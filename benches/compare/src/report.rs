@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use duewheel_support::bench::markdown::{DOCS, publish, render};
 
 pub use crate::chart::{Axis, Chart, Series};
-use crate::markdown::{DOCS, publish, render};
 
 const SIZES: [usize; 5] = [FEW, 10_000, 100_000, 1_000_000, 10_000_000];
 /// The size of a small queue.

@@ -6,13 +6,13 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use duewheel_support::bench::page::per_second;
+use duewheel_support::bench::stats::percentile;
+use duewheel_support::bench::work::Day;
 
 use crate::contenders::Producer;
 use crate::database::Database;
 use crate::loader::Loader;
-use crate::page::per_second;
-use crate::stats::percentile;
-use crate::work::Day;
 
 #[derive(Clone, Copy)]
 pub struct Sizes {

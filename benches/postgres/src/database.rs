@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use duewheel_support::postgres_server::Postgres;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, PgPool};
 use tokio::time::sleep;
-
-use crate::postgres_server::Postgres;
 
 /// The tables fit in memory, and no checkpoint is forced during a round.
 const SETTINGS: &str = "fsync = on

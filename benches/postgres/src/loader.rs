@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use duewheel_support::bench::work::{self, Day};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sqlx::AssertSqlSafe;
 
 use crate::contenders::Producer;
 use crate::database::Database;
-use crate::work::{self, Day};
 
 const ROWS_PER_STATEMENT: usize = 20_000;
 const STATEMENTS_IN_FLIGHT: usize = 2;

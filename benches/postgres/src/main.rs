@@ -9,36 +9,12 @@ mod table;
 mod tuned;
 mod workloads;
 
-// Shared with the other stores' benchmark and with the tests.
-#[path = "../../stores/src/flight.rs"]
-mod flight;
-#[path = "../../stores/src/lateness.rs"]
-mod lateness;
-#[path = "../../markdown.rs"]
-mod markdown;
-#[allow(dead_code, reason = "the other stores use the rest")]
-#[path = "../../stores/src/page.rs"]
-mod page;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/postgres_server.rs"]
-mod postgres_server;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/server.rs"]
-mod server;
-#[path = "../../stores/src/stats.rs"]
-mod stats;
-#[allow(dead_code, reason = "the other stores use the rest")]
-#[path = "../../stores/src/work.rs"]
-mod work;
-#[path = "../../stores/src/worker.rs"]
-mod worker;
-
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use duewheel_support::bench::page::Report;
 
 use crate::bench::{Bench, FULL, QUICK, Sizes};
 use crate::contenders::{Contender, Duewheel, Graphile, Plain, Producer, River};
-use crate::page::Report;
 use crate::table::{Figures, Results};
 use crate::workloads::{adds, drain, orders, promptness, snapshot, turnovers};
 

@@ -1,6 +1,7 @@
 //! The `postgres` block of `docs/postgres.md`. In every ratio, higher is better for duewheel.
 
-use crate::page::{Rows, milliseconds, per_second, row};
+use duewheel_support::bench::page::{Rows, milliseconds, per_second, row};
+
 use crate::workloads::Both;
 use crate::workloads::promptness::{Lateness, Promptness};
 use crate::workloads::snapshot::Claims;

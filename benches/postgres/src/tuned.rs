@@ -5,10 +5,10 @@ use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use duewheel_support::bench::worker::{Handler, Worked};
 use tokio::time::timeout;
 
 use crate::contenders::{Contender, Tuning};
-use crate::worker::{Handler, Worked};
 
 pub struct Tuned<'a, C> {
     queue: &'a C,

@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use anyhow::Result;
 use duewheel::tasks::State;
+use duewheel_support::bench::flight::IN_FLIGHT;
+use duewheel_support::bench::stats::percentile;
+use duewheel_support::bench::work::{self, Day, Queue};
+use duewheel_support::postgres_server::Postgres;
+use duewheel_support::redis_server::Redis;
 use tempfile::TempDir;
 use tokio::sync::Notify;
-
-use crate::flight::IN_FLIGHT;
-use crate::postgres_server::Postgres;
-use crate::redis_server::Redis;
-use crate::work::{self, Day, Queue};
 
 pub const HEADINGS: [&str; 5] = ["", "`memory:`", "`sqlite:`", "`redis://`", "`postgres://`"];
 
@@ -78,5 +78,5 @@ pub async fn median_ratio(
             _ => plain().await?.recip() * measured().await?,
         });
     }
-    Ok(crate::stats::percentile(&ratios, 50))
+    Ok(percentile(&ratios, 50))
 }

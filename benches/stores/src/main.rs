@@ -4,38 +4,17 @@
 mod all_stores;
 mod choosing;
 mod commit;
-mod flight;
-mod lateness;
-#[path = "../../markdown.rs"]
-mod markdown;
 #[cfg(feature = "operating")]
 mod operating;
-mod page;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/postgres_server.rs"]
-mod postgres_server;
 mod process;
 mod rabbitmq;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/rabbitmq_server.rs"]
-mod rabbitmq_server;
 mod redis;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/redis_server.rs"]
-mod redis_server;
 mod schedules;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/server.rs"]
-mod server;
 mod sqlite;
-mod stats;
-mod work;
-mod worker;
 
 use anyhow::Result;
 use clap::Parser;
-
-use crate::page::Report;
+use duewheel_support::bench::page::Report;
 
 /// Measures duewheel's stores beside the usual designs.
 ///

@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use duewheel::admin::{Admin, Login};
 use duewheel::tasks::{Options, Store};
+use duewheel_support::bench::page::{Report, Rows, milliseconds};
+use duewheel_support::bench::stats::percentile;
+use duewheel_support::bench::work::{self, Day, Queue};
 use futures_util::future::try_join_all;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::time::sleep;
 use tower_service::Service;
 
 use crate::all_stores::{AllStores, HEADINGS, median_ratio, worker_rate};
-use crate::page::{Report, Rows, milliseconds};
 use crate::process::in_fresh_process;
-use crate::stats::percentile;
-use crate::work::{self, Day, Queue};
 
 const TABS: usize = 50;
 

@@ -7,9 +7,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, UNIX_EPOCH};
 
 use duewheel_soak::ledger::{Entry, Ledger};
+use duewheel_support::frozen_clock::FrozenClock;
 use fastrand::Rng;
-
-use crate::frozen_clock::FrozenClock;
 
 /// In 2033, so that a store which read the real clock would be found out.
 const START_MS: u64 = 2_000_000_000_000;

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use duewheel_soak::LEASE_MS;
 use duewheel_soak::ledger::{Entry, Fault, Ledger};
+use duewheel_support::proxy::Proxy;
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 
 use crate::clock::Clock;
 use crate::fleet::{Instance, Launcher};
 use crate::instance::Role;
-use crate::proxy::Proxy;
 use crate::stores::{Remote, StoreKind};
 
 /// Those that need a server come last.

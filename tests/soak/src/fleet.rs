@@ -4,12 +4,13 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use duewheel_support::server::Process;
+use duewheel_support::wait::wait_until;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tempfile::TempDir;
 
 use crate::instance::{Role, Settings};
-use crate::server::{Process, wait_until};
 use crate::stores::Setup;
 
 pub struct Launcher {

@@ -2,20 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-#[allow(dead_code, reason = "shared with other tests")]
-#[path = "../../support/frozen_clock.rs"]
-mod frozen_clock;
-#[allow(dead_code, reason = "shared with other tests")]
-#[path = "../../support/postgres_server.rs"]
-mod postgres_server;
-#[path = "../../support/proxy.rs"]
-mod proxy;
-#[allow(dead_code, reason = "shared with other tests")]
-#[path = "../../support/redis_server.rs"]
-mod redis_server;
-#[path = "../../support/server.rs"]
-mod server;
-
 mod clock;
 mod faults;
 mod fleet;

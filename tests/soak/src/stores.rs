@@ -5,13 +5,13 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
+use duewheel_support::frozen_clock::unlink_shared_memory;
+use duewheel_support::postgres_server::Postgres;
+use duewheel_support::proxy::Proxy;
+use duewheel_support::redis_server::Redis;
 use nix::sys::signal::Signal;
 
 use crate::clock::Clock;
-use crate::frozen_clock::unlink_shared_memory;
-use crate::postgres_server::Postgres;
-use crate::proxy::Proxy;
-use crate::redis_server::Redis;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum StoreKind {

@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use duewheel::tasks::{Added, Options, Store};
+use duewheel_support::bench::work::{self, Day, Queue};
+use duewheel_support::bench::worker::Handler;
 use sqlx::PgTransaction;
 
 use super::{Contender, PROMPT_SLOTS, Producer, Tuning};
 use crate::database::Database;
-use crate::work::{self, Day, Queue};
-use crate::worker::Handler;
 
 const QUEUE: &str = "bench";
 

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, future};
 
 use anyhow::Result;
+use duewheel_support::bench::work::{self, Day};
+use duewheel_support::bench::worker::Handler;
 use graphile_worker::{
     IntoTaskHandlerResult, JobSpec, LocalQueueConfig, TaskHandler, WorkerContext, WorkerOptions,
     WorkerUtils,
@@ -16,8 +18,6 @@ use tokio::sync::Mutex;
 
 use super::{Contender, PROMPT_POLLS, PROMPT_SLOTS, Producer, Tuning};
 use crate::database::Database;
-use crate::work::{self, Day};
-use crate::worker::Handler;
 
 /// With `Bulk(500)`, these give the settings of the crate's own throughput benchmark.
 const BULK_POLL: Duration = Duration::from_millis(5);

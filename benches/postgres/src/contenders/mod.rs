@@ -9,12 +9,12 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use duewheel_support::bench::work::Day;
+use duewheel_support::bench::worker::Handler;
 use sqlx::PgTransaction;
 
 pub use self::duewheel::Duewheel;
 use crate::database::Database;
-use crate::work::Day;
-use crate::worker::Handler;
 pub use graphile::Graphile;
 pub use plain::Plain;
 pub use river::River;

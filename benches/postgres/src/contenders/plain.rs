@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use duewheel_support::bench::work::{self, Day};
 use sqlx::{PgPool, PgTransaction};
 
 use super::Producer;
 use crate::database::Database;
-use crate::work::{self, Day};
 
 pub struct Plain(PgPool);
 

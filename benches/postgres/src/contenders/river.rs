@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use duewheel_support::bench::work::{self, Day};
+use duewheel_support::bench::worker::Handler;
 use riverqueue::migrate::PostgresMigrator;
 use riverqueue::{
     Client, FETCH_COOLDOWN_MIN, InsertOpts, Job, JobArgs, MaintenanceConfig, QUEUE_DEFAULT,
@@ -16,8 +18,6 @@ use sqlx::{PgPool, PgTransaction};
 
 use super::{Contender, PROMPT_POLLS, PROMPT_SLOTS, Producer, Tuning};
 use crate::database::Database;
-use crate::work::{self, Day};
-use crate::worker::Handler;
 
 /// The crate has no default for this.
 const DEFAULT_SLOTS: usize = 100;

@@ -1,11 +1,11 @@
 //! Delayed tasks with ids, added in batches.
 
 use anyhow::Result;
+use duewheel_support::bench::work::Day;
 
 use super::Calls;
 use crate::bench::Bench;
 use crate::contenders::Producer;
-use crate::work::Day;
 
 /// Tasks in a batch, and batches in flight.
 const SETTINGS: [(u64, usize); 3] = [(256, 1), (256, 4), (1_024, 4)];

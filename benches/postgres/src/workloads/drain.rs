@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use duewheel_support::bench::page::per_second;
+use duewheel_support::bench::work::Day;
+use duewheel_support::bench::worker::{Arrivals, while_working};
 use tokio::time::{sleep, timeout};
 
 use super::Both;
 use crate::bench::Bench;
 use crate::contenders::{Contender, Duewheel, Tuning};
-use crate::page::per_second;
 use crate::tuned::Tuned;
-use crate::work::Day;
-use crate::worker::{Arrivals, while_working};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(3);
 const LAST_ACKS: Duration = Duration::from_secs(30);

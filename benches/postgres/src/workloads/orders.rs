@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use duewheel_support::bench::work::{self, Day};
 
 use super::Calls;
 use crate::bench::Bench;
 use crate::contenders::Producer;
-use crate::work::{self, Day};
 
 const CLIENTS: Calls = Calls {
     tasks_each: 1,

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use duewheel_support::bench::lateness;
+use duewheel_support::bench::stats::percentile;
+use duewheel_support::bench::worker::while_working;
 use tokio::time::sleep;
 
 use super::Both;
 use crate::bench::Bench;
 use crate::contenders::{Contender, Tuning};
-use crate::lateness;
-use crate::stats::percentile;
 use crate::tuned::Tuned;
-use crate::worker::while_working;
 
 /// Untimed tasks. riverqueue takes a second or so to elect a leader and start its scheduler.
 const WARM_UP: usize = 1_500;

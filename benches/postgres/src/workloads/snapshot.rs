@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use duewheel_support::bench::stats::percentile;
+use duewheel_support::bench::work::{self, Day};
 
 use super::drain;
 use crate::bench::Bench;
 use crate::contenders::{Duewheel, Tuning};
-use crate::stats::percentile;
 use crate::tuned::Tuned;
-use crate::work::{self, Day};
 
 const TIMED_CLAIMS: u64 = 300;
 

@@ -4,14 +4,14 @@ use std::array;
 use std::time::Duration;
 
 use anyhow::Result;
+use duewheel_support::bench::page::per_second;
+use duewheel_support::bench::stats::median_of;
+use duewheel_support::bench::work::Day;
 
 use super::{Calls, drain};
 use crate::bench::{Bench, Sizes};
 use crate::contenders::{Duewheel, Producer, Tuning};
-use crate::page::per_second;
-use crate::stats::median_of;
 use crate::tuned::Tuned;
-use crate::work::Day;
 
 /// A turnover takes seconds here, so the default of a minute would never come round.
 const SETTINGS: &str = "autovacuum_naptime = 1s";

@@ -7,13 +7,13 @@ mod service;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use duewheel_support::bench::page::{Report, milliseconds, row};
+use duewheel_support::postgres_server::Postgres;
+use duewheel_support::rabbitmq_server::Rabbit;
+use duewheel_support::redis_server::Redis;
+use duewheel_support::wait::wait_until;
 
-use crate::page::{Report, milliseconds, row};
-use crate::postgres_server::Postgres;
 use crate::process::in_fresh_process;
-use crate::rabbitmq_server::Rabbit;
-use crate::redis_server::Redis;
-use crate::server::wait_until;
 pub use service::Service;
 use service::{AT_THE_CRASH, Kind};
 

@@ -6,11 +6,11 @@ use anyhow::Result;
 use duewheel::SharedDelayMap;
 use duewheel::rabbitmq::RabbitQueue;
 use duewheel::tasks::{Options, Store, Task, TaskQueue};
+use duewheel_support::bench::flight::IN_FLIGHT;
+use duewheel_support::postgres_server::psql;
 use futures_util::{Stream, StreamExt};
 
 use super::service::Way;
-use crate::flight::IN_FLIGHT;
-use crate::postgres_server::psql;
 
 fn delay_until(deadline: SystemTime) -> Duration {
     (deadline.duration_since(SystemTime::now())).unwrap_or_default()

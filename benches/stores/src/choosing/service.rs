@@ -7,15 +7,15 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use duewheel::SharedDelayMap;
 use duewheel::rabbitmq::RabbitQueue;
+use duewheel_support::bench::flight::in_flight;
+use duewheel_support::bench::stats::percentile;
 use fastrand::Rng;
 use futures_util::{Stream, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::queues::Tasks;
 use super::scan::Scan;
-use crate::flight::in_flight;
 use crate::process::cpu_time;
-use crate::stats::percentile;
 
 const GAP: Duration = Duration::from_millis(5);
 const TIMEOUT_MICROS: Range<u64> = 2_000_000..4_000_000;

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use duewheel::rabbitmq::RabbitQueue;
+use duewheel_support::bench::page::{Report, compared, milliseconds, per_second, row};
+use duewheel_support::bench::stats::{median_of, percentile};
+use duewheel_support::rabbitmq_server::Rabbit;
 
-use crate::page::{Report, compared, milliseconds, per_second, row};
-use crate::rabbitmq_server::Rabbit;
-use crate::stats::{median_of, percentile};
 use contender::Contender;
 use peer::SingleQueue;
 use traffic::Traffic;

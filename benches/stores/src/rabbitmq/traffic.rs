@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use duewheel_support::bench::flight::in_flight;
 use fastrand::Rng;
 use futures_util::{Stream, StreamExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::contender::Contender;
-use crate::flight::in_flight;
 
 /// After this long with no arrival, the rest are lost.
 const SILENCE: Duration = Duration::from_secs(30);

@@ -3,11 +3,11 @@
 use std::time::SystemTime;
 
 use anyhow::Result;
+use duewheel_support::bench::worker::{Handler, Worked};
 use futures_util::future::try_join_all;
 use tokio::sync::watch;
 
 use super::rates::{Contender, Tally};
-use crate::worker::{Handler, Worked};
 
 pub struct Clients<C>(Vec<C>);
 

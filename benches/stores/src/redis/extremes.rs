@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use duewheel::tasks::{Options, Store, Task};
+use duewheel_support::bench::page::{milliseconds, per_second, row};
+use duewheel_support::bench::work::Day;
 use futures_util::future::try_join_all;
 
 use super::{Bench, gauges};
-use crate::page::{milliseconds, per_second, row};
-use crate::work::Day;
 
 const LARGE_TASKS: usize = 64;
 const CALLERS: usize = 8_000;

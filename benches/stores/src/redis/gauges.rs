@@ -1,9 +1,8 @@
 //! What the server says of itself.
 
 use anyhow::{Context, Result};
+use duewheel_support::redis_server::Redis;
 use redis::{InfoDict, Value};
-
-use crate::redis_server::Redis;
 
 pub fn version(server: &Redis) -> Result<String> {
     let info: InfoDict = server.ask("INFO server");

@@ -10,12 +10,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use duewheel::tasks::{Options, Store};
+use duewheel_support::bench::lateness;
+use duewheel_support::bench::page::{Report, Rows, compared, milliseconds, per_second, row};
+use duewheel_support::bench::stats::{median_of, percentile};
+use duewheel_support::bench::work::{self, Day, Queue};
+use duewheel_support::redis_server::Redis;
 
-use crate::lateness;
-use crate::page::{Report, Rows, compared, milliseconds, per_second, row};
-use crate::redis_server::Redis;
-use crate::stats::{median_of, percentile};
-use crate::work::{self, Day, Queue};
 use clients::Clients;
 use peer::BullMq;
 use rates::{Contender, RATES};

@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use bullmq::options::RedisConnectionOptions;
 use bullmq::types::RemoveOnFinish;
 use bullmq::{Job, Queue, QueueOptions, Worker, WorkerOptions};
+use duewheel_support::bench::work;
+use duewheel_support::bench::worker::{Handler, Worked};
+use duewheel_support::redis_server::Redis;
 
 use super::rates::{Contender, MOST_KEPT, Tally};
-use crate::redis_server::Redis;
-use crate::work;
-use crate::worker::{Handler, Worked};
 
 const NAME: &str = "bench";
 /// An idle worker waits this long to close.

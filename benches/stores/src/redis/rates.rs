@@ -4,11 +4,10 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use duewheel_support::bench::flight::in_flight;
+use duewheel_support::bench::work::{self, Day, Queue};
+use duewheel_support::bench::worker::{Arrivals, Worked, while_working};
 use tokio::time::timeout;
-
-use crate::flight::in_flight;
-use crate::work::{self, Day, Queue};
-use crate::worker::{Arrivals, Worked, while_working};
 
 /// For how long duewheel keeps a done task, and how many BullMQ keeps, where forgetting is measured.
 pub const BRIEF_MEMORY: Duration = Duration::from_millis(5);

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use duewheel::tasks::{Lease, Options, Schedule, Store};
+use duewheel_support::bench::work::now_ms;
 use tokio::time::sleep;
 
 use super::is_shared;
@@ -87,7 +88,7 @@ pub async fn run(url: &str, length: Duration) -> Result<String> {
         instances.push(Instance::start(url, &log)?);
         kills += 1;
     }
-    let last_ms = crate::work::now_ms()?;
+    let last_ms = now_ms()?;
     sleep(LEASE * 4).await;
     drop(instances);
 

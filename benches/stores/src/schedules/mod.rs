@@ -6,16 +6,16 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use duewheel::tasks::{Lease, Options, Schedule, State, Store};
+use duewheel_support::bench::page::{Report, Rows};
+use duewheel_support::bench::stats::percentile;
+use duewheel_support::bench::work::{self, Day, Queue};
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::all_stores::{AllStores, HEADINGS, median_ratio, worker_rate};
-use crate::page::{Report, Rows};
 use crate::process::cpu_time;
-use crate::stats::percentile;
-use crate::work::{self, Day, Queue};
 
 const SECOND: Duration = Duration::from_secs(1);
 const PERIOD: Duration = Duration::from_millis(25);

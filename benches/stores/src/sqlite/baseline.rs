@@ -7,11 +7,11 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use duewheel_support::bench::flight::IN_FLIGHT;
+use duewheel_support::bench::work::{self, Day};
 use rusqlite::{Connection, params};
 
 use super::rates::Contender;
-use crate::flight::IN_FLIGHT;
-use crate::work::{self, Day};
 
 const LEASE_MS: u64 = 30_000;
 const SETUP: &str = "

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use duewheel::tasks::{Options, Store};
+use duewheel_support::bench::lateness;
+use duewheel_support::bench::page::{Report, Rows, compared, per_second, row};
+use duewheel_support::bench::stats::{median_of, percentile};
+use duewheel_support::bench::work::{self, Day, ID_BYTES, PAYLOAD_BYTES, Queue};
 use fastrand::Rng;
 use futures_util::StreamExt;
 
-use crate::lateness;
-use crate::page::{Report, Rows, compared, per_second, row};
 use crate::process::{in_fresh_process, written_bytes};
-use crate::stats::{median_of, percentile};
-use crate::work::{self, Day, ID_BYTES, PAYLOAD_BYTES, Queue};
 use baseline::Table;
 use rates::{RATES, Round};
 pub use sample::Sample;

@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
-
-use crate::flight::in_flight;
-use crate::work::{self, Day, Queue};
+use duewheel_support::bench::flight::in_flight;
+use duewheel_support::bench::work::{self, Day, Queue};
 
 /// Each method fails on a wrong result. Those that finish tasks return their numbers.
 pub trait Contender {

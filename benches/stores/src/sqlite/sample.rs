@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use duewheel::tasks::Options;
+use duewheel_support::bench::flight::in_flight;
+use duewheel_support::bench::work::{self, Day};
 use rusqlite::Connection;
 
 use super::open;
-use crate::flight::in_flight;
 use crate::process::resident_bytes;
-use crate::work::{self, Day};
 
 pub const TURNOVERS: u64 = 10;
 

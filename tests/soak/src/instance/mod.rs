@@ -16,10 +16,10 @@ use std::{env, fs, panic, process};
 use duewheel::tasks::{Error, Options, Store, TaskQueue};
 use duewheel_soak::LEASE_MS;
 use duewheel_soak::ledger::Entry;
+use duewheel_support::frozen_clock::unlink_shared_memory;
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::frozen_clock::unlink_shared_memory;
 use context::Context;
 use handler::Plan;
 

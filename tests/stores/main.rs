@@ -1,0 +1,8 @@
+//! What only one store has: its URLs, its formats and its faults.
+//!
+//! To run one store's tests, name its module: `scripts/test --test stores redis::`.
+
+mod postgres;
+mod rabbitmq;
+mod redis;
+mod sqlite;

@@ -1,0 +1,15 @@
+//! The PostgreSQL store: URLs, logins, poolers, the schema, transactions, and servers that fail.
+
+mod support;
+
+mod format;
+mod idle;
+mod logins;
+mod lost_replies;
+mod outages;
+mod pooler;
+mod schema;
+mod secure_server;
+mod tls;
+mod transactions;
+mod urls;

@@ -1,0 +1,19 @@
+//! What only the `sqlite:` store has: a file, and the ways in which a file goes wrong.
+
+mod backups;
+#[cfg(target_os = "linux")]
+mod clock_steps;
+mod crashes;
+#[cfg(unix)]
+mod crowding;
+mod format;
+mod full_disk;
+#[cfg(target_os = "linux")]
+mod mounts;
+mod opening;
+#[cfg(target_os = "linux")]
+mod ownership;
+mod refusals;
+mod shrinking;
+mod support;
+mod waiting;
