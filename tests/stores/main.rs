@@ -3,6 +3,7 @@
 //! To run one store's tests, name its module: `scripts/test --test stores redis::`.
 
 mod postgres;
+mod proxy;
 mod rabbitmq;
 mod redis;
 mod sqlite;

@@ -1,10 +1,15 @@
-//! A loopback TCP proxy that loses traffic on demand, whatever the protocol.
+//! A loopback TCP proxy that loses, slows and counts traffic, whatever the protocol.
 
-use std::io::{self, Read, Write};
+mod connection;
+mod link;
+
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
+use std::time::Duration;
+
+use self::connection::{Connection, End, Network};
 
 /// It runs on threads of its own, so a test may block. Dropping it closes everything.
 pub struct Proxy {
@@ -19,17 +24,7 @@ struct State {
     loses_requests: bool,
     loses_replies: bool,
     connections: Vec<Arc<Connection>>,
-}
-
-struct Connection {
-    client: End,
-    server: End,
-}
-
-struct End {
-    socket: TcpStream,
-    /// Nothing more reaches this end, not even the other's closing.
-    is_deaf: AtomicBool,
+    network: Arc<Network>,
 }
 
 impl Proxy {
@@ -44,6 +39,32 @@ impl Proxy {
         let weak = Arc::downgrade(&state);
         thread::spawn(move || accept(&listener, &weak));
         Self { port, state }
+    }
+
+    /// Holds bytes back for half of `round_trip` each way, on open and new connections.
+    pub fn delay(&self, round_trip: Duration) {
+        let network = &self.state.lock().unwrap().network;
+        network.to_server.set_delay(round_trip / 2);
+        network.to_client.set_delay(round_trip / 2);
+    }
+
+    /// Open and new connections share this much in each direction.
+    pub fn limit_bandwidth(&self, bits_per_second: u64) {
+        assert!(bits_per_second > 0, "`swallow` stops all traffic");
+        let network = &self.state.lock().unwrap().network;
+        network.to_server.set_bandwidth(bits_per_second);
+        network.to_client.set_bandwidth(bits_per_second);
+    }
+
+    /// How many connections neither end has closed.
+    pub fn connections(&self) -> usize {
+        let connections = &self.state.lock().unwrap().connections;
+        connections.iter().filter(|it| it.is_open()).count()
+    }
+
+    /// How often a client has spoken first, or after hearing the server, over all connections so far.
+    pub fn round_trips(&self) -> u64 {
+        self.state.lock().unwrap().network.round_trips.load(SeqCst)
     }
 
     /// Loses everything both ways, on open and new connections, and closes none.
@@ -99,34 +120,12 @@ fn accept(listener: &TcpListener, state: &Weak<Mutex<State>>) {
             continue;
         };
         let mut state = state.lock().unwrap();
-        let connection = Arc::new(Connection {
-            client: End::new(client, state.loses_replies),
-            server: End::new(server, state.loses_requests),
-        });
-        state.connections.push(connection.clone());
-        let (up, down) = (connection.clone(), connection);
-        thread::spawn(move || up.client.forward_to(&up.server));
-        thread::spawn(move || down.server.forward_to(&down.client));
-    }
-}
-
-impl End {
-    fn new(socket: TcpStream, is_deaf: bool) -> Self {
-        let _ = socket.set_nodelay(true);
-        let is_deaf = is_deaf.into();
-        Self { socket, is_deaf }
-    }
-
-    fn forward_to(&self, other: &Self) -> io::Result<()> {
-        let mut buffer = [0; 16 * 1024];
-        loop {
-            let count = (&self.socket).read(&mut buffer).unwrap_or(0);
-            match (count, other.is_deaf.load(SeqCst)) {
-                (0, true) => return Ok(()),
-                (0, false) => return other.socket.shutdown(Shutdown::Write),
-                (_, true) => {}
-                (_, false) => (&other.socket).write_all(&buffer[..count])?,
-            }
-        }
+        let connection = Connection::start(
+            End::new(client, state.loses_replies),
+            End::new(server, state.loses_requests),
+            state.network.clone(),
+        );
+        state.connections.retain(|earlier| !earlier.is_over());
+        state.connections.push(connection);
     }
 }
