@@ -1,4 +1,4 @@
-//! Prints the tasks a second of a worker with an empty handler, on the store at the given URL.
+//! Prints the tasks a second of a default worker with an empty handler, on the store at the given URL.
 //!
 //! It stands alone, so that `scripts/compare-stores commit` can build it in an earlier checkout too.
 
@@ -35,7 +35,7 @@ async fn main() -> Result<()> {
         }
         std::future::ready(anyhow::Ok(()))
     };
-    let (worker, started) = (queue.worker().concurrency(64), Instant::now());
+    let (worker, started) = (queue.worker(), Instant::now());
     worker.run_until(is_drained.notified(), handler).await;
     println!("{}", f64::from(COUNT) / started.elapsed().as_secs_f64());
 
