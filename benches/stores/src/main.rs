@@ -7,6 +7,7 @@ mod commit;
 #[cfg(feature = "operating")]
 mod operating;
 mod process;
+mod queues;
 mod rabbitmq;
 mod redis;
 mod schedules;
@@ -35,6 +36,11 @@ enum Action {
     #[cfg(feature = "operating")]
     #[command(hide = true)]
     OperatingCopy { from: String, to: String },
+    /// Measures a busy queue beside 5,000 idle ones, and writes the table in docs/many-queues.md.
+    Queues(queues::Arguments),
+    /// Plays the service for `queues`, in a fresh process.
+    #[command(hide = true)]
+    QueuesService { url: String, idle: u64 },
     /// Compares `RabbitQueue` with a TTL on each message, and writes the table in docs/rabbitmq.md.
     Rabbitmq(Report),
     /// Compares `redis://` with BullMQ, and writes the table in docs/redis.md.
@@ -66,6 +72,12 @@ fn main() -> Result<()> {
         #[cfg(feature = "operating")]
         Action::OperatingCopy { from, to } => {
             (runtime.enable_io().build()?).block_on(operating::copy(&from, &to))
+        }
+        Action::Queues(arguments) => {
+            (runtime.enable_io().build()?).block_on(queues::report(&arguments))
+        }
+        Action::QueuesService { url, idle } => {
+            (runtime.enable_io().build()?).block_on(queues::service::run(&url, idle))
         }
         Action::Rabbitmq(report) => {
             (runtime.enable_io().build()?).block_on(rabbitmq::report(&report))

@@ -10,13 +10,21 @@ use tokio::time::{Instant, sleep_until};
 use super::flight::in_flight;
 use super::worker::{Arrivals, Worked, while_working};
 
-const GAP: Duration = Duration::from_millis(1);
 const DELAY_MICROS: Range<u64> = 200_000..300_000;
 
 /// Adds 1,000 tasks a second while a worker runs them. Returns each one's lateness in milliseconds.
 pub async fn measure(queue: &impl Worked, numbers: Range<u64>) -> Result<Vec<f64>> {
+    measure_every(Duration::from_millis(1), queue, numbers).await
+}
+
+/// As [`measure`], with `gap` between adds.
+pub async fn measure_every(
+    gap: Duration,
+    queue: &impl Worked,
+    numbers: Range<u64>,
+) -> Result<Vec<f64>> {
     let (started, started_at) = (Instant::now(), SystemTime::now());
-    let offset = |number: u64| GAP * (number - numbers.start) as u32;
+    let offset = |number: u64| gap * (number - numbers.start) as u32;
     let delay = |number| Duration::from_micros(Rng::with_seed(number).u64(DELAY_MICROS));
     let due = |number| started_at + offset(number) + delay(number);
     let produce = in_flight(numbers.clone(), async |number| {
