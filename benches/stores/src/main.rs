@@ -4,38 +4,18 @@
 mod all_stores;
 mod choosing;
 mod commit;
-mod flight;
-mod lateness;
-#[path = "../../markdown.rs"]
-mod markdown;
 #[cfg(feature = "operating")]
 mod operating;
-mod page;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/postgres_server.rs"]
-mod postgres_server;
 mod process;
+mod queues;
 mod rabbitmq;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/rabbitmq_server.rs"]
-mod rabbitmq_server;
 mod redis;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/redis_server.rs"]
-mod redis_server;
 mod schedules;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../../tests/support/server.rs"]
-mod server;
 mod sqlite;
-mod stats;
-mod work;
-mod worker;
 
 use anyhow::Result;
 use clap::Parser;
-
-use crate::page::Report;
+use duewheel_support::bench::page::Report;
 
 /// Measures duewheel's stores beside the usual designs.
 ///
@@ -56,6 +36,11 @@ enum Action {
     #[cfg(feature = "operating")]
     #[command(hide = true)]
     OperatingCopy { from: String, to: String },
+    /// Measures a busy queue beside 5,000 idle ones, and writes the table in docs/many-queues.md.
+    Queues(queues::Arguments),
+    /// Plays the service for `queues`, in a fresh process.
+    #[command(hide = true)]
+    QueuesService { url: String, idle: u64 },
     /// Compares `RabbitQueue` with a TTL on each message, and writes the table in docs/rabbitmq.md.
     Rabbitmq(Report),
     /// Compares `redis://` with BullMQ, and writes the table in docs/redis.md.
@@ -87,6 +72,12 @@ fn main() -> Result<()> {
         #[cfg(feature = "operating")]
         Action::OperatingCopy { from, to } => {
             (runtime.enable_io().build()?).block_on(operating::copy(&from, &to))
+        }
+        Action::Queues(arguments) => {
+            (runtime.enable_io().build()?).block_on(queues::report(&arguments))
+        }
+        Action::QueuesService { url, idle } => {
+            (runtime.enable_io().build()?).block_on(queues::service::run(&url, idle))
         }
         Action::Rabbitmq(report) => {
             (runtime.enable_io().build()?).block_on(rabbitmq::report(&report))
