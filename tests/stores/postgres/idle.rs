@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::support::*;
 
 #[tokio::test]
-async fn an_idle_consumer_sends_at_most_two_queries_a_second() {
+async fn an_idle_consumer_makes_no_claim_and_at_most_two_queries_a_second() {
     let database = installed_database().await;
     let name = &database.name;
     database.sql(&format!("alter database {name} set log_statement = 'all'"));
@@ -26,24 +26,26 @@ async fn an_idle_consumer_sends_at_most_two_queries_a_second() {
         .await
         .unwrap();
     let consumer = tokio::spawn(next_lease(queue.consumer()));
-    let claims = || logged("execute <unnamed>: select * from duewheel.claim");
-    until_within(PATIENCE, async || claims() >= 4).await;
+    let [claims, looks] = ["work", "look"]
+        .map(|name| move || logged(&format!("execute <unnamed>: select * from duewheel.{name}")));
+    until_within(PATIENCE, async || looks() >= 4).await;
 
     let (started, before, claims_before) = (Instant::now(), logged(""), claims());
     sleep(Duration::from_secs(5)).await;
-    until_within(PATIENCE, async || claims() > claims_before).await;
+    // A look that the machine holds up leaves the queue to its own claims for a moment.
+    assert!(claims_before > 0 && claims() <= claims_before + 2);
     let (queries, seconds) = (logged("") - before, started.elapsed().as_secs_f64());
     assert!(queries as f64 <= 2.0 * seconds, "{queries} in {seconds} s");
     assert!(!consumer.is_finished());
 }
 
-/// A store that has used every connection that it can have.
+/// A store that has used every connection that it has for one queue.
 async fn busy_store(database: &Database) -> (Store, Queue) {
     let store = Store::open(&database.url()).await.unwrap();
     let queue = store.queue("jobs", Options::default()).await.unwrap();
     assert_works(&queue, "a").await;
-    assert_woken(&queue, &queue).await;
-    until_within(PATIENCE, async || connections(database) == 5).await;
+    assert_announced(&queue, &queue).await;
+    until_within(PATIENCE, async || connections(database) == 4).await;
     (store, queue)
 }
 

@@ -12,7 +12,7 @@ async fn tasks_leases_and_wake_ups_survive_a_crash_of_the_server() {
     let mut server = Postgres::start("");
     let producer = jobs(&server.url()).await;
     let queue = jobs(&format!("{}?{HASTY}", server.url())).await;
-    assert_woken(&queue, &producer).await;
+    assert_announced(&queue, &producer).await;
     producer
         .add_all([task("leased"), task("due")])
         .await
@@ -32,7 +32,7 @@ async fn tasks_leases_and_wake_ups_survive_a_crash_of_the_server() {
         "due"
     );
     assert_eq!(state(&queue, "refused").await, None);
-    assert_woken(&queue, &producer).await;
+    assert_announced(&queue, &producer).await;
 }
 
 #[tokio::test]
@@ -44,7 +44,7 @@ async fn a_store_follows_the_writable_server() {
     assert_refused(&new.url(), Error::is_unavailable, "read-only").await;
     let both = format!("postgres://postgres@127.0.0.1:{new_port},127.0.0.1:{old_port}/postgres");
     let queue = jobs(&both).await;
-    assert_woken(&queue, &on_old).await;
+    assert_announced(&queue, &on_old).await;
     queue.add_all([task("leased"), task("due")]).await.unwrap();
     let lease = queue.claim().await.unwrap().unwrap();
     let written = old.sql("select pg_current_wal_lsn()");
@@ -75,7 +75,7 @@ async fn a_store_follows_the_writable_server() {
         Added::New
     );
     assert_eq!(on_new.claim().await.unwrap().unwrap().id(), "refused");
-    assert_woken(&queue, &on_new).await;
+    assert_announced(&queue, &on_new).await;
 }
 
 #[tokio::test]
@@ -86,10 +86,10 @@ async fn a_listener_that_dies_silently_is_replaced() {
     );
     let listen_url = format!("{}%3F{HASTY}", url_at(proxy.port, &database.name));
     let queue = jobs(&format!("{}?listen_url={listen_url}", database.url())).await;
-    assert_woken(&queue, &queue).await;
+    assert_announced(&queue, &queue).await;
     proxy.swallow();
     proxy.heal();
-    assert_woken(&queue, &queue).await;
+    assert_announced(&queue, &queue).await;
 }
 
 #[tokio::test]

@@ -94,7 +94,7 @@ async fn listen_url_restores_wake_ups_behind_a_pooler() {
     let (pooler, database) = (PgBouncer::start(), Database::create());
     let url = pooler.url(&database);
     let queue = jobs(&format!("{url}&listen_url={}", database.url())).await;
-    assert_woken(&queue, &jobs(&url).await).await;
+    assert_announced(&queue, &jobs(&url).await).await;
 }
 
 #[tokio::test]

@@ -90,7 +90,7 @@ async fn a_role_without_ddl_rights_works_once_the_exported_sql_is_installed() {
         psql(&url, "select duewheel.cancel('jobs', 'c')"),
         "cancelled"
     );
-    assert_woken(&queue, &queue).await;
+    assert_announced(&queue, &queue).await;
 }
 
 #[tokio::test]

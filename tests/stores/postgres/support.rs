@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use duewheel::tasks::{Error, Options, State, Store, Task, TaskQueue};
 use duewheel_support::child::{Child, Role, say};
 use duewheel_support::postgres_server::{Database, psql, shared_server};
-use duewheel_support::sleeper::{Sleeper, next_lease};
+pub use duewheel_support::sleeper::assert_announced;
 pub use duewheel_support::wait::{PATIENCE, persist, until_within};
 use futures::StreamExt;
 
@@ -62,18 +62,6 @@ pub async fn assert_refused(url: &str, is_kind: fn(&Error) -> bool, naming: &str
         !format!("{error} {error:?}").contains("hunter2"),
         "{error:?}"
     );
-}
-
-/// Shows that consumers of `queue` are woken by adds through `producer`. Subscribing wakes them too,
-/// so one wake-up would prove nothing.
-pub async fn assert_woken(queue: &Queue, producer: &Queue) {
-    for _ in 0..3 {
-        let sleeper = Sleeper::on_held_clock(next_lease(queue.consumer()));
-        sleeper.wait_until_idle(queue).await;
-        let id = format!("wake-{}", fastrand::u64(..));
-        persist(async || producer.add(task(&id)).await).await;
-        assert_eq!(sleeper.output().await.unwrap().id(), id);
-    }
 }
 
 /// How many connections stores have to this database.

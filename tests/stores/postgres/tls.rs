@@ -1,6 +1,6 @@
 //! `sslmode`, `sslrootcert` and client certificates.
 
-use duewheel::tasks::{Error, Options, Store};
+use duewheel::tasks::{Error, Store};
 use duewheel_support::postgres_server::shared_server;
 
 use super::secure_server::*;
@@ -11,7 +11,7 @@ async fn is_encrypted(server: &SecureServer, url: &str) -> bool {
     let name = format!("tls-{}", fastrand::u64(..));
     let store = Store::open(&format!("{url}&application_name={name}")).await;
     let store = store.unwrap_or_else(|error| panic!("{url}: {error}"));
-    let _queue: Queue = store.queue("jobs", Options::default()).await.unwrap();
+    store.now().await.unwrap();
     let sql = format!(
         "select bool_and(ssl) from pg_stat_ssl join pg_stat_activity using (pid) where application_name = '{name}'"
     );
@@ -128,5 +128,5 @@ async fn a_client_certificate_logs_in_and_carries_calls_and_wake_ups() {
 
     let queue = jobs(&presenting(&server.authority, "machine")).await;
     assert_works(&queue, "a").await;
-    assert_woken(&queue, &queue).await;
+    assert_announced(&queue, &queue).await;
 }

@@ -2,7 +2,7 @@
 
 use duewheel::tasks::{Added, State};
 
-use super::log::logged;
+use super::log::logged_with_drivers;
 use super::support::*;
 
 #[tokio::test]
@@ -11,7 +11,7 @@ async fn a_deleted_record_is_skipped_with_a_warning() {
     let queue = jobs(&server.url()).await;
     queue.add_all(["gone", "kept"].map(task)).await.unwrap();
     server.ask::<()>("HDEL duewheel:{jobs}:tasks gone");
-    let (lease, log) = logged(claim(&queue)).await;
+    let (lease, log) = logged_with_drivers(claim(&queue)).await;
     assert_eq!(lease.id(), "kept");
     assert!(
         log.lines()

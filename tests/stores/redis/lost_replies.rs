@@ -77,6 +77,8 @@ async fn a_claim_is_given_back_and_other_leases_are_left_alone() {
     with_each_ending(lasting().max_attempts(1), async |rig| {
         rig.direct.add_all(numbered(500)).await.unwrap();
         drop(claim_many(&rig.direct, 500).await);
+        // Claims have a connection of their own, which must be open to lose the reply.
+        assert!(persist(async || rig.proxied.claim().await).await.is_none());
         add(&rig.direct, task("a")).await;
         let is_claimed = async || status(&rig.direct, "a").await.attempts > 0;
         let answer = rig.lose_reply(rig.proxied.claim(), is_claimed).await;

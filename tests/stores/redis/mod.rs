@@ -14,7 +14,7 @@ mod overload;
 mod refusals;
 mod schedules;
 mod shards;
-mod support;
+pub mod support;
 mod upgrade;
 mod urls;
 mod vetting;

@@ -6,7 +6,7 @@ use duewheel::tasks::{Error, Store};
 use duewheel_support::server::free_port;
 use duewheel_support::sleeper::next_lease;
 
-use super::log::logged;
+use super::log::{logged, logged_with_drivers};
 use super::support::*;
 
 const PASSWORD: &str = "hunter2";
@@ -64,7 +64,7 @@ async fn a_server_that_never_answers_times_out() {
 async fn a_password_that_is_changed_in_use_is_denied_until_it_is_restored() {
     let server = Redis::start("user shop on >hunter2 ~* &* +@all");
     let url = format!("redis://shop:hunter2@127.0.0.1:{}", server.port);
-    let (error, log) = logged(async {
+    let (error, log) = logged_with_drivers(async {
         let store = Store::open(&url).await.unwrap();
         let queue = store.queue("jobs", lasting()).await.unwrap();
         let mut deliveries = Deliveries::start(&server, &queue).await;
@@ -107,7 +107,7 @@ async fn a_user_an_awkward_password_and_a_database_hold_across_a_reconnection() 
         persist(async || queue.add(task(id)).await).await;
         assert_eq!(deliveries.after_outage().await.0.id(), id);
         server.settle_with_subscribers(1).await;
-        assert_eq!(server.ask::<u32>("CLIENT KILL USER shöp@eu"), 2);
+        assert_eq!(server.ask::<u32>("CLIENT KILL USER shöp@eu"), 3);
     }
     let keyspace: String = server.ask("INFO keyspace");
     let databases = keyspace.lines().filter_map(|line| line.split_once(':'));

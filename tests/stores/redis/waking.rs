@@ -8,13 +8,13 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use duewheel::tasks::Lease;
 use duewheel_support::child::{Role, say};
 use duewheel_support::proxy::Proxy;
-use duewheel_support::sleeper::{Sleeper, next_lease};
+use duewheel_support::sleeper::{Sleeper, assert_announced, next_lease};
 use redis::InfoDict;
 use tokio::time::sleep;
 
 use super::support::*;
 
-/// A consumer that is subscribed and waiting, and that cannot poll.
+/// A consumer that is subscribed and waiting.
 async fn asleep(server: &Redis, queue: &Queue) -> Sleeper<Option<Lease<u32>>> {
     let sleeper = Sleeper::on_held_clock(next_lease(queue.consumer()));
     sleeper.wait_until_idle(queue).await;
@@ -33,6 +33,7 @@ async fn an_earlier_task_from_another_store_is_announced() {
     add(&producer, task("sooner").after(BRIEF)).await;
     assert_eq!(sleeper.output().await.unwrap().id(), "sooner");
     assert!(added.elapsed() >= BRIEF);
+    assert_announced(&queue, &producer).await;
 }
 
 #[tokio::test]
@@ -40,15 +41,11 @@ async fn a_killed_subscription_is_renewed_and_deliveries_go_on() {
     let server = Redis::start("");
     let (producer, queue) = (jobs(&server.url()).await, jobs(&server.url()).await);
     for round in 0..3 {
-        for moment in ["unsubscribed", "subscribed"] {
-            let sleeper = asleep(&server, &queue).await;
-            if moment == "unsubscribed" {
-                assert_eq!(server.ask::<u32>("CLIENT KILL TYPE pubsub"), 1);
-            }
-            let id = format!("{moment} {round}");
-            add(&producer, task(&id)).await;
-            assert_eq!(sleeper.output().await.unwrap().id(), id);
-        }
+        let sleeper = asleep(&server, &queue).await;
+        assert_eq!(server.ask::<u32>("CLIENT KILL TYPE pubsub"), 1);
+        add(&producer, task(&round.to_string())).await;
+        assert_eq!(sleeper.output().await.unwrap().id(), round.to_string());
+        assert_announced(&queue, &producer).await;
     }
 }
 
@@ -68,8 +65,8 @@ async fn announcements_follow_a_failover_behind_one_address() {
         });
         persist(async || queue.counts().await).await;
         new.settle_with_subscribers(1).await;
-        add(&jobs(&new.url()).await, task("a")).await;
-        assert_eq!(sleeper.output().await.unwrap().id(), "a");
+        sleeper.abort().await;
+        assert_announced(&queue, &jobs(&new.url()).await).await;
     }
 }
 

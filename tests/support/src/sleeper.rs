@@ -1,20 +1,22 @@
 //! A waiting consumer that only a wake-up can rouse.
 //!
-//! A consumer of a durable store also polls, every second or more, with a sleep on its own runtime.
-//! A `Sleeper` gives it a runtime whose paused clock is never moved that far. So a lost wake-up
-//! fails the test, while a slow machine only delays it.
+//! A consumer of `sqlite:` also polls, every second, with a sleep on its own runtime. A `Sleeper` gives it
+//! a runtime whose paused clock is never moved that far. So a lost wake-up fails the test, while a slow
+//! machine only delays it. A server's lookout has a clock of its own, and [`assert_announced`] allows for that.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use duewheel::tasks::{Consumer, Lease, TaskQueue};
+use duewheel::tasks::{Consumer, Lease, Task, TaskQueue};
 use futures::StreamExt;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{advance, sleep, timeout};
 
-/// SQLite's. Redis polls less often.
+use crate::wait::{PATIENCE, persist, within};
+
+/// SQLite's, and that of PostgreSQL's lookout. Redis's looks less often.
 const SHORTEST_POLL: Duration = Duration::from_secs(1);
 /// How far the clock moves at a time: enough to end a sleep until a task that is nearly due.
 const STEP: Duration = Duration::from_millis(50);
@@ -28,6 +30,31 @@ const _: () = assert!(STEP.as_millis() * (STEPS as u128) < SHORTEST_POLL.as_mill
 
 pub async fn next_lease(mut consumer: Consumer<u32>) -> Option<Lease<u32>> {
     consumer.next().await.map(Result::unwrap)
+}
+
+/// Shows that the server announces adds through `producer` to the consumers of `queue`. A lookout alone could
+/// never deliver several tasks in a row so soon after each other, and a slow machine only takes more tries.
+pub async fn assert_announced(queue: &TaskQueue<u32>, producer: &TaskQueue<u32>) {
+    let deliver = async || {
+        let sleeper = Sleeper::on_held_clock(next_lease(queue.consumer()));
+        sleeper.wait_until_idle(queue).await;
+        let id = format!("wake-{}", fastrand::u64(..));
+        persist(async || producer.add(Task::new(&id, 7)).await).await;
+        assert_eq!(sleeper.output().await.unwrap().id(), id);
+    };
+    let three_in_a_row = async {
+        let mut prompt = 0;
+        while prompt < 3 {
+            let started = Instant::now();
+            deliver().await;
+            prompt = if started.elapsed() < SHORTEST_POLL / 2 {
+                prompt + 1
+            } else {
+                0
+            };
+        }
+    };
+    within(PATIENCE, three_in_a_row).await;
 }
 
 /// A future in a task of its own, so that nothing but its waker has it polled.

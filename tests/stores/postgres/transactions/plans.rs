@@ -121,3 +121,24 @@ async fn claims_under_a_held_snapshot_pass_the_finished_tasks_only_once() {
         "{one} pages for one claim, {many} for {CLAIMS}"
     );
 }
+
+#[tokio::test]
+async fn a_bookmark_covers_the_leases_of_a_transaction_that_had_written_before() {
+    let shop = Shop::open().await;
+    fill(&shop.database, 1);
+    let claim = |bookmark: &str| {
+        format!(
+            "select format('%L, %L', snapshot, bookmark), cardinality(expired_ids) from duewheel.claim(
+               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null)"
+        )
+    };
+    // As a round's acks do before its claim. A later transaction then commits first.
+    let round = shop.begin("begin; select pg_current_xact_id()").await;
+    shop.database.sql("insert into work values ('later')");
+    let first = round.query_one(&claim("null, '{}'"), &[]).await.unwrap();
+    run(&round, "commit").await;
+
+    shop.until_past("1").await;
+    let second = round.query_one(&claim(first.get(0)), &[]).await.unwrap();
+    assert_eq!(second.get::<_, Option<i32>>(1), Some(1));
+}
