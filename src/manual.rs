@@ -35,7 +35,7 @@ struct Sqlite;
 #[doc = include_str!("../docs/redis.md")]
 struct Redis;
 // The recipes in `postgres-drivers.md` and `guides/follow-a-trace.md` need other libraries, so
-// `tests/recipes` compiles them. `tests/system/metrics.rs` compiles the one in `metrics.md`.
+// `tests/recipes` compiles them. `tests/metrics/main.rs` compiles the one in `metrics.md`.
 #[cfg(feature = "with-sqlx-0_9")]
 #[doc = include_str!("../docs/postgres.md")]
 struct Postgres;
