@@ -188,8 +188,8 @@ if has_more_to_forget or taken < #members then
 else
   wake = math.min(wake, tonumber(call('ZRANGE', LEASED, '0', '0', 'WITHSCORES')[2]) or math.huge)
 end
-if taken > 0 then
-  -- Another instance may be free to run the suspects.
+-- Another instance may be free to run the suspects. Of a backlog they have all heard already.
+if taken > 0 and (passed_bytes > 0 or taken == #members) then
   announce(passed_bytes > 0 and now or math.min(wake, next_schedule('0')), true)
 end
 for index, result in ipairs(results) do

@@ -113,7 +113,7 @@ local function forget_lapsed()
 end
 
 -- Tells consumers when to look. With `is_exact` it is the next time that anything is due, and
--- otherwise the time of one task. `alarm.rs` says what they do with it.
+-- otherwise the time of one task. `server/alarm.rs` says what they do with it.
 local function announce(at, is_exact)
   if IS_READ_ONLY or not is_exact and at >= now + NEAR_MS then
     return
