@@ -160,6 +160,12 @@ impl<Q: Request, A> Batcher<Q, A> {
         fail(stale, &Kind::Unavailable.error(message));
     }
 
+    /// Waits until this many new calls are waiting. Cancel-safe.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub async fn gather(&mut self, calls: usize) {
+        self.inbox.until_holds(calls).await;
+    }
+
     /// Has the calls tried again until their callers give up. They must be known not to have run.
     pub fn retry(&mut self, calls: impl IntoIterator<Item = ServerCall<Q, A>>) {
         self.to_retry.extend(calls);

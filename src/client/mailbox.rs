@@ -6,6 +6,7 @@
 //! a long queue is cleared of the calls whose callers gave up.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -69,6 +70,8 @@ struct State<C> {
     calls: VecDeque<(C, Option<Instant>)>,
     /// The length at which abandoned calls are next thrown away.
     purge_at: usize,
+    /// The driver is not woken for fewer calls.
+    wake_at: usize,
     /// False once either end has finished.
     is_open: bool,
     /// Why calls are being held up, to tell the callers that run out of time.
@@ -80,6 +83,7 @@ pub(crate) fn open<C>(closing: &Closing, time_limit: Option<Duration>) -> (Mailb
         urgent: VecDeque::new(),
         calls: VecDeque::new(),
         purge_at: SMALLEST_PURGE,
+        wake_at: 1,
         is_open: true,
         outage: None,
     };
@@ -150,8 +154,11 @@ impl<C: Call> Mailbox<C> {
             true => state.urgent.push_back(call),
             false => state.calls.push_back((call, deadline)),
         }
+        let is_wanted = state.len() >= state.wake_at;
         drop(state);
-        self.shared.changed.notify_one();
+        if is_wanted {
+            self.shared.changed.notify_one();
+        }
     }
 
     fn timed_out(&self, limit: Duration) -> Error {
@@ -184,6 +191,7 @@ impl<C: Call> Inbox<C> {
     /// Waits for a call. `None` once the mailbox is dropped or closing, and no call is left.
     /// Cancel-safe.
     pub async fn next(&mut self) -> Option<C> {
+        self.shared.lock().wake_at = 1;
         loop {
             // Read first, so that no call can arrive between the last look and the end.
             let was_open = self.shared.lock().is_open;
@@ -211,6 +219,15 @@ impl<C> Inbox<C> {
         self.shared.lock().len()
     }
 
+    /// Waits until this many are. Cancel-safe.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub async fn until_holds(&mut self, calls: usize) {
+        self.shared.lock().wake_at = calls;
+        while self.len() < calls {
+            self.shared.changed.notified().await;
+        }
+    }
+
     pub fn time_limit(&self) -> Option<Duration> {
         self.shared.time_limit
     }
@@ -235,7 +252,9 @@ impl<C> Drop for Inbox<C> {
     fn drop(&mut self) {
         let mut state = self.shared.lock();
         state.is_open = false;
-        state.urgent.clear();
-        state.calls.clear();
+        let left = (take(&mut state.urgent), take(&mut state.calls));
+        // A call may own the last handle to the mailbox, which takes the lock as it is dropped.
+        drop(state);
+        drop(left);
     }
 }

@@ -17,6 +17,7 @@ on_durable_stores!(
     a_claim_in_flight_while_the_runtime_is_blocked_spends_no_attempt,
     a_blocking_handler_loses_its_lease_after_its_timeout,
     a_blocking_handler_does_not_hold_up_the_shutdown_or_spend_an_attempt,
+    a_handler_that_blocks_one_thread_leaves_a_spawned_worker_claiming,
     calls_on_a_lease_overtake_a_burst_of_adds,
 );
 
@@ -113,6 +114,35 @@ async fn a_blocking_handler_does_not_hold_up_the_shutdown_or_spend_an_attempt(fi
     eventually(&mut blocked.returned).await.unwrap();
     until(async || state(&queue, "a").await == Some(State::Due)).await;
     assert_eq!(status(&queue, "a").await.attempts, 0);
+}
+
+async fn a_handler_that_blocks_one_thread_leaves_a_spawned_worker_claiming(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    add(&queue, task("blocks")).await;
+    let (unblock, unblocked) = mpsc::channel::<()>();
+    let (report_start, mut started) = tokio::sync::mpsc::unbounded_channel();
+    let unblocked = Mutex::new(unblocked);
+    let handler = move |lease: Lease<u32>| {
+        let _ = report_start.send(());
+        if lease.id() == "blocks" {
+            let _ = unblocked.lock().unwrap().recv();
+        }
+        async { Ok::<_, Error>(()) }
+    };
+    let mut runtime = Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
+    let (handle, (_stop, stopped)) = (runtime.handle().clone(), oneshot::channel::<()>());
+    thread::spawn(move || runtime.block_on(stopped));
+    handle.spawn(queue.worker().run(handler));
+    eventually(started.recv()).await;
+    add(&queue, task("next")).await;
+    // tokio leaves its timers to the blocked thread until something wakes another.
+    until(async || {
+        handle.spawn(async {});
+        state(&queue, "next").await == Some(State::Done)
+    })
+    .await;
+    drop(unblock);
 }
 
 async fn calls_on_a_lease_overtake_a_burst_of_adds(fixture: Fixture) {

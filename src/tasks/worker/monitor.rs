@@ -94,8 +94,8 @@ impl Monitor {
     /// False if the worker is not running, if it cannot reach its store, or if every slot has been
     /// held for longer than [`stuck_after`](super::Worker::stuck_after).
     ///
-    /// An outage shows once a call has failed. A worker with a free slot makes one at least every
-    /// 5 seconds, and a full one at each renewal.
+    /// An outage shows once a call has failed. With the default time limit that takes up to 15 seconds
+    /// for a worker with a free slot, and until the next renewal for a full one.
     #[must_use]
     pub fn is_healthy(&self) -> bool {
         let state = self.lock();

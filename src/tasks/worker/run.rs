@@ -68,7 +68,7 @@ pub(super) async fn run<T, F, Fut, E>(
         monitor: &monitor,
         is_stopping,
         running: JoinSet::new(),
-        unstarted: watch::Sender::new(()),
+        unpolled: watch::Sender::new(()),
         attempt: |task, slot| {
             let attempts = attempts.clone();
             async move { attempts.run(task, slot).await }

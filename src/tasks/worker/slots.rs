@@ -1,16 +1,21 @@
 //! A worker's loop: claims for its free slots, and runs suspects alone.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::monitor::{HeldSlot, Monitor};
 use crate::error::Error;
 use crate::tasks::claim::{Claimer, Found, Unread};
 use crate::tasks::handle::{Handle, Turns};
 use crate::tasks::lease::Completer;
+
+/// How long the next claim waits for handlers that block in their first poll.
+const FIRST_POLLS: Duration = Duration::from_millis(1);
 
 /// For how long the worker keeps its other tasks away from suspects.
 pub(super) struct Isolation {
@@ -42,8 +47,8 @@ pub(super) struct Slots<'a, A> {
     pub monitor: &'a Monitor,
     pub is_stopping: watch::Receiver<bool>,
     pub running: JoinSet<()>,
-    /// Each spawned task holds a receiver until its first poll.
-    pub unstarted: watch::Sender<()>,
+    /// Each task of the last claim holds a receiver until its first poll has ended.
+    pub unpolled: watch::Sender<()>,
     /// Makes the future that runs one task.
     pub attempt: A,
 }
@@ -63,7 +68,7 @@ where
     async fn fill(&mut self) -> Option<()> {
         let ready = async {
             // Quick handlers end in their first poll. Their slots then share one claim, and not several.
-            self.unstarted.closed().await;
+            let _ = timeout(FIRST_POLLS, self.unpolled.closed()).await;
             if self.running.len() >= self.concurrency {
                 self.running.join_next().await;
             }
@@ -89,12 +94,14 @@ where
 
     fn spawn_all(&mut self, claimed: Result<Found, Error>) {
         if let Ok(Found::Tasks(tasks)) = claimed {
+            self.unpolled = watch::Sender::new(());
             for task in tasks {
                 let attempt = (self.attempt)(task, self.monitor.hold_slot());
-                let unstarted = self.unstarted.subscribe();
+                let mut unpolled = Some(self.unpolled.subscribe());
                 self.running.spawn(async move {
-                    drop(unstarted);
-                    attempt.await;
+                    let mut attempt = pin!(attempt);
+                    // Not before the poll: the loop would be woken onto this thread, which the handler may block.
+                    poll_fn(|cx| (attempt.as_mut().poll(cx), drop(unpolled.take())).0).await;
                 });
             }
         }

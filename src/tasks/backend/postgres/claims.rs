@@ -39,6 +39,7 @@ pub(super) enum Step {
     Again,
     /// Another instance's claim has kept its turn under the rate limit.
     Busy,
+    Failed(Error),
 }
 
 /// What one claim leaves for the next.
@@ -114,15 +115,18 @@ pub(super) async fn run(
     arguments.push((&terms, Type::TEXT));
     let sql =
         "select * from duewheel.work($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
-    let results = match connection.query(sql, &arguments).await {
-        Ok(results) if results.len() == joined.len() => results,
-        Ok(_) => return Err(wrong_shape().into()),
-        Err(failure) => return Err(failure),
-    };
+    let results = connection.query(sql, &arguments).await?;
+    if results.len() != joined.len() {
+        return Err(wrong_shape().into());
+    }
     let answers = batch::read_answers(rows, &results[0])?;
     let mut steps = Vec::from_iter(claims.iter().map(|_| Step::Busy));
     for (joined, result) in joined.into_iter().zip(&results) {
-        joined.read(result, &mut steps)?;
+        let places = Vec::from_iter(joined.requests.iter().map(|(place, _)| *place));
+        // The round has committed, so one queue's damaged row must not fail the rest of it.
+        if let Err(error) = joined.read(result, &mut steps) {
+            (places.iter()).for_each(|&place| steps[place] = Step::Failed(error.clone()));
+        }
     }
     Ok((answers, steps))
 }

@@ -22,6 +22,12 @@ pub(super) enum Recovery {
     ReconnectAndFail,
 }
 
+impl Recovery {
+    pub fn keeps_connection(self) -> bool {
+        matches!(self, Self::Fail | Self::Retry)
+    }
+}
+
 impl Failure {
     pub fn of(server: &str, cause: ExecutorError) -> Self {
         let recovery = match cause.sqlstate() {

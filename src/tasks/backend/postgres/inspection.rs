@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use super::connection::{Connection, column};
 use super::failure::{Failure, wrong_shape};
 use super::queue::Queue;
-use super::session::{Reply, Request};
+use super::session::{Reply, Request, call};
 use super::statement::{Statement, argument};
 use crate::error::Error;
 use crate::tasks::backend::server::{Alarm, Lane, Watched};
@@ -24,11 +24,7 @@ pub(super) const STATS_AT_ONCE: f32 = 64.0;
 const SLOW_LOOK_REST: u32 = 100;
 
 pub(super) async fn stats(queue: &Queue) -> Result<Stats, Error> {
-    let ask = async || match queue
-        .client
-        .call(Lane::Slow, Request::Stats(queue.key))
-        .await?
-    {
+    let ask = async || match call(&queue.client, Lane::Slow, Request::Stats(queue.key)).await? {
         Reply::Rows(mut rows) => rows.pop().ok_or_else(wrong_shape),
         _ => Err(wrong_shape()),
     };

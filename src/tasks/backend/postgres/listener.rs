@@ -12,7 +12,7 @@ use super::settings::Settings;
 use super::statement::Statement;
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::server::Lane;
+use crate::tasks::backend::server::{Lane, Lookout};
 
 /// A query this often shows whether the connection still works, and leads to the writable server.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
@@ -90,11 +90,7 @@ async fn listen(client: &Client, settings: &Arc<Settings>, failures: &mut u32) -
         }
         *failures = 0;
         // Something may have been committed before we listened.
-        client
-            .lookout
-            .queues()
-            .iter()
-            .for_each(|queue| queue.alarm.ring());
+        Lookout::recheck(client.lookout.queues()).await;
         loop {
             let ended = heard.wait_for(|heard| *heard == Heard::Disconnected);
             if timeout(CHECK_EVERY, ended).await.is_ok() {

@@ -74,7 +74,7 @@ impl Backend for Postgres {
             if self.closing.is_set() {
                 return Err(Error::closed());
             }
-            let open = || Queue::new(self.client.clone(), name, observer, self.settings.timeout);
+            let open = || Queue::new(self.client.clone(), name, observer);
             Ok(Arc::new(self.queues.find_or_open(name, open)) as _)
         })
     }

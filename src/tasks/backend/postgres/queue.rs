@@ -13,7 +13,7 @@ use super::batch::{Row, Rows};
 use super::claims::{Bookmark, ClaimRequest, Step};
 use super::connection::column;
 use super::failure::wrong_shape;
-use super::session::{Reply, Request};
+use super::session::{Reply, Request, call};
 use super::statement::{OwnedArgument, Statement, argument};
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
@@ -38,7 +38,6 @@ pub(super) struct Queue {
     pub pace: Pace,
     /// See `inspection::SLOW_LOOK_REST`.
     pub next_look: Mutex<Instant>,
-    time_limit: Duration,
 }
 
 pub(super) fn row(action: &'static str, id: impl Into<Arc<str>>) -> Row {
@@ -50,18 +49,17 @@ pub(super) fn row(action: &'static str, id: impl Into<Arc<str>>) -> Row {
 }
 
 impl Queue {
-    pub fn new(client: Arc<Client>, name: &str, observer: Observer, time_limit: Duration) -> Self {
+    pub fn new(client: Arc<Client>, name: &str, observer: Observer) -> Self {
         let hash = Sha256::digest(name);
         Self {
-            client,
             name: name.to_owned(),
             key: i64::from_be_bytes(std::array::from_fn(|place| hash[place])),
             observer,
             bookmark: Mutex::new(None),
             alarm: Alarm::default(),
-            pace: Pace::new(time_limit),
+            pace: Pace::new(client.time_limit),
             next_look: Mutex::new(Instant::now()),
-            time_limit,
+            client,
         }
     }
 
@@ -106,7 +104,7 @@ impl Queue {
         } else {
             Lane::Calls
         };
-        match self.client.call(lane, Request::Rows(rows)).await? {
+        match call(&self.client, lane, Request::Rows(rows)).await? {
             Reply::Answers(answers) => Ok(answers),
             _ => Err(wrong_shape()),
         }
@@ -127,8 +125,9 @@ impl Queue {
                 lane,
                 receipt,
             };
-            match self.client.call(lane, Request::Claim(request)).await? {
+            match call(&self.client, lane, Request::Claim(request)).await? {
                 Reply::Claim(Step::Done(claimed)) => return Ok(claimed),
+                Reply::Claim(Step::Failed(error)) => return Err(error),
                 Reply::Claim(Step::Again) => {}
                 Reply::Claim(Step::Busy) => {
                     tries += 1;
@@ -141,7 +140,7 @@ impl Queue {
     }
 
     async fn wait_for_lock(&self, held: &str, started: Instant, tries: u32) -> Result<(), Error> {
-        let limit = self.time_limit;
+        let limit = self.client.time_limit;
         if started.elapsed() >= limit {
             let message = format!("another transaction has held {held} for over {limit:?}");
             return Err(Kind::Unavailable.error(message));

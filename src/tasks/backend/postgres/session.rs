@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_core::future::BoxFuture;
 use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
 use tokio_postgres::Row;
 
 use super::batch::{self, Rows};
@@ -13,10 +14,11 @@ use super::connection::Connection;
 use super::failure::{Failure, Recovery};
 use super::settings::Settings;
 use super::statement::Statement;
-use super::{inspection, schema};
+use super::{Client, inspection, schema};
+use crate::client::backoff::Backoff;
 use crate::client::batcher::{self, fail};
 use crate::error::Error;
-use crate::tasks::backend::server::{self, Outcome};
+use crate::tasks::backend::server::{self, Lane, Outcome};
 
 pub(super) enum Request {
     Rows(Rows),
@@ -32,6 +34,8 @@ pub(super) enum Reply {
     Claim(Step),
     /// For `Stats` or a `Statement`.
     Rows(Vec<Row>),
+    /// The server rolled it back. Its caller tries again, so that the lane is not held up meanwhile.
+    Later(Request, Error),
 }
 
 impl batcher::Request for Request {
@@ -100,12 +104,17 @@ impl server::Session for Session {
         };
         for (calls, Failure { error, recovery }) in failed {
             match recovery {
-                Recovery::Retry | Recovery::ReconnectAndRetry => outcome.retry.extend(calls),
+                Recovery::Retry => {
+                    for Call { request, responder } in calls {
+                        responder.answer(Ok(Reply::Later(request, error.clone())));
+                    }
+                }
+                Recovery::ReconnectAndRetry => outcome.retry.extend(calls),
                 Recovery::Fail | Recovery::ReconnectAndFail => fail(calls, &error),
             }
-            if recovery != Recovery::Fail {
+            if !recovery.keeps_connection() {
                 outcome.service = Some(Err(error));
-                outcome.must_reconnect |= recovery != Recovery::Retry;
+                outcome.must_reconnect = true;
             }
         }
         outcome
@@ -115,6 +124,24 @@ impl server::Session for Session {
         if let Some(connection) = Arc::into_inner(connection) {
             connection.close().await;
         }
+    }
+}
+
+/// Sends a request, and again within the time limit while the server rolls it back.
+pub(super) async fn call(
+    client: &Client,
+    lane: Lane,
+    mut request: Request,
+) -> Result<Reply, Error> {
+    let (started, mut tries) = (Instant::now(), 0);
+    loop {
+        request = match client.call(lane, request).await? {
+            Reply::Later(_, cause) if started.elapsed() >= client.time_limit => return Err(cause),
+            Reply::Later(request, _) => request,
+            reply => return Ok(reply),
+        };
+        tries += 1;
+        sleep(Backoff::OUTAGE.after(tries)).await;
     }
 }
 
@@ -144,7 +171,7 @@ async fn run(connection: &Connection, mut calls: Vec<Call>) -> Vec<Failed> {
         Err(failure) => failure,
     };
     let is_claim = |call: &mut Call| matches!(call.request, Request::Claim(_));
-    if failure.recovery != Recovery::Fail || calls.len() == 1 || !calls.iter_mut().any(is_claim) {
+    if !failure.recovery.keeps_connection() || calls.len() == 1 || !calls.iter_mut().any(is_claim) {
         return vec![(calls, failure)];
     }
     // One queue's claim must not cost the others their claims, or anyone an acknowledgement.

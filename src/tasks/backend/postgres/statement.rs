@@ -6,7 +6,7 @@ use tokio_postgres::types::{ToSql, Type};
 use super::Client;
 use super::connection::Connection;
 use super::failure::{Failure, wrong_shape};
-use super::session::{Reply, Request};
+use super::session::{Reply, Request, call};
 use crate::error::Error;
 use crate::tasks::backend::server::Lane;
 
@@ -23,7 +23,7 @@ impl Statement {
     }
 
     pub async fn rows(self, client: &Client, lane: Lane) -> Result<Vec<Row>, Error> {
-        match client.call(lane, Request::Statement(self)).await? {
+        match call(client, lane, Request::Statement(self)).await? {
             Reply::Rows(rows) => Ok(rows),
             _ => Err(wrong_shape()),
         }

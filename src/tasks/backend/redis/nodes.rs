@@ -19,7 +19,7 @@ pub(super) type Client = server::Client<Session, Queue>;
 pub(super) struct Nodes {
     pub closing: Closing,
     /// Each lane starts from a copy, in which the node that last answered comes first.
-    discovery: Mutex<Discovery>,
+    discovery: Arc<Mutex<Discovery>>,
     is_cluster: bool,
     /// By node. Outside a Cluster there is one, which follows failovers by itself.
     clients: Mutex<HashMap<Option<Address>, Arc<Client>>>,
@@ -34,7 +34,7 @@ impl Nodes {
         runtime.spawn(closing.interrupts(discovery.clone().follow_sentinels(name_primary)));
         Self {
             closing,
-            discovery: Mutex::new(discovery),
+            discovery: Arc::new(Mutex::new(discovery)),
             is_cluster,
             clients: Mutex::default(),
             sentinel_primary,
@@ -66,18 +66,17 @@ impl Nodes {
     }
 
     fn start_client(&self, home: Option<&Address>) -> Client {
-        let mut discovery = self.discovery().clone();
-        home.inspect(|&home| discovery.try_first(home.clone()));
         let (name_server, server) = watch::channel(None);
-        let session = |lane| Session {
-            discovery: discovery.clone(),
-            home: home.cloned(),
-            sentinel_primary: self.sentinel_primary.clone(),
-            server: (lane == Lane::Work).then(|| name_server.clone()),
-            has_sent_server: false,
-            has_replicas: false,
+        let session = |lane| {
+            let name_server = (lane == Lane::Work).then(|| name_server.clone());
+            Session::new(
+                &self.discovery,
+                home,
+                self.sentinel_primary.clone(),
+                name_server,
+            )
         };
-        let settings = discovery.settings.clone();
+        let settings = self.discovery().settings.clone();
         let client = Client::start(session, settings.timeout, &self.closing, &self.runtime);
         let lookout = client.lookout.clone();
         let subscriber = Subscriber { settings, lookout };

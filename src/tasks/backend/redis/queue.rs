@@ -37,7 +37,6 @@ pub(super) struct Queue {
     nodes: Arc<Nodes>,
     /// That of the node where it was last found.
     client: Mutex<Arc<Client>>,
-    time_limit: Duration,
 }
 
 pub(super) struct RedisQueue {
@@ -60,7 +59,6 @@ impl Queue {
             pace: Pace::new(settings.timeout),
             nodes: nodes.clone(),
             client: Mutex::new(nodes.any()),
-            time_limit: settings.timeout,
         }
     }
 
@@ -82,16 +80,21 @@ impl Queue {
         *client = new;
     }
 
+    async fn send_once(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
+        let (client, queue) = (self.client().clone(), self.clone());
+        client
+            .call(request.lane, QueueRequest { queue, request })
+            .await
+    }
+
     /// Follows redirections, until the time limit.
     async fn send(self: &Arc<Self>, mut request: Request) -> Result<Response, Error> {
         let (started, mut redirections) = (Instant::now(), 0);
         loop {
-            let (client, queue) = (self.client().clone(), self.clone());
-            request = match client
-                .call(request.lane, QueueRequest { queue, request })
-                .await?
-            {
-                Response::Elsewhere(request, _) if started.elapsed() < self.time_limit => request,
+            request = match self.send_once(request).await? {
+                Response::Elsewhere(request, _) if started.elapsed() < self.client().time_limit => {
+                    request
+                }
                 response => return Ok(response),
             };
             if redirections > 0 {
@@ -120,11 +123,11 @@ impl Watched for Queue {
     async fn look(queues: &[Arc<Self>], lane: Lane) -> Result<Vec<bool>, Error> {
         let looks = queues
             .iter()
-            .map(|queue| queue.send(glance(lane, &scripts::LOOK)));
+            .map(|queue| queue.send_once(glance(lane, &scripts::LOOK)));
         let is_near = |response: Result<Response, Error>| match response {
             Ok(Response::Results(results)) => Ok(results != [Value::Int(0)]),
             Err(error) if error.is_unavailable() => Err(error),
-            // A claim will report what is wrong with this one queue.
+            // A claim will follow this one queue, or report what is wrong with it.
             _ => Ok(true),
         };
         join_all(looks).await.into_iter().map(is_near).collect()

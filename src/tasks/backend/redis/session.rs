@@ -1,5 +1,6 @@
 //! One lane's dealings with a Redis server: connects, sends a round of scripts, and acts on what comes back.
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_core::future::BoxFuture;
@@ -18,17 +19,21 @@ use crate::error::{Error, Kind};
 use crate::tasks::backend::server::{self, Outcome};
 
 pub(super) struct Session {
-    pub discovery: Discovery,
+    discovery: Discovery,
+    /// The store's own, from which new queues start.
+    store_discovery: Arc<Mutex<Discovery>>,
     /// In a Cluster, the node that it is for. It connects to another only while that one is down.
-    pub home: Option<Address>,
+    home: Option<Address>,
     /// The server that Sentinel last named as the primary.
-    pub sentinel_primary: watch::Receiver<Option<Address>>,
+    sentinel_primary: watch::Receiver<Option<Address>>,
     /// In the lane for work: where calls last succeeded, which is where to subscribe. It is sent again for
     /// each new connection, since after a failover the same address can lead to another server.
-    pub server: Option<watch::Sender<Option<Address>>>,
-    pub has_sent_server: bool,
+    server: Option<watch::Sender<Option<Address>>>,
+    has_sent_server: bool,
+    /// Since it last connected: the server that it has given up, which it must not borrow a connection to.
+    left: Option<Address>,
     /// Whether the replicas that the URL asks for confirmed the last write.
-    pub has_replicas: bool,
+    has_replicas: bool,
 }
 
 pub(super) struct Round {
@@ -49,8 +54,18 @@ impl server::Session for Session {
     const RETRIES_WITHOUT_PAUSE: u32 = 2;
 
     async fn connect(&mut self) -> Result<Connection, Error> {
-        self.has_sent_server = false;
-        self.discovery.connect().await
+        let connection = self.discovery.connect().await?;
+        (self.has_sent_server, self.left) = (false, None);
+        if self
+            .home
+            .as_ref()
+            .is_some_and(|home| *home != connection.address)
+        {
+            let discovery = self.store_discovery.lock();
+            (discovery.unwrap_or_else(PoisonError::into_inner))
+                .try_first(connection.address.clone());
+        }
+        Ok(connection)
     }
 
     fn is_usable(&mut self, connection: &Connection) -> bool {
@@ -58,7 +73,10 @@ impl server::Session for Session {
         // costs a few reconnections, and not one for every round.
         let is_deposed = self.sentinel_primary.has_changed().unwrap_or(false)
             && self.sentinel_primary.borrow_and_update().as_ref() != Some(&connection.address);
-        !is_deposed && !connection.is_broken()
+        if is_deposed {
+            self.left = Some(connection.address.clone());
+        }
+        self.left.as_ref() != Some(&connection.address) && !connection.is_broken()
     }
 
     /// Not with replicas, because `WAIT` holds up the whole connection.
@@ -109,12 +127,12 @@ impl server::Session for Session {
         let (address, mut outcome) = (&connection.address, Outcome::default());
         if runs.is_empty() {
             // Perhaps this server has no replicas because it is no longer the primary.
-            self.leave(&mut outcome);
+            self.leave(address, &mut outcome);
         }
         let mut replies = match replies {
             Ok(replies) => replies,
             Err(error) => {
-                self.leave(&mut outcome);
+                self.leave(address, &mut outcome);
                 fail(runs.into_iter().flat_map(|run| run.calls), &error);
                 outcome.service = Some(Err(error));
                 return outcome;
@@ -146,9 +164,33 @@ impl server::Session for Session {
 }
 
 impl Session {
+    pub fn new(
+        store_discovery: &Arc<Mutex<Discovery>>,
+        home: Option<&Address>,
+        sentinel_primary: watch::Receiver<Option<Address>>,
+        server: Option<watch::Sender<Option<Address>>>,
+    ) -> Self {
+        let mut discovery = (store_discovery
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner))
+        .clone();
+        home.inspect(|&home| discovery.try_first(home.clone()));
+        Self {
+            discovery,
+            store_discovery: store_discovery.clone(),
+            home: home.cloned(),
+            sentinel_primary,
+            server,
+            has_sent_server: false,
+            left: None,
+            has_replicas: false,
+        }
+    }
+
     /// Has the next round try another server first.
-    fn leave(&mut self, outcome: &mut Outcome<Self>) {
-        if !std::mem::replace(&mut outcome.must_reconnect, true) {
+    fn leave(&mut self, address: &Address, outcome: &mut Outcome<Self>) {
+        outcome.must_reconnect = true;
+        if self.left.replace(address.clone()).is_none() {
             self.discovery.try_next_first();
         }
     }
@@ -205,7 +247,7 @@ impl Session {
             }
             // This server is no longer the one to write to.
             ("READONLY" | "MASTERDOWN" | "CLUSTERDOWN", _) => {
-                self.leave(outcome);
+                self.leave(&connection.address, outcome);
                 outcome.service = Some(Err(cause));
             }
             ("LOADING" | "BUSY", _) => outcome.service = Some(Err(cause)),

@@ -48,8 +48,8 @@ impl Subscriber {
             if let Err(error) = ended {
                 tracing::warn!(%error, "could not subscribe");
             }
-            // A driver reconnects only when it has a call to send, so make the consumers claim.
-            (self.lookout.queues().iter()).for_each(|queue| queue.alarm.ring());
+            // A driver reconnects only when it has a call to send, so give it some.
+            Lookout::recheck(self.lookout.queues()).await;
         }
         *failures = failures.saturating_add(1);
         sleep(Backoff::OUTAGE.after(*failures)).await;
@@ -115,13 +115,12 @@ async fn subscribe(
                 Some(target) => queue.move_to(&target),
                 None => refusal = Some(connection.failure(error)),
             },
-            _ => {
-                channels.insert(queue.keys.channel.clone());
-                // Something may have been announced before we listened.
-                queue.alarm.ring();
-            }
+            _ => _ = channels.insert(queue.keys.channel.clone()),
         }
     }
+    // Something may have been announced before we listened.
+    queues.retain(|queue| channels.contains(&queue.keys.channel));
+    Lookout::recheck(queues).await;
     Ok(refusal)
 }
 

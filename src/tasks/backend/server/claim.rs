@@ -9,8 +9,9 @@ use super::{Lane, Watched};
 use crate::error::Error;
 use crate::tasks::backend::{Claim, Claimed, MAX_CALL_TASKS};
 
-/// After a claim of this many bytes, the queue's next goes in the slow lane. They take 0.2 s at 10 Mbit/s.
+/// After a claim that carried this much and took this long, the queue's next goes in the slow lane.
 const BULKY_BYTES: usize = 256 << 10;
+const BULKY_TIME: Duration = Duration::from_millis(50);
 
 /// What one queue's claims have shown of their cost.
 pub(crate) struct Pace {
@@ -64,14 +65,16 @@ where
     match claimed {
         Ok(Claimed::Tasks(tasks)) => {
             let bytes: usize = tasks.iter().map(|task| task.payload.len()).sum();
-            pace.is_slow.store(bytes >= BULKY_BYTES, Relaxed);
+            pace.is_slow.store(
+                bytes >= BULKY_BYTES && started.elapsed() >= BULKY_TIME,
+                Relaxed,
+            );
             if was_quick {
                 (pace.most_tasks).store(MAX_CALL_TASKS.min(2 * most_tasks), Relaxed);
             }
             Ok(Claimed::Tasks(tasks))
         }
         Ok(Claimed::Nothing { wait }) => {
-            pace.is_slow.store(false, Relaxed);
             // The alarm does the waiting, since another process's claim can call it off.
             queue.alarm().ring_within(wait);
             Ok(Claimed::Nothing {

@@ -20,6 +20,8 @@ use crate::error::Error;
 
 /// A round's fixed cost is that of a few calls, so smaller ones are not worth splitting.
 const SMALLEST_SPLIT: usize = 16;
+/// How long calls wait for others, while a round is in flight.
+const GATHERING: Duration = Duration::from_millis(1);
 /// How often a lane that has borrowed a connection asks the server for its own again.
 const BORROW_FOR: Duration = Duration::from_secs(60);
 
@@ -154,6 +156,10 @@ impl<S: Session> Driver<S> {
             let next = async {
                 // The first round must be on its way, or the server would answer both together.
                 yield_now().await;
+                if splits {
+                    // Callers on other threads come back one by one, and each would get a round to itself.
+                    let _ = timeout(GATHERING, self.batcher.gather(size.max(SMALLEST_SPLIT))).await;
+                }
                 self.batcher
                     .next_batch(|waiting| round_size(size + waiting, splits))
                     .await

@@ -96,6 +96,15 @@ impl<Q: Watched> Lookout<Q> {
         queues.values().filter_map(Weak::upgrade).collect()
     }
 
+    /// For queues whose announcements may have been missed. Only a few claim at once, since thousands of
+    /// claims would hold up the busy queues.
+    pub async fn recheck(mut queues: Vec<Arc<Q>>) {
+        queues.retain(|queue| queue.alarm().has_consumers());
+        let (few, rest) = queues.split_at(queues.len().min(ON_WORK_LANE));
+        few.iter().for_each(|queue| queue.alarm().ring());
+        wake_near(rest, Lane::Looks).await;
+    }
+
     async fn keep_looking(lookout: Weak<Self>) {
         let mut ticks = interval_at(Instant::now() + Q::LOOK_EVERY, Q::LOOK_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

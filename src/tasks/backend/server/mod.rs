@@ -47,10 +47,12 @@ pub(crate) struct Client<S: Session, Q: Watched> {
     /// In the order of [`Lane`].
     mailboxes: [Mailbox<Call<S>>; 4],
     pub lookout: Arc<Lookout<Q>>,
+    /// For each call.
+    pub time_limit: Duration,
 }
 
 impl<S: Session, Q: Watched> Client<S, Q> {
-    /// It connects only once it has calls. `time_limit` is for each call.
+    /// It connects only once it has calls.
     pub fn start(
         session: impl Fn(Lane) -> S,
         time_limit: Duration,
@@ -66,6 +68,7 @@ impl<S: Session, Q: Watched> Client<S, Q> {
         Self {
             mailboxes: [Lane::Work, Lane::Calls, Lane::Slow, Lane::Looks].map(start),
             lookout: Lookout::start(closing, runtime),
+            time_limit,
         }
     }
 

@@ -29,7 +29,9 @@ impl Samplers {
         background: &Arc<Background>,
     ) -> Arc<Sampler> {
         let mut samplers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        samplers.retain(|_, sampler| sampler.strong_count() > 0);
+        if samplers.len() == samplers.capacity() {
+            samplers.retain(|_, sampler| sampler.strong_count() > 0);
+        }
         if let Some(running) = samplers.get(queue).and_then(Weak::upgrade) {
             return running;
         }

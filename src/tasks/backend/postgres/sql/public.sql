@@ -162,6 +162,4 @@ begin
   loop
     execute pg_catalog.format('alter function %s set lock_timeout = 200', entry_point);
   end loop;
-  -- This one waits for its rivals' commits as a matter of course.
-  alter function duewheel.write_schedules set lock_timeout = 2000;
 end $$;
