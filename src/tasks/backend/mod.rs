@@ -164,10 +164,10 @@ pub trait QueueStore: Send + Sync {
         false
     }
 
-    /// Whether the `_in` calls can reach this queue through a user's connection.
+    /// For the `_in` calls, which reach this queue through a user's connection.
     #[cfg(feature = "postgres")]
-    fn is_postgres(&self) -> bool {
-        false
+    fn postgres_store_id(&self) -> Option<Arc<str>> {
+        None
     }
 
     /// Roughly the store's time since 1970, for checking limits only.
@@ -231,6 +231,9 @@ pub struct ClaimedTask {
 pub struct LeaseId {
     pub task: Arc<str>,
     pub token: u64,
+    /// Where the claim left the task, if that spares the store a search.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub place: Option<[u8; 6]>,
 }
 
 /// A transition of the task with this id.

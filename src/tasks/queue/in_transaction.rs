@@ -10,31 +10,32 @@ use super::cancel::Cancellation;
 use crate::Cancel;
 use crate::error::{Error, Kind};
 use crate::postgres::Executor;
-use crate::tasks::backend::postgres::transaction;
+use crate::tasks::backend::postgres::transaction::{self, Target};
 use crate::tasks::handle::Handle;
-use crate::tasks::limits::{check_id, out_of_range, postponement};
+use crate::tasks::limits::{self, check_id, out_of_range, postponement};
 use crate::tasks::model::Edited;
 use crate::tasks::{Added, Lease, Status, Task};
 
-fn check_store(handle: &Handle) -> Result<(), Error> {
-    if !handle.store.is_postgres() {
-        let message = "only a postgres:// store can take part in a transaction";
-        return Err(Kind::InvalidInput.error(message));
-    }
-    Ok(())
+fn target(handle: &Handle) -> Result<Target<'_>, Error> {
+    let elsewhere =
+        || Kind::InvalidInput.error("only a postgres:// store can take part in a transaction");
+    Ok(Target {
+        store_id: handle.store.postgres_store_id().ok_or_else(elsewhere)?,
+        queue: &handle.name,
+    })
 }
 
 /// These calls take effect when your transaction commits, and leave no trace if it rolls back. Each
 /// gives the same results as the call without `_in`.
 ///
-/// A call that changes a task locks it until your transaction ends, and waits for any other
-/// transaction that has it. It locks nothing else. It has no time limit but your own.
+/// A call waits for any other transaction that is changing its task, with no time limit but your own. If it
+/// changes the task, or is a duplicate add, it holds the task until your transaction ends. It locks nothing else.
 ///
 /// # Errors
 ///
-/// - [`Error::is_invalid_input`] on a store other than `postgres://`, or for input outside the
-///   limits. Your transaction is untouched.
-/// - [`Error::is_conflict`] after a serialization failure or a deadlock. Roll back and try again.
+/// - [`Error::is_invalid_input`] on a store other than `postgres://`, or for input outside the limits, which
+///   leave your transaction untouched. Also if the transaction is on another database than the store.
+/// - [`Error::is_conflict`] after a deadlock, or if the task has changed since your snapshot. Roll back and try again.
 impl<T> TaskQueue<T> {
     /// As [`add`](Self::add), in your transaction. A delay counts from this call.
     pub async fn add_in(
@@ -45,9 +46,9 @@ impl<T> TaskQueue<T> {
     where
         T: Serialize,
     {
-        check_store(self.handle())?;
+        let target = target(self.handle())?;
         let task = self.prepare(task)?;
-        transaction::add(transaction, self.name(), &task, self.handle().policy).await
+        transaction::add(transaction, &target, &task, self.handle().policy).await
     }
 
     /// As [`cancel`](Self::cancel), in your transaction. After `Cancelled` the task is not
@@ -60,11 +61,11 @@ impl<T> TaskQueue<T> {
     where
         T: DeserializeOwned,
     {
-        check_store(self.handle()).and(check_id(id))?;
+        let target = target(self.handle())?;
+        check_id(id)?;
         let mut cancellation = Cancellation::new();
         loop {
-            let answer =
-                transaction::cancel(transaction, self.name(), id, cancellation.decodable());
+            let answer = transaction::cancel(transaction, &target, id, cancellation.decodable());
             if let Some(outcome) = cancellation.read(answer.await?)? {
                 return Ok(outcome);
             }
@@ -78,12 +79,25 @@ impl<T> TaskQueue<T> {
         id: &str,
         delay: Duration,
     ) -> Result<bool, Error> {
-        check_store(self.handle()).and(check_id(id))?;
-        match transaction::postpone(transaction, self.name(), id, postponement(delay)?).await? {
+        let target = target(self.handle())?;
+        check_id(id)?;
+        match transaction::postpone(transaction, &target, id, postponement(delay)?).await? {
             Edited::Changed => Ok(true),
             Edited::WrongState => Ok(false),
             Edited::TooFar => Err(out_of_range()),
         }
+    }
+
+    /// As [`reschedule`](Self::reschedule), in your transaction. The delay counts from this call.
+    pub async fn reschedule_in(
+        &self,
+        transaction: &mut impl Executor,
+        id: &str,
+        delay: Duration,
+    ) -> Result<bool, Error> {
+        let target = target(self.handle())?;
+        check_id(id).and(limits::after(delay))?;
+        transaction::reschedule(transaction, &target, id, delay).await
     }
 
     /// As [`remove`](Self::remove), in your transaction.
@@ -92,8 +106,9 @@ impl<T> TaskQueue<T> {
         transaction: &mut impl Executor,
         id: &str,
     ) -> Result<Option<Status>, Error> {
-        check_store(self.handle()).and(check_id(id))?;
-        transaction::remove(transaction, self.name(), id).await
+        let target = target(self.handle())?;
+        check_id(id)?;
+        transaction::remove(transaction, &target, id).await
     }
 }
 
@@ -110,7 +125,7 @@ impl<T> Lease<T> {
     /// - [`Error::is_lease_lost`] if the lease has expired or ended, even by an earlier `ack_in`.
     ///   Your transaction can then only roll back.
     /// - [`Error::is_conflict`] after a serialization failure or a deadlock.
-    /// - [`Error::is_invalid_input`] on a store other than `postgres://`.
+    /// - [`Error::is_invalid_input`] on a store other than `postgres://`, or on another database.
     pub fn ack_in<'a, E: Executor>(
         &'a self,
         transaction: &'a mut E,
@@ -118,10 +133,10 @@ impl<T> Lease<T> {
         // The future borrows only the state, so that it is `Send` whatever the payload.
         let state = self.state();
         async move {
-            check_store(&state.handle)?;
+            let target = target(&state.handle)?;
             // Even a lease that is known to be lost is sent, since the refusal is what keeps the
             // transaction from committing.
-            let ack = transaction::ack(transaction, &state.handle.name, &state.claim.lease);
+            let ack = transaction::ack(transaction, &target, &state.claim.lease);
             state.end_in_transaction(ack).await
         }
     }

@@ -43,7 +43,7 @@ async fn eight_instances_can_open_an_empty_database_together() {
             .unwrap();
         let queue = stores[7].queue("jobs", Options::default()).await.unwrap();
         assert_works(&queue, "a").await;
-        assert_eq!(database.sql("table duewheel.format"), "2");
+        assert_eq!(database.sql("select version from duewheel.format"), "2");
     }
 }
 

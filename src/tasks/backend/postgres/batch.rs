@@ -8,6 +8,7 @@ use tokio_postgres::types::{ToSql, Type};
 use super::answers::read_events;
 use super::connection::{Argument, Connection, column};
 use super::failure::{Failure, wrong_shape};
+use super::place::Place;
 use super::queue::Queue;
 use super::records::retention_ms;
 use crate::error::Error;
@@ -19,13 +20,15 @@ use crate::tasks::model::time::When;
 /// A batch holds about this many full calls, which take the server some 20 ms.
 const FULL_CALLS_PER_BATCH: f32 = 4.0;
 
-/// The fields of the type `duewheel.call`, in `sql/rules.sql`.
+/// One call of `duewheel.run_calls`, in `sql/batch.sql`.
 #[derive(Default)]
 pub(super) struct Row {
     pub action: &'static str,
     pub id: Arc<str>,
     pub when: Option<When>,
     pub token: Option<u64>,
+    /// For an ack.
+    pub place: Option<Place>,
     pub error: Option<String>,
     pub payload: Option<Arc<str>>,
     /// As JSON.
@@ -62,8 +65,7 @@ pub(super) async fn run(
     connection: &Connection,
     requests: &[&Rows],
 ) -> Result<Vec<Vec<String>>, Failure> {
-    let sql =
-        "select * from duewheel.run_calls($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+    let sql = "select * from duewheel.run_calls($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
     let reply = connection
         .query_one(sql, &as_arguments(&columns(requests)))
         .await?;
@@ -115,6 +117,7 @@ pub(super) fn columns<'a>(requests: &[&'a Rows]) -> Vec<Column<'a>> {
             row.policy.map(retention)
         }),
         array(requests, Type::TEXT_ARRAY, |_, row| row.headers.as_deref()),
+        array(requests, Type::TID_ARRAY, |_, row| row.place),
     ]
 }
 

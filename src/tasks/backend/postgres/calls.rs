@@ -284,8 +284,8 @@ impl QueueStore for Arc<Queue> {
         true
     }
 
-    fn is_postgres(&self) -> bool {
-        true
+    fn postgres_store_id(&self) -> Option<Arc<str>> {
+        Some(self.store_id.borrow().clone())
     }
 }
 

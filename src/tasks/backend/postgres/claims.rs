@@ -1,6 +1,7 @@
 //! A round's claims and its calls on leases, as one call of `duewheel.work`, and the bookmark that keeps a
 //! claim quick. The head of `sql/claim.sql` explains that.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,10 +9,12 @@ use serde_json::{Value, json};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
+use super::announcements;
 use super::answers::read_text;
 use super::batch::{self, Rows};
 use super::connection::{Connection, column};
 use super::failure::{Failure, wrong_shape};
+use super::place::Place;
 use super::queue::Queue;
 use super::records::{read_headers, retention_ms};
 use crate::error::Error;
@@ -30,6 +33,8 @@ pub(super) struct ClaimRequest {
     pub claim: Claim,
     pub lane: Lane,
     pub receipt: Receipt,
+    /// Its statement may take this many time limits.
+    pub patience: u32,
 }
 
 /// What came of sending a claim once.
@@ -45,8 +50,6 @@ pub(super) enum Step {
 /// What one claim leaves for the next.
 #[derive(Clone)]
 pub(super) struct Bookmark {
-    /// The connection on which it was made. Another may lead to another server.
-    connection: u64,
     created: Instant,
     snapshot: Option<String>,
     heads: Vec<i64>,
@@ -55,9 +58,8 @@ pub(super) struct Bookmark {
 }
 
 impl Bookmark {
-    fn new(connection: &Connection) -> Self {
+    fn new() -> Self {
         Self {
-            connection: connection.number,
             created: Instant::now(),
             snapshot: None,
             heads: Vec::new(),
@@ -66,8 +68,9 @@ impl Bookmark {
         }
     }
 
+    /// A newer connection may lead to another server.
     fn is_valid(&self, connection: &Connection) -> bool {
-        self.connection == connection.number && self.created.elapsed() < BOOKMARK_LIFE
+        self.created >= connection.opened && self.created.elapsed() < BOOKMARK_LIFE
     }
 }
 
@@ -113,9 +116,11 @@ pub(super) async fn run(
     let columns = batch::columns(rows);
     let mut arguments = batch::as_arguments(&columns);
     arguments.push((&terms, Type::TEXT));
-    let sql =
-        "select * from duewheel.work($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
-    let results = connection.query(sql, &arguments).await?;
+    let sql = "select * from duewheel.work($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
+    let patience = claims.iter().map(|claim| claim.patience).max().unwrap_or(1);
+    let results = connection
+        .query_patiently(sql, &arguments, patience)
+        .await?;
     if results.len() != joined.len() {
         return Err(wrong_shape().into());
     }
@@ -139,7 +144,7 @@ fn join<'a>(connection: &Connection, claims: &[&'a ClaimRequest]) -> Vec<Joined<
         let same = same.unwrap_or_else(|| {
             let kept = bookmark_of(&request.queue).clone();
             let kept = kept.filter(|bookmark| bookmark.is_valid(connection));
-            let bookmark = kept.unwrap_or_else(|| Bookmark::new(connection));
+            let bookmark = kept.unwrap_or_else(Bookmark::new);
             all.push(Joined {
                 requests: Vec::new(),
                 tokens: Vec::new(),
@@ -186,6 +191,7 @@ impl<'a> Joined<'a> {
             "stop_for_schedules": claim.stops_for_schedules,
             "rate": claim.rate_limit.map(|limit| limit.count),
             "window_us": claim.rate_limit.map(|limit| limit.window_us),
+            "caller": queue.announcements.own_id,
         })
     }
 
@@ -204,14 +210,19 @@ impl<'a> Joined<'a> {
         });
         if let Some(from_ms) = column(row, "more_to_forget_from_ms")? {
             (bookmark.forget_from_ms, wait) = (from_ms, Duration::ZERO);
-        } else if self.forgets {
+        } else if self.forgets && stopped != Some("again") {
             bookmark.forget_from_ms = column::<i64>(row, "now_ms")? - FORGET_OVERLAP_MS;
             bookmark.forget_at = Instant::now() + FORGET_EVERY;
         }
         *bookmark_of(queue) = Some(bookmark);
+        queue.walks_cut_short.store(0, Relaxed);
         queue.report_expiries(row)?;
 
         let mut tasks = read_tasks(row, &self.tokens)?.into_iter();
+        if tasks.len() > 0 {
+            queue.note_tasks_claimed();
+            announcements::lead(queue);
+        }
         for (place, request) in self.requests {
             let share: Vec<_> = tasks.by_ref().take(request.claim.limit).collect();
             steps[place] = match stopped {
@@ -238,11 +249,13 @@ fn read_tasks(row: &Row, tokens: &[i64]) -> Result<Vec<ClaimedTask>, Error> {
     let (dues_ms, suspects): (Vec<i64>, Vec<bool>) =
         (column(row, "dues_ms")?, column(row, "suspects")?);
     let headers: Vec<Option<&str>> = column(row, "headers_")?;
+    let places: Vec<Place> = column(row, "places")?;
     let task = |(index, id): (usize, Vec<u8>)| {
         Some(ClaimedTask {
             lease: LeaseId {
                 task: read_text(id).ok()?.into(),
                 token: tokens.get(index)?.cast_unsigned(),
+                place: Some(places.get(index)?.0),
             },
             payload: (*payloads.get(index)?).into(),
             headers: read_headers(*headers.get(index)?)?,

@@ -5,7 +5,8 @@
 use std::error::Error as _;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -19,8 +20,6 @@ use crate::postgres::from_tokio_postgres;
 
 const OLDEST_VERSION: i32 = 13;
 
-static OPENED: AtomicU64 = AtomicU64::new(0);
-
 pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
 /// Is given the payload of each notification, and `None` when the connection ends.
 pub(super) type OnNotify = Arc<dyn Fn(Option<&str>) + Send + Sync>;
@@ -29,8 +28,7 @@ pub(super) struct Connection {
     client: Client,
     settings: Arc<Settings>,
     pub server: String,
-    /// Tells it from every other connection of this process.
-    pub number: u64,
+    pub opened: Instant,
     /// False if the database's default isolation is stricter, so that each statement needs a `BEGIN`.
     is_read_committed: bool,
     /// The task that drives the socket. Dropping it closes even a connection that hangs.
@@ -93,7 +91,7 @@ impl Connection {
             client,
             settings: settings.clone(),
             server: server.name.clone(),
-            number: OPENED.fetch_add(1, Ordering::Relaxed),
+            opened: Instant::now(),
             is_read_committed: true,
             socket,
         };
@@ -134,15 +132,25 @@ impl Connection {
 
     /// Runs one statement as a READ COMMITTED transaction of its own, in one round trip.
     pub async fn query(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<Vec<Row>, Failure> {
+        self.query_patiently(sql, arguments, 1).await
+    }
+
+    /// As `query`, with this many time limits.
+    pub async fn query_patiently(
+        &self,
+        sql: &str,
+        arguments: &[Argument<'_>],
+        patience: u32,
+    ) -> Result<Vec<Row>, Failure> {
         let query = self.client.query_typed(sql, arguments);
         if self.is_read_committed {
-            return self.within_limit(query).await;
+            return self.within_limit(patience, query).await;
         }
         let begin = self
             .client
             .batch_execute("begin isolation level read committed");
         let commit = self.client.batch_execute("commit");
-        self.within_limit(async {
+        self.within_limit(patience, async {
             // Each is sent when it is first polled. After an error, the commit rolls back.
             let (begun, rows, committed) = tokio::join!(biased; begin, query, commit);
             begun.and(rows).and_then(|rows| committed.map(|()| rows))
@@ -160,27 +168,29 @@ impl Connection {
 
     /// Runs a statement within whatever transaction [`execute`](Self::execute) has begun.
     pub async fn query_in_open_transaction(&self, sql: &str) -> Result<Row, Failure> {
-        self.within_limit(self.client.query_typed_one(sql, &[]))
+        self.within_limit(1, self.client.query_typed_one(sql, &[]))
             .await
     }
 
     /// Runs statements that take no arguments and give no rows.
     pub async fn execute(&self, sql: &str) -> Result<(), Failure> {
-        self.within_limit(self.client.batch_execute(sql)).await
+        self.within_limit(1, self.client.batch_execute(sql)).await
     }
 
     async fn within_limit<T>(
         &self,
+        patience: u32,
         work: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Failure> {
-        match timeout(self.settings.timeout, work).await {
+        let limit = self.settings.timeout * patience;
+        match timeout(limit, work).await {
             Ok(result) => {
                 result.map_err(|error| Failure::of(&self.server, from_tokio_postgres(&error)))
             }
             Err(_) => {
                 self.cancel_statement();
                 Err(Failure {
-                    error: silence(&self.server, self.settings.timeout),
+                    error: silence(&self.server, limit),
                     recovery: Recovery::ReconnectAndFail,
                 })
             }

@@ -22,6 +22,7 @@ pub(super) const STATS_AT_ONCE: f32 = 64.0;
 /// A look has no bookmark, so it is slow on a queue whose dead rows a long transaction keeps. Such a queue is
 /// then left to its own claims, for this many times as long as the look took.
 const SLOW_LOOK_REST: u32 = 100;
+const REST_AFTER_SILENCE: Duration = Duration::from_secs(5 * 60);
 
 pub(super) async fn stats(queue: &Queue) -> Result<Stats, Error> {
     let ask = async || match call(&queue.client, Lane::Slow, Request::Stats(queue.key)).await? {
@@ -60,6 +61,16 @@ pub(super) fn read_counts(row: &Row) -> Result<Counts, Error> {
 }
 
 impl Queue {
+    /// A busy queue needs no look, and is the likeliest to have dead rows.
+    pub fn note_tasks_claimed(&self) {
+        self.rest_from_looks(Self::LOOK_EVERY);
+    }
+
+    fn rest_from_looks(&self, length: Duration) {
+        let mut next_look = self.next_look();
+        *next_look = (Instant::now() + length).max(*next_look);
+    }
+
     fn next_look(&self) -> MutexGuard<'_, Instant> {
         (self.next_look.lock()).unwrap_or_else(PoisonError::into_inner)
     }
@@ -89,11 +100,17 @@ impl Watched for Queue {
         let mut near = Vec::from_iter(keys.iter().map(Option::is_none));
         let arguments = vec![argument(keys, Type::INT8_ARRAY)];
         let look = Statement::new("select * from duewheel.look($1)", arguments);
-        for row in look.rows(&queues[0].client, lane).await? {
+        let rows = look.rows(&queues[0].client, lane).await.inspect_err(|_| {
+            // It may have met such a queue, which must not hold up the lane for work again and again.
+            if lane == Lane::Work && now.elapsed() >= queues[0].client.time_limit {
+                (queues.iter()).for_each(|queue| queue.rest_from_looks(REST_AFTER_SILENCE));
+            }
+        });
+        for row in rows? {
             let place = (column::<i64>(&row, "place")? as usize).wrapping_sub(1);
             let took =
                 Duration::from_micros(column::<i64>(&row, "took_us")?.max(0).cast_unsigned());
-            *queues.get(place).ok_or_else(wrong_shape)?.next_look() = now + took * SLOW_LOOK_REST;
+            (queues.get(place).ok_or_else(wrong_shape)?).rest_from_looks(took * SLOW_LOOK_REST);
             near[place] |= column::<bool>(&row, "is_near")?;
         }
         Ok(near)

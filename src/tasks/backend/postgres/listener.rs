@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::Client;
 use super::connection::{Connection, OnNotify};
 use super::settings::Settings;
 use super::statement::Statement;
+use super::{Client, announcements};
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::server::{Lane, Lookout};
@@ -61,9 +61,7 @@ async fn listen(client: &Client, settings: &Arc<Settings>, failures: &mut u32) -
     let (report, mut heard) = watch::channel(Heard::Nothing);
     let lookout = client.lookout.clone();
     let on_notify: OnNotify = Arc::new(move |payload| {
-        if let Some(queue) = payload.and_then(|key| lookout.find::<i64>(&key.parse().ok()?)) {
-            queue.alarm.ring();
-        }
+        payload.and_then(|payload| announcements::hear(&lookout, payload));
         report.send_if_modified(|heard| {
             let now = payload.map_or(Heard::Disconnected, |_| Heard::Something);
             std::mem::replace(heard, now) != now

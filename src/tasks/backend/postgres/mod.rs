@@ -6,6 +6,7 @@
 //! and `records` read the results, and the `listener` wakes consumers. `transaction` has the calls that go
 //! through the user's connection instead. The functions are in `sql/`.
 
+mod announcements;
 mod answers;
 mod batch;
 mod calls;
@@ -14,6 +15,7 @@ mod connection;
 mod failure;
 mod inspection;
 mod listener;
+mod place;
 mod queue;
 mod records;
 mod schedules;
@@ -29,6 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::server::{self, Lane, Registry};
@@ -48,14 +51,20 @@ pub struct Postgres {
     settings: Arc<Settings>,
     client: Arc<Client>,
     queues: Registry<Queue>,
+    store_id: watch::Receiver<Arc<str>>,
     closing: Closing,
 }
 
 impl Postgres {
     pub async fn open(url: &str, opening: Opening, runtime: Handle) -> Result<Self, Error> {
         let (settings, listen_settings) = Settings::parse(url).await?;
-        schema::check_or_install(&settings, opening).await?;
-        let (closing, session) = (Closing::default(), |_| Session(settings.clone()));
+        let (name_store, store_id) =
+            watch::channel(schema::check_or_install(&settings, opening).await?.into());
+        let session = |_| Session {
+            settings: settings.clone(),
+            store_id: name_store.clone(),
+        };
+        let closing = Closing::default();
         let client = Arc::new(Client::start(session, settings.timeout, &closing, &runtime));
         runtime
             .spawn(closing.interrupts(listener::keep_listening(client.clone(), listen_settings)));
@@ -63,6 +72,7 @@ impl Postgres {
             settings,
             client,
             queues: Registry::new(),
+            store_id,
             closing,
         })
     }
@@ -74,7 +84,7 @@ impl Backend for Postgres {
             if self.closing.is_set() {
                 return Err(Error::closed());
             }
-            let open = || Queue::new(self.client.clone(), name, observer);
+            let open = || Queue::new(self.client.clone(), self.store_id.clone(), name, observer);
             Ok(Arc::new(self.queues.find_or_open(name, open)) as _)
         })
     }

@@ -1,18 +1,22 @@
 //! What the client knows of one queue, and how its calls wait out locked rows.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::types::Type;
 
 use super::Client;
+use super::announcements::Announcements;
 use super::answers::{self, BUSY};
 use super::batch::{Row, Rows};
 use super::claims::{Bookmark, ClaimRequest, Step};
 use super::connection::column;
 use super::failure::wrong_shape;
+use super::place::Place;
 use super::session::{Reply, Request, call};
 use super::statement::{OwnedArgument, Statement, argument};
 use crate::client::backoff::Backoff;
@@ -27,16 +31,23 @@ const LOCKED: Backoff = Backoff {
     longest: Duration::from_millis(200),
 };
 
+/// With the default time limit, a walk past dead rows may take five minutes.
+const MOST_DOUBLINGS: u32 = 6;
+
 pub(super) struct Queue {
     pub client: Arc<Client>,
+    pub store_id: watch::Receiver<Arc<str>>,
     pub name: String,
     /// As `duewheel.queue_key` gives it.
     pub key: i64,
     pub observer: Observer,
     pub bookmark: Mutex<Option<Bookmark>>,
+    /// How many claims in a row have ended without a bookmark.
+    pub walks_cut_short: AtomicU32,
     pub alarm: Alarm,
+    pub announcements: Announcements,
     pub pace: Pace,
-    /// See `inspection::SLOW_LOOK_REST`.
+    /// Until then the queue is left to its own claims: see `inspection.rs`.
     pub next_look: Mutex<Instant>,
 }
 
@@ -49,17 +60,25 @@ pub(super) fn row(action: &'static str, id: impl Into<Arc<str>>) -> Row {
 }
 
 impl Queue {
-    pub fn new(client: Arc<Client>, name: &str, observer: Observer) -> Self {
+    pub fn new(
+        client: Arc<Client>,
+        store_id: watch::Receiver<Arc<str>>,
+        name: &str,
+        observer: Observer,
+    ) -> Self {
         let hash = Sha256::digest(name);
         Self {
             name: name.to_owned(),
             key: i64::from_be_bytes(std::array::from_fn(|place| hash[place])),
             observer,
             bookmark: Mutex::new(None),
+            walks_cut_short: AtomicU32::new(0),
             alarm: Alarm::default(),
+            announcements: Announcements::new(),
             pace: Pace::new(client.time_limit),
             next_look: Mutex::new(Instant::now()),
             client,
+            store_id,
         }
     }
 
@@ -116,16 +135,30 @@ impl Queue {
         lane: Lane,
         receipt: Receipt,
     ) -> Result<Claimed, Error> {
-        let (started, mut tries) = (Instant::now(), 0);
-        loop {
-            let (queue, receipt) = (self.clone(), receipt.clone());
-            let request = ClaimRequest {
+        let request = |claim, receipt, patience| {
+            let queue = self.clone();
+            Request::Claim(ClaimRequest {
                 queue,
                 claim,
                 lane,
                 receipt,
-            };
-            match call(&self.client, lane, Request::Claim(request)).await? {
+                patience,
+            })
+        };
+        if lane == Lane::Slow {
+            // Without a bookmark a claim must pass all the dead rows, which can outlast any time limit. So one that
+            // asks for no task goes first, and has twice as long each time. Its bookmark is kept even if we give up.
+            let patience = 1
+                << self
+                    .walks_cut_short
+                    .fetch_add(1, Relaxed)
+                    .min(MOST_DOUBLINGS);
+            let walk = request(Claim { limit: 0, ..claim }, Receipt::default(), patience);
+            call(&self.client, lane, walk).await?;
+        }
+        let (started, mut tries) = (Instant::now(), 0);
+        loop {
+            match call(&self.client, lane, request(claim, receipt.clone(), 1)).await? {
                 Reply::Claim(Step::Done(claimed)) => return Ok(claimed),
                 Reply::Claim(Step::Failed(error)) => return Err(error),
                 Reply::Claim(Step::Again) => {}
@@ -169,6 +202,7 @@ impl Queue {
     ) -> Answer<'_, bool> {
         let row = Row {
             token: Some(lease.token),
+            place: lease.place.filter(|_| action == "ack").map(Place),
             when,
             error,
             ..row(action, lease.task)

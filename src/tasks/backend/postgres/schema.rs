@@ -11,7 +11,10 @@ use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::Opening;
 
+/// Of the tables.
 const FORMAT: i32 = 2;
+/// `duewheel.functions_version`. Raise both whenever a released function changes.
+const FUNCTIONS: i32 = 1;
 /// An upgrade gives up soon if the tables are in use, and is tried this often.
 const UPGRADE_TRIES: u32 = 10;
 
@@ -36,31 +39,51 @@ pub const SQL: &str = concat!(
 const BEGIN_INSTALL: &str = "begin isolation level read committed;
     set local search_path = pg_catalog; select pg_advisory_xact_lock(x'647565776865656c'::bigint)";
 
+/// What a database has. The order is that of its age.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct Installed {
+    format: i32,
+    /// 0 in a format that is not ours.
+    functions: i32,
+    /// False after a restore of the schema alone.
+    has_id: bool,
+}
+
+const CURRENT: Installed = Installed {
+    format: FORMAT,
+    functions: FUNCTIONS,
+    has_id: true,
+};
+
+/// Gives the store's id.
 pub(super) async fn check_or_install(
     settings: &Arc<Settings>,
     opening: Opening,
-) -> Result<(), Error> {
+) -> Result<String, Error> {
     let connection = Connection::open(settings, None).await?;
     let checked = async {
-        match format_of(&connection).await? {
-            Some(FORMAT..) => {}
-            Some(_) if opening == Opening::Existing => {}
+        match installed(&connection).await? {
             None if opening == Opening::Existing => {
                 let server = &connection.server;
                 return Err(Kind::InvalidInput.error(format!(
                     "there is no store here: this database of PostgreSQL at {server} has no schema duewheel"
                 )));
             }
-            format => install(&connection, format).await?,
+            found if opening == Opening::CreateOrUpgrade && found < Some(CURRENT) => {
+                install(&connection, found).await?;
+            }
+            _ => {}
         }
-        check_format(&connection).await
+        check(&connection).await
     };
     let checked = checked.await;
     connection.close().await;
     checked
 }
 
-async fn install(connection: &Connection, format: Option<i32>) -> Result<(), Error> {
+async fn install(connection: &Connection, found: Option<Installed>) -> Result<(), Error> {
+    let lacks_only_id =
+        found.is_some_and(|found| (found.format, found.functions) == (FORMAT, FUNCTIONS));
     for tries in 1.. {
         match try_install(connection).await {
             Ok(()) => break,
@@ -71,8 +94,12 @@ async fn install(connection: &Connection, format: Option<i32>) -> Result<(), Err
                 connection.execute("rollback").await?;
                 sleep(Backoff::OUTAGE.after(tries)).await;
             }
+            // The database's name alone will do as an id.
+            Err(Failure { error, .. }) if error.is_denied() && lacks_only_id => {
+                return Ok(connection.execute("rollback").await?);
+            }
             Err(Failure { error, .. }) if error.is_denied() => {
-                let (state, remedy) = format.map_or(("missing", "create"), |_| ("old", "upgrade"));
+                let (state, remedy) = found.map_or(("missing", "create"), |_| ("old", "upgrade"));
                 let context = format_args!(
                     "the schema duewheel is {state}, and this role may not {remedy} it: have its owner run \
                      duewheel::postgres::SCHEMA_SQL"
@@ -82,7 +109,7 @@ async fn install(connection: &Connection, format: Option<i32>) -> Result<(), Err
             Err(failure) => return Err(failure.error),
         }
     }
-    if format.is_some() {
+    if found.is_some_and(|found| found.format < FORMAT) {
         tracing::warn!(format = FORMAT, "schema upgraded");
     }
     Ok(())
@@ -90,26 +117,42 @@ async fn install(connection: &Connection, format: Option<i32>) -> Result<(), Err
 
 async fn try_install(connection: &Connection) -> Result<(), Failure> {
     connection.execute(BEGIN_INSTALL).await?;
-    if format_of(connection).await? < Some(FORMAT) {
+    if installed(connection).await? < Some(CURRENT) {
         connection.execute(SQL).await?;
     }
     connection.execute("commit").await
 }
 
 /// `None` if the schema is missing or empty.
-async fn format_of(connection: &Connection) -> Result<Option<i32>, Failure> {
+async fn installed(connection: &Connection) -> Result<Option<Installed>, Failure> {
     match is_installed(connection).await? {
-        true => read_format(connection).await.map(Some),
+        true => read_versions(connection).await.map(Some),
         false => Ok(None),
     }
 }
 
-async fn read_format(connection: &Connection) -> Result<i32, Failure> {
-    let sql = "select max(version) from duewheel.format";
-    match column(&connection.query_in_open_transaction(sql).await?, 0)? {
-        Some(format @ 1..) => Ok(format),
-        _ => Err(incompatible(connection, "has no known format").into()),
-    }
+async fn read_versions(connection: &Connection) -> Result<Installed, Failure> {
+    // If the table is empty, the columns show the format: `earlier_forget_ms` is in both, and `store_id` in format 2.
+    let sql = "select (select max(version) from duewheel.format), count(*)::int from pg_catalog.pg_attribute
+        where attrelid = pg_catalog.to_regclass('duewheel.tasks') and attname = 'earlier_forget_ms'
+            or attrelid = pg_catalog.to_regclass('duewheel.format') and attname = 'store_id'";
+    let row = connection.query_in_open_transaction(sql).await?;
+    let stored: Option<i32> = column(&row, 0)?;
+    let format = stored.unwrap_or(column(&row, 1)?);
+    let functions = match format {
+        ..=0 => return Err(incompatible(connection, "has no known format").into()),
+        FORMAT => {
+            let sql = "select duewheel.functions_version()";
+            column(&connection.query_in_open_transaction(sql).await?, 0)?
+        }
+        _ => 0,
+    };
+    let has_id = stored.is_some();
+    Ok(Installed {
+        format,
+        functions,
+        has_id,
+    })
 }
 
 /// This reads the catalog's tables, since a look-up by name may use a cache that is out of date.
@@ -130,14 +173,24 @@ async fn is_installed(connection: &Connection) -> Result<bool, Failure> {
     }
 }
 
-pub(super) async fn check_format(connection: &Connection) -> Result<(), Error> {
-    let why = match read_format(connection).await? {
-        FORMAT => return Ok(()),
-        format @ FORMAT.. => {
+/// For each new connection, since it may lead to a database that was upgraded or restored. Gives the store's id.
+pub(super) async fn check(connection: &Connection) -> Result<String, Error> {
+    let why = match read_versions(connection).await? {
+        Installed {
+            format: FORMAT,
+            functions: FUNCTIONS..,
+            ..
+        } => {
+            let sql = "select duewheel.store_id(), duewheel.catch_up_arrivals()";
+            return column(&connection.query_one(sql, &[]).await?, 0);
+        }
+        Installed { format, .. } if format > FORMAT => {
             format!("is in format {format}, newer than format {FORMAT}, which this duewheel reads")
         }
-        format => format!(
-            "is in format {format}, and looking at a store never upgrades it: \
+        Installed {
+            format, functions, ..
+        } => format!(
+            "is in format {format} with functions of version {functions}, and looking at a store never upgrades it: \
              start your service on this release once, since `Store::open` upgrades the schema"
         ),
     };

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_core::future::BoxFuture;
 use futures_util::future::join_all;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::Row;
 
@@ -53,7 +54,11 @@ impl batcher::Request for Request {
     }
 }
 
-pub(super) struct Session(pub Arc<Settings>);
+pub(super) struct Session {
+    pub settings: Arc<Settings>,
+    /// `duewheel.store_id`, as the latest connection found it.
+    pub store_id: watch::Sender<Arc<str>>,
+}
 
 type Call = server::Call<Session>;
 /// Calls that shared a statement, which failed.
@@ -70,8 +75,9 @@ impl server::Session for Session {
     const RETRIES_WITHOUT_PAUSE: u32 = 0;
 
     async fn connect(&mut self) -> Result<Arc<Connection>, Error> {
-        let connection = Connection::open(&self.0, None).await?;
-        schema::check_format(&connection).await?;
+        let connection = Connection::open(&self.settings, None).await?;
+        self.store_id
+            .send_replace(schema::check(&connection).await?.into());
         Ok(Arc::new(connection))
     }
 

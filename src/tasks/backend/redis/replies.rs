@@ -91,7 +91,15 @@ pub(super) fn read_claimed(value: Value, token: u64) -> Parsed<Claimed> {
             return None;
         };
         let task = str::from_utf8(id).ok()?.into();
-        packed::claimed(LeaseId { task, token }, record, suspects.contains(&place))
+        packed::claimed(
+            LeaseId {
+                task,
+                token,
+                place: None,
+            },
+            record,
+            suspects.contains(&place),
+        )
     };
     let tasks: Option<_> = tasks.chunks(2).enumerate().map(read_task).collect();
     Ok(Claimed::Tasks(tasks.ok_or("not a task")?))

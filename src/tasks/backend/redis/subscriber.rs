@@ -21,6 +21,11 @@ const CHECK_EVERY: Duration = Duration::from_secs(5);
 /// Finding the new queues means going through them all, so it waits this long for each to gather more.
 const GATHERING_PER_QUEUE: Duration = Duration::from_micros(10);
 
+/// A consumer waits a random moment of up to this long for each other listener. So the first of them is about this
+/// late, however many there are.
+const SPREAD_PER_LISTENER: Duration = Duration::from_micros(500);
+const LONGEST_SPREAD: Duration = Duration::from_millis(50);
+
 pub(super) struct Subscriber {
     pub settings: Arc<Settings>,
     pub lookout: Arc<Lookout<Queue>>,
@@ -130,5 +135,7 @@ fn hear(queue: &Queue, message: &str) {
     let mut numbers = (message.split(' ')).map(|number| number.parse().unwrap_or(0_u32));
     let [wait_us, listeners, is_exact] = [(); 3].map(|()| numbers.next().unwrap_or(0));
     let wait = if_near(Duration::from_micros(wait_us.into()));
-    queue.alarm.hear(wait, listeners, is_exact == 1);
+    let spread = (SPREAD_PER_LISTENER * listeners.saturating_sub(1)).min(LONGEST_SPREAD);
+    queue.alarm.set_spread(Duration::ZERO..spread);
+    queue.alarm.hear(wait, is_exact == 1);
 }

@@ -5,6 +5,7 @@
 //! when the next task is due, which calls the others off.
 
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -14,11 +15,6 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::client::closing::Closing;
-
-/// The random moment is up to this long for each other listener. So the first of them is about this
-/// late, however many there are.
-const SPREAD_PER_LISTENER: Duration = Duration::from_micros(500);
-const LONGEST_SPREAD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(crate) struct Alarm {
@@ -31,8 +27,8 @@ pub(crate) struct Alarm {
 #[derive(Default)]
 struct State {
     setting: Option<Setting>,
-    /// How many processes heard the last announcement.
-    listeners: u32,
+    /// The random moment is within this.
+    spread: Range<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,11 +68,16 @@ impl Alarm {
 
     /// For an announcement. If it `is_exact`, nothing else is due sooner. `Duration::MAX` means that nothing
     /// is near.
-    #[cfg(feature = "redis")]
-    pub fn hear(&self, wait: Duration, listeners: u32, is_exact: bool) {
+    pub fn hear(&self, wait: Duration, is_exact: bool) {
+        self.state
+            .send_if_modified(|state| state.set(wait, is_exact));
+    }
+
+    /// For the times that it is set to from now on.
+    pub fn set_spread(&self, spread: Range<Duration>) {
         self.state.send_if_modified(|state| {
-            state.listeners = listeners;
-            state.set(wait, is_exact)
+            state.spread = spread;
+            false
         });
     }
 }
@@ -116,9 +117,8 @@ impl State {
         if !may_put_off && self.setting.is_some_and(|setting| setting.due <= due) {
             return false;
         }
-        let spread = (SPREAD_PER_LISTENER * self.listeners.saturating_sub(1)).min(LONGEST_SPREAD);
         let random = f64::from(RandomState::new().hash_one(()) as u16) / f64::from(u16::MAX);
-        let rings = due + spread.mul_f64(random);
+        let rings = due + self.spread.start + (self.spread.end - self.spread.start).mul_f64(random);
         self.setting = Some(Setting { due, rings });
         true
     }

@@ -37,15 +37,20 @@ async fn every_call_works_when_nothing_has_changed_since_the_snapshot() {
 }
 
 #[tokio::test]
-async fn a_task_added_since_the_snapshot_is_hidden_and_adding_it_is_a_conflict() {
+async fn a_task_added_since_the_snapshot_is_a_conflict_and_never_absent() {
     for level in LEVELS {
         let shop = Shop::open().await;
         let tx = &mut shop.begin(level).await;
         shop.queue.add(task("a").after(HOUR)).await.unwrap();
-        assert_eq!(
-            shop.queue.cancel_in(tx, "a").await.unwrap(),
-            Cancel::NotFound
+        run(tx, "savepoint before").await;
+        assert!(
+            shop.queue
+                .cancel_in(tx, "a")
+                .await
+                .unwrap_err()
+                .is_conflict()
         );
+        run(tx, "rollback to before").await;
         assert!(
             shop.queue
                 .add_in(tx, task("a"))

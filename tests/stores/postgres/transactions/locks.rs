@@ -101,7 +101,7 @@ async fn a_queues_first_add_holds_up_no_other() {
 }
 
 #[tokio::test]
-async fn a_call_that_changes_nothing_takes_no_lock() {
+async fn of_the_calls_that_change_nothing_only_a_duplicate_add_holds_its_task() {
     let shop = Shop::open().await;
     shop.queue
         .add_all([task("due"), task("later").after(HOUR)])
@@ -114,11 +114,22 @@ async fn a_call_that_changes_nothing_takes_no_lock() {
     );
     assert!(!shop.queue.postpone_in(&mut tx, "due", HOUR).await.unwrap());
     assert_eq!(
-        shop.queue.add_in(&mut tx, task("later")).await.unwrap(),
+        shop.queue.cancel_in(&mut tx, "absent").await.unwrap(),
+        Cancel::NotFound
+    );
+    shop.queue.add(task("absent").after(HOUR)).await.unwrap();
+    let unlocked = "select count(*) from (select from duewheel.tasks for update skip locked) t";
+    assert_eq!(shop.database.sql(unlocked), "3");
+
+    assert_eq!(
+        shop.queue.add_in(&mut tx, task("due")).await.unwrap(),
         Added::Duplicate
     );
-    let unlocked = "select count(*) from (select from duewheel.tasks for update skip locked) t";
-    assert_eq!(shop.database.sql(unlocked), "2");
+    for _ in 0..3 {
+        assert_eq!(shop.claimed_id().await, None);
+    }
+    run(&tx, "commit").await;
+    assert_eq!(shop.claimed_id().await.as_deref(), Some("due"));
 }
 
 #[tokio::test]
@@ -202,7 +213,7 @@ async fn claims_that_meet_a_locked_table_leave_no_statement_behind_and_spend_no_
         assert!(hasty.claim().await.unwrap_err().is_unavailable());
     }
     let claims = "select count(*) from pg_stat_activity where datname = current_database()
-        and state = 'active' and query like 'select * from duewheel.claim%'";
+        and state = 'active' and query like 'select * from duewheel.work%'";
     until_within(PATIENCE, async || shop.database.sql(claims) == "0").await;
     run(&migration, "commit").await;
     assert_eq!(shop.queue.claim().await.unwrap().unwrap().attempt(), 1);
@@ -220,8 +231,8 @@ async fn a_batch_that_waits_for_a_row_does_not_overwrite_its_new_version() {
         .await
         .unwrap();
     // Called directly, since in a batch it waits for only 2 ms.
-    let ack = "select duewheel.ack_plain(array[row('ack', queue, id, null, null, token,
-        null, null, null, null, null, null, null, null)::duewheel.call], 0) from duewheel.tasks";
+    let ack =
+        "select duewheel.ack_plain(array[ctid], array[id], array[token], 0) from duewheel.tasks";
     let batch = shop.begin("set enable_seqscan = off").await;
     tokio::join!(run(&batch, ack), async {
         shop.until_a_session_waits_for_a_lock().await;

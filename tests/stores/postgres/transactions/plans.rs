@@ -129,7 +129,7 @@ async fn a_bookmark_covers_the_leases_of_a_transaction_that_had_written_before()
     let claim = |bookmark: &str| {
         format!(
             "select format('%L, %L', snapshot, bookmark), cardinality(expired_ids) from duewheel.claim(
-               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null)"
+               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null, 0)"
         )
     };
     // As a round's acks do before its claim. A later transaction then commits first.

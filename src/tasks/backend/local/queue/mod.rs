@@ -178,7 +178,11 @@ impl Queue {
         self.apply(position, context, |entry| {
             let job = entry.claim(token, policy)?;
             Some(ClaimedTask {
-                lease: LeaseId { task, token },
+                lease: LeaseId {
+                    task,
+                    token,
+                    place: None,
+                },
                 payload: job.payload.clone().unwrap_or_default(),
                 headers: job.headers.clone(),
                 version: job.version,

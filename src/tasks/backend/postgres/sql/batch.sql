@@ -8,13 +8,13 @@
 -- Ids are looked up in `lateral` subqueries, which `offset 0` keeps apart. As an ordinary join, with
 -- statistics from an empty table, the look-up would become a scan of the whole queue.
 --
--- A row that was found without a lock is then named by its `ctid` and its `xmin`. Servers from before
+-- A row that is named by its `ctid` is also checked by its `xmin` or its contents. Servers from before
 -- November 2025 do not check a `ctid` again after a concurrent update, and would write to the new row.
 
 -- Adds the tasks whose ids have no row. The planner expects one call, and would join them all with
--- a loop in a loop.
+-- a loop in a loop. Its lock timeout outlasts a rival's turn at extending the table.
 create or replace function duewheel.add_new(calls duewheel.call[], now_us bigint) returns duewheel.reply[]
-language plpgsql set enable_nestloop = off as $$
+language plpgsql set enable_nestloop = off set lock_timeout = 25 as $$
 declare
   replies duewheel.reply[];
   writer xid8 := pg_current_xact_id();
@@ -38,32 +38,37 @@ exception when lock_not_available then
   return null;
 end $$;
 
--- Acknowledges the leases that are in force and have no successor.
-create or replace function duewheel.ack_plain(calls duewheel.call[], now_us bigint) returns duewheel.reply[] language plpgsql as $$
+-- Acknowledges the leases that are in force, have no successor, and are still in the places that their claim gave.
+-- It gives their positions. The other calls have no place.
+create or replace function duewheel.ack_plain(places tid[], ids bytea[], tokens bigint[], now_us bigint) returns int[]
+language plpgsql as $$
 declare
   now_ms bigint := now_us / 1000;
-  replies duewheel.reply[];
+  remembered int[];
+  forgotten int[];
 begin
-  with held as materialized (
-    select c.ordinality, t.* from unnest(calls) with ordinality c, lateral (
-      select ctid as place, xmin as maker, remember_ms from duewheel.tasks
-      where queue = c.queue and id = c.id and state = 'leased' and token = c.token
-        and at_ms - now_ms > 0 and (successor).version is null
-      offset 0
-    ) t where c.action = 'ack'
-  ), remembered as (
+  with acked as (
     update duewheel.tasks t set
       state = 'done', lane = 257, at_ms = now_ms + t.remember_ms, written_by = null, ended_by = 'ack',
-      ended_ms = now_ms, changed_us = now_us, payload = null, headers = null, error = null,
+      ended_ms = now_ms, changed_us = now_us, payload = null, headers = null, error = null, expiries = 0,
       earlier = null, earlier_ended_ms = null, earlier_forget_ms = null
-    from held where t.ctid = held.place and t.xmin = held.maker and held.remember_ms > 0 returning held.ordinality
-  ), forgotten as (
-    delete from duewheel.tasks t
-    using held where t.ctid = held.place and t.xmin = held.maker and held.remember_ms = 0 returning held.ordinality
+    from unnest(places, ids, tokens) with ordinality c (place, id, token, position)
+    where t.ctid = c.place and t.id = c.id and t.token = c.token and t.state = 'leased' and t.at_ms - now_ms > 0
+      and (t.successor).version is null and t.remember_ms > 0
+    returning c.position
   )
-  select array_agg(row(ordinality, 'yes', null)::duewheel.reply) into replies
-  from (table remembered union all table forgotten) acked;
-  return replies;
+  select array_agg(position) into remembered from acked;
+  if cardinality(remembered) = cardinality(places) then
+    return remembered;
+  end if;
+  with acked as (
+    delete from duewheel.tasks t using unnest(places, ids, tokens) with ordinality c (place, id, token, position)
+    where t.ctid = c.place and t.id = c.id and t.token = c.token and t.state = 'leased' and t.at_ms - now_ms > 0
+      and (t.successor).version is null and t.remember_ms = 0
+    returning c.position
+  )
+  select array_agg(position) into forgotten from acked;
+  return remembered || forgotten;
 exception when lock_not_available then
   return null;
 end $$;
@@ -83,10 +88,14 @@ begin
   ), cancelled as (
     delete from duewheel.tasks t using waiting
     where t.ctid = waiting.place and t.xmin = waiting.maker and other_payload is null
-    returning waiting.ordinality, 'cancelled' as answer
+    returning waiting.ordinality, 'cancelled' as answer, t.queue_key, t.queue
+  ), listed as (
+    insert into duewheel.queues (queue_key, queue)
+    select * from (select distinct queue_key, queue from cancelled) emptied
+    where not exists (select from duewheel.queues where queue_key = emptied.queue_key offset 0)
   )
   select array_agg(row(ordinality, answer, null)::duewheel.reply) into replies
-  from (table cancelled union all select ordinality, 'kept ' || other_payload from waiting where other_payload is not null) answered;
+  from (select ordinality, answer from cancelled union all select ordinality, 'kept ' || other_payload from waiting where other_payload is not null) answered;
   return replies;
 exception when lock_not_available then
   return null;
@@ -97,7 +106,7 @@ end $$;
 create or replace function duewheel.run_calls(
   actions text[], queues bytea[], ids bytea[], at_us bigint[], after_us bigint[], tokens bigint[], errors bytea[],
   payloads text[], priorities smallint[], versions bigint[], on_duplicate text[], remember_ms bigint[], headers text[],
-  out answers text[], out answer_transitions text[]
+  places tid[], out answers text[], out answer_transitions text[]
 ) language plpgsql set lock_timeout = '2ms' as $$
 declare
   now_us bigint := duewheel.now_us();
@@ -107,6 +116,17 @@ declare
   c duewheel.call;
   busy_ids bytea[] := '{}';
 begin
+  answers := array_fill(null::text, array[cardinality(actions)]);
+  answer_transitions := answers;
+  if 'ack' = any (actions) then
+    foreach reply.position in array coalesce(duewheel.ack_plain(places, ids, tokens, now_us), '{}') loop
+      answers[reply.position] := 'yes';
+    end loop;
+    if array_position(answers, null) is null then
+      return;
+    end if;
+  end if;
+
   calls := array(
     select row(
       action, queue, id, at, after, token, error, payload, priority,
@@ -118,34 +138,22 @@ begin
   if 'add' = any (actions) and not duewheel.is_copying(queues) then
     replies := replies || duewheel.add_new(calls, now_us);
   end if;
-  if 'ack' = any (actions) then
-    replies := replies || duewheel.ack_plain(calls, now_us);
-  end if;
   if 'cancel' = any (actions) and not duewheel.is_copying(queues) then
     replies := replies || duewheel.cancel_plain(calls, now_us / 1000);
   end if;
-  answers := array_fill(null::text, array[cardinality(calls)]);
-  answer_transitions := answers;
   foreach reply in array replies loop
     answers[reply.position] := reply.answer;
   end loop;
 
   foreach reply.position in array array_positions(answers, null) loop
     c := calls[reply.position];
-    if c.action <> 'add' then
+    reply := row(reply.position, 'busy', null);
+    -- Adds of one id must take effect in their order.
+    if c.action <> 'add' or c.id <> all (busy_ids) then
       select * into reply.answer, reply.transitions from duewheel.run(c, false);
-    elsif c.id = any (busy_ids) then
-      -- Adds of one id must take effect in their order.
-      reply.answer := 'busy';
-    else
-      begin
-        select * into reply.answer, reply.transitions from duewheel.run(c, false);
-      exception when lock_not_available then
-        reply.answer := 'busy';
-      end;
-      if reply.answer = 'busy' then
-        busy_ids := busy_ids || c.id;
-      end if;
+    end if;
+    if reply.answer = 'busy' then
+      busy_ids := busy_ids || c.id;
     end if;
     answers[reply.position] := reply.answer;
     answer_transitions[reply.position] := reply.transitions;

@@ -33,19 +33,18 @@ declare
   start_us bigint := parts[1];
   seen pg_snapshot := parts[2];
   after bigint[] := parts[3];
-  first_lane int; from_ms bigint; to_ms bigint;
+  listed int;
   ids bytea[];
   places tid[];
 begin
-  select * into first_lane, from_ms, to_ms from duewheel.range_of(state_, case when state_ = 'due' then start_us / 1000 else now_ms end);
-  after := greatest(after, array[first_lane, -1, -1]::bigint[]);
-  select array_agg(id), max(array[lane, at_ms, arrival]) into ids, after from (
-    select id, lane, at_ms, arrival from duewheel.tasks t
-    where queue_key = key and (lane, at_ms, arrival) > (after[1], after[2], after[3])
-      and lane <= greatest(first_lane, 255) and at_ms between from_ms and to_ms and duewheel.is_unchanged(t, start_us, seen)
-    order by lane, at_ms, arrival limit most
-  ) page;
-  cursor := case when cardinality(ids) = most then array[parts[1], parts[2], after::text]::text end;
+  -- Newer rows are passed here, so that the steps never chase the tasks that keep coming.
+  loop
+    select array_agg(id) filter (where duewheel.is_unchanged(t, start_us, seen)), max(array[lane, at_ms, arrival]), count(*)
+    into ids, after, listed from duewheel.tasks t where ctid = any ((
+      select duewheel.page(key, state_, case when state_ = 'due' then start_us / 1000 else now_ms end, after, most))::tid[]);
+    exit when ids is not null or listed < most;
+  end loop;
+  cursor := case when listed = most then array[parts[1], parts[2], after::text]::text end;
 
   places := duewheel.lock_rows(queue_, ids);
   if action = 'revive' then
@@ -58,18 +57,21 @@ begin
       and state = case state_ when 'due' then 'waiting' else state_ end;
   end if;
   get diagnostics changed = row_count;
+  if changed > 0 then
+    perform duewheel.keep_listed(key, queue_);
+  end if;
 end $$;
 
--- Removes the tasks that arrived no later than `last_arrival`. The cursor is the last id, in hex.
+-- Removes the tasks that arrived no later than `last_arrival`. The cursor is the last id, in hex. It fails on a
+-- task that a user's transaction holds, which would otherwise outlast its queue's pause.
 create or replace function duewheel.clear(queue_ bytea, last_arrival bigint, inout cursor text, out changed bigint) language plpgsql as $$
 declare
   most constant int := 1024;
   ids bytea[] := array(
     select id from duewheel.tasks where queue = queue_ and id > decode(coalesce(cursor, ''), 'hex') order by id limit most);
-  places tid[] := duewheel.lock_rows(queue_, ids);
 begin
   cursor := encode(ids[most], 'hex');
-  delete from duewheel.tasks where ctid = any (places) and coalesce((successor).arrival, arrival) <= last_arrival;
+  delete from duewheel.tasks where queue = queue_ and id = any (ids) and coalesce((successor).arrival, arrival) <= last_arrival;
   get diagnostics changed = row_count;
 end $$;
 

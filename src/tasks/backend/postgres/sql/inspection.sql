@@ -101,23 +101,43 @@ begin
     ) q order by place;
 end $$;
 
+-- The places of the first rows in a state that follow the cursor `after`, in order. It searches each lane within the
+-- state's times, so it reads only what it gives.
+create or replace function duewheel.page(key bigint, state_ text, now_ms bigint, after bigint[], most int) returns tid[]
+language plpgsql stable as $$
+declare
+  first_lane int; from_ms bigint; to_ms bigint;
+  used smallint;
+  start bigint[];
+  places tid[] := '{}';
+begin
+  select * into first_lane, from_ms, to_ms from duewheel.range_of(state_, now_ms);
+  for used in
+    select first_lane where first_lane > 0 union all select lane from duewheel.lane_fronts(key, 255) where first_lane = 0
+  loop
+    continue when used < after[1];
+    start := greatest(array[from_ms, -9223372036854775807], case when used = after[1] then after[2:3] end);
+    places := places || array(
+      select ctid from duewheel.tasks where queue_key = key and lane = used and (at_ms, arrival) > (start[1], start[2]) and at_ms <= to_ms
+      order by at_ms, arrival limit most - cardinality(places));
+    exit when cardinality(places) = most;
+  end loop;
+  return places;
+end $$;
+
 -- A page of the tasks in one state. A cursor is the lane, time and arrival of a page's last task.
 -- The page ends early if its payloads are large.
 create or replace function duewheel.list(key bigint, state_ text, after bigint[], most int)
 returns table (task_id bytea, status text, cursor bigint[], ends_page boolean) language plpgsql as $$
 declare
   now_ms bigint := duewheel.now_us() / 1000;
-  first_lane int; from_ms bigint; to_ms bigint;
   t duewheel.tasks;
   bytes bigint := 0;
 begin
-  select * into first_lane, from_ms, to_ms from duewheel.range_of(state_, now_ms);
-  after := greatest(after, array[first_lane, -1, -1]::bigint[]);
   for t in
-    select * from duewheel.tasks
-    where queue_key = key and (lane, at_ms, arrival) > (after[1], after[2], after[3])
-      and lane <= greatest(first_lane, 255) and at_ms between from_ms and to_ms
-    order by lane, at_ms, arrival limit most
+    select listed.* from unnest(duewheel.page(key, state_, now_ms, after, most)) place, lateral (
+      select * from duewheel.tasks where ctid = place offset 0
+    ) listed
   loop
     task_id := t.id; status := duewheel.status(t, now_ms); cursor := array[t.lane, t.at_ms, t.arrival];
     most := most - 1; bytes := bytes + octet_length(status);

@@ -1,5 +1,6 @@
 
--- Calls in the user's own transaction, which do wait for locks.
+-- Calls in the user's own transaction, which do wait for locks. The client gives its `store`, so that a
+-- transaction on another database is answered with 'other_store'.
 
 create or replace function duewheel.run_waiting(c duewheel.call) returns text language plpgsql as $$
 begin
@@ -11,7 +12,7 @@ end $$;
 -- transaction pays to set up every function that it calls.
 create or replace function duewheel.add_checked(
   queue_ bytea, id_ bytea, payload_ text, at_us bigint, after_us bigint, priority_ smallint, version_ numeric,
-  on_duplicate text, remember_ms_ bigint, headers_ text
+  on_duplicate text, remember_ms_ bigint, headers_ text, store text default null
 ) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   now_us bigint := duewheel.now_us();
@@ -22,30 +23,39 @@ begin
   select duewheel.queue_key(queue_), queue_, id_, 'waiting', 255 - priority_, due, due, nextval('duewheel.arrival'),
     pg_current_xact_id(), 0, false, priority_, version_, payload_, headers_
   where not exists (select from duewheel.queues where queue = queue_ and copy_marker is not null)
+    and (store is null or store = duewheel.store_id())
   on conflict (queue, id) do nothing;
   if found then
     return 'new';
+  elsif store <> duewheel.store_id() then
+    return 'other_store';
   end if;
   return duewheel.run_waiting(row('add', queue_, id_, at_us, after_us, null, null, payload_, priority_, version_,
     on_duplicate, remember_ms_, nextval('duewheel.arrival'), headers_));
 end $$;
 
--- cancel, remove and postpone.
-create or replace function duewheel.change(action text, queue bytea, id bytea, after_us bigint, payload text) returns text
+-- cancel, remove, postpone and reschedule.
+create or replace function duewheel.change(store text, action text, queue bytea, id bytea, after_us bigint, payload text) returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   c duewheel.call;
 begin
+  if store <> duewheel.store_id() then
+    return 'other_store';
+  end if;
   c.action := action; c.queue := queue; c.id := id; c.after_us := after_us; c.payload := payload;
   return duewheel.run_waiting(c);
 end $$;
 
 -- Raises an error if the lease is not in force, so that the caller's work cannot commit without it.
-create or replace function duewheel.ack(queue_ bytea, id_ bytea, token_ bigint) returns text language plpgsql as $$
+create or replace function duewheel.ack(queue_ bytea, id_ bytea, token_ bigint, store text default null) returns text language plpgsql as $$
 declare
   t duewheel.tasks;
   now_ms bigint;
 begin
+  if store <> duewheel.store_id() then
+    raise 'the transaction is not on the store''s database' using errcode = 'DW002';
+  end if;
   select * into t from duewheel.tasks where queue = queue_ and id = id_ for update;
   now_ms := duewheel.now_us() / 1000;
   if not found or t.state <> 'leased' or t.token <> token_ or t.at_ms <= now_ms then
@@ -135,7 +145,7 @@ create or replace function duewheel.cancel(queue text, id text) returns text lan
 set search_path = pg_catalog, pg_temp as $$
 begin
   return duewheel.unless_copying(duewheel.change(
-    'cancel', duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), null, null
+    null, 'cancel', duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), null, null
   ));
 end $$;
 

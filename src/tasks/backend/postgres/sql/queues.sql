@@ -25,7 +25,7 @@ begin
   select count(*) > 0, coalesce(bool_or(is_paused), false), max(copy_marker) into listed, paused, marker
   from duewheel.queues where queue_key = key;
   listed := listed or exists (select from duewheel.tasks where queue_key = key);
-  select coalesce(last_value, 0) into last_arrival from pg_sequences where schemaname = 'duewheel' and sequencename = 'arrival';
+  last_arrival := duewheel.catch_up_arrivals();
 end $$;
 
 -- `change` is a `QueueChange`: 'pause', 'resume', 'mark copy', 'end copy', 'rewound' or 'forget'.

@@ -1,5 +1,5 @@
 -- duewheel's schema, format 2, for PostgreSQL 13 or later. Run it in one transaction. It installs the
--- schema or upgrades it, and can be run again.
+-- tables or upgrades them, replaces the functions, and can be run again.
 --
 -- Only `duewheel.add` and `duewheel.cancel` are for your own use. The rest may change.
 
@@ -11,8 +11,8 @@ do $$ begin
     return;
   end if;
 
-  create table duewheel.format (version int primary key);
-  insert into duewheel.format values (2);
+  -- One row, which has the tables' format and tells this store from every other.
+  create table duewheel.format (version int primary key, store_id uuid not null default pg_catalog.gen_random_uuid());
 
   -- Breaks ties in the order of delivery. A cache would break that order between sessions.
   create sequence duewheel.arrival cache 1;
@@ -30,7 +30,7 @@ do $$ begin
     at_ms bigint not null,           -- when it is due, its lease ends, or it is forgotten
     arrival bigint not null,
     due_ms bigint not null,
-    written_by xid8,                 -- while waiting or leased: the transaction that last wrote it
+    written_by xid8,                 -- the transaction that last wrote it, if claims must notice that
     token bigint,                    -- of its lease, or of the last one
     remember_ms bigint,              -- from the options of the handle that claimed it
     keep_dead_ms bigint,             -- likewise
@@ -55,6 +55,9 @@ do $$ begin
     earlier duewheel.job,            -- the done version that comes back if this one is cancelled or forgotten
     expiries smallint not null default 0,  -- how many of its leases have expired in a row
     renewed_ms bigint,               -- when its lease was last renewed, if it was
+    group_name bytea,                -- these three are kept for a later use, and are null
+    instance text,
+    failures text,
     primary key (queue, id)
   ) with (
     -- Every row is rewritten twice in its life, so vacuum must come early and work fast. Truncating
@@ -76,6 +79,8 @@ do $$ begin
     copy_marker text,                -- while a copy into it is unfinished
     scheduled_ms bigint              -- the latest time from which a schedule was worked out, in whole seconds
   );
+  -- A table that is published for replication can be updated only if it has an identity.
+  alter table duewheel.queues replica identity full;
   create index queues_by_key on duewheel.queues (queue_key);
   create index queues_being_copied on duewheel.queues (queue) where copy_marker is not null;
 

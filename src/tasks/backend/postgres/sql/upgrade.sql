@@ -2,7 +2,9 @@
 -- Upgrades the tables from format 1. No row is rewritten, so their locks are held only briefly.
 do $$
 declare
-  format int := (select max(version) from duewheel.format);
+  -- A restore of the schema alone leaves duewheel.format empty, and its columns then show the format.
+  format int := coalesce((select max(version) from duewheel.format), (
+    select 1 + count(*) from pg_catalog.pg_attribute where attrelid = 'duewheel.format'::regclass and attname = 'store_id'));
   own_lock_timeout text := pg_catalog.current_setting('lock_timeout');
 begin
   if format = 2 then
@@ -12,15 +14,46 @@ begin
   end if;
   -- Everyone else's statements wait behind a lock that is asked for, so give up soon.
   set local lock_timeout = 400;
-  lock table duewheel.tasks, duewheel.queues;
+  lock table duewheel.tasks, duewheel.queues, duewheel.format;
   perform pg_catalog.set_config('lock_timeout', own_lock_timeout, true);
 
-  alter table duewheel.tasks add expiries smallint not null default 0, add renewed_ms bigint;
-  alter table duewheel.queues add scheduled_ms bigint;
+  alter table duewheel.tasks add expiries smallint not null default 0, add renewed_ms bigint,
+    add group_name bytea, add instance text, add failures text;
+  alter table duewheel.queues add scheduled_ms bigint, replica identity full;
+  alter table duewheel.format add store_id uuid not null default pg_catalog.gen_random_uuid();
+  drop function duewheel.keep_listed cascade;
   create index queues_being_copied on duewheel.queues (queue) where copy_marker is not null;
-  -- Without these, an old instance that is still connected can neither claim nor change a task. The
-  -- others are replaced in place, which keeps their grants.
+  -- Without these, an old instance that is still connected can neither claim nor change a task. Some come
+  -- back with other arguments. The others are replaced in place, which keeps their grants.
   drop function duewheel.run_batch, duewheel.claim, duewheel.change, duewheel.decide_cancel,
-    duewheel.stats, duewheel.wait_for_turn;
+    duewheel.stats, duewheel.wait_for_turn, duewheel.ack_plain, duewheel.find_heads, duewheel.insert_new,
+    duewheel.add_checked, duewheel.ack;
   update duewheel.format set version = 2;
+end $$;
+
+insert into duewheel.format (version) select 2 where not exists (select from duewheel.format);
+
+-- The functions have a version of their own, so that mending one needs no new format. Within a format, a later
+-- version also serves every earlier release.
+create or replace function duewheel.functions_version() returns int language sql immutable as 'select 1';
+
+-- A copy of a database has the same random id, but usually another name.
+create or replace function duewheel.store_id() returns text language plpgsql stable as $$
+begin
+  return pg_catalog.concat((select store_id from duewheel.format limit 1), '/', pg_catalog.current_database());
+end $$;
+
+-- Gives the latest arrival. A sequence that is a day behind the clock's microseconds is first moved up to them. So new
+-- arrivals are above those of rows that were restored or replicated without it.
+create or replace function duewheel.catch_up_arrivals() returns bigint language plpgsql security definer
+set search_path = pg_catalog, pg_temp as $$
+declare
+  day_us constant bigint := 86400e6;
+begin
+  if (select last_value from duewheel.arrival) < duewheel.now_us() - day_us then
+    -- Two at once could move it back.
+    perform pg_advisory_xact_lock('duewheel.arrival'::regclass::oid::int, 0);
+    perform setval('duewheel.arrival', duewheel.now_us()) from duewheel.arrival where last_value < duewheel.now_us() - day_us;
+  end if;
+  return (select last_value from duewheel.arrival);
 end $$;

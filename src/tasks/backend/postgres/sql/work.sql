@@ -6,13 +6,13 @@
 create or replace function duewheel.work(
   actions text[], queues bytea[], call_ids bytea[], at_us bigint[], after_us bigint[], tokens bigint[], errors bytea[],
   call_payloads text[], call_priorities smallint[], call_versions bigint[], on_duplicate text[], remember_ms bigint[],
-  headers text[], claims text
+  headers text[], call_places tid[], claims text
 ) returns table (
   answers text[], answer_transitions text[],
   snapshot text, bookmark bigint[], now_ms bigint, more_to_forget_from_ms bigint, stopped text, wait_us bigint,
   expired_ids bytea[], transitions text[],
   ids bytea[], payloads text[], versions text[], priorities smallint[], attempts_ int[],
-  dues_ms bigint[], suspects boolean[], headers_ text[]
+  dues_ms bigint[], suspects boolean[], headers_ text[], places tid[]
 ) language plpgsql as $$
 declare
   answered record;
@@ -20,7 +20,7 @@ begin
   if cardinality(actions) > 0 then
     answered := duewheel.run_calls(
       actions, queues, call_ids, at_us, after_us, tokens, errors, call_payloads, call_priorities, call_versions,
-      on_duplicate, remember_ms, headers);
+      on_duplicate, remember_ms, headers, call_places);
     answers := answered.answers; answer_transitions := answered.answer_transitions;
   end if;
   return query
@@ -28,10 +28,10 @@ begin
     from rows from (json_to_recordset(claims::json) as (
       key bigint, tokens bigint[], lease_ms bigint, max_attempts int, remember_ms bigint, keep_dead_ms bigint, on_suspect text,
       snapshot text, bookmark bigint[], forget_from_ms bigint, schedule_floor_ms bigint, stop_for_schedules boolean,
-      rate bigint, window_us bigint
+      rate bigint, window_us bigint, caller bigint
     )) with ordinality c, duewheel.claim(
       c.key, c.tokens, c.lease_ms, c.max_attempts, c.remember_ms, c.keep_dead_ms, c.on_suspect,
-      c.snapshot, c.bookmark, c.forget_from_ms, c.schedule_floor_ms, c.stop_for_schedules, c.rate, c.window_us
+      c.snapshot, c.bookmark, c.forget_from_ms, c.schedule_floor_ms, c.stop_for_schedules, c.rate, c.window_us, c.caller
     ) claimed;
 end $$;
 
