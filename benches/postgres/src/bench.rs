@@ -42,7 +42,7 @@ pub const FULL: Sizes = Sizes {
     timed_for_lateness: 3_000,
     idle: Duration::from_secs(3),
     under_snapshot: 200_000,
-    per_turnover: 40_000,
+    per_turnover: 1_000_000,
 };
 pub const QUICK: Sizes = Sizes {
     waiting: 20_000,

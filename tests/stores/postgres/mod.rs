@@ -8,6 +8,8 @@ mod logins;
 mod lost_replies;
 mod outages;
 mod pooler;
+mod restores;
+mod rivals;
 mod schema;
 mod secure_server;
 mod tls;

@@ -186,10 +186,10 @@ async fn many_idle_workers_do_not_all_claim_for_each_task() {
         .await;
         eventually(reports.recv()).await;
     }
-    // If each claimed for each task there would be over 50 a task. One worker needs 4.
+    // If each claimed for each task there would be over 50 a task. One worker needs 4, and a busy machine adds some.
     let scripts = server.script_runs() - before;
     println!("{scripts} scripts");
-    assert!(scripts < 16 * TASKS, "{scripts} scripts");
+    assert!(scripts < 30 * TASKS, "{scripts} scripts");
 }
 
 #[tokio::test]

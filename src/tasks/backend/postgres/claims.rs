@@ -220,6 +220,7 @@ impl<'a> Joined<'a> {
 
         let mut tasks = read_tasks(row, &self.tokens)?.into_iter();
         if tasks.len() > 0 {
+            queue.last_claim_size.store(tasks.len(), Relaxed);
             queue.note_tasks_claimed();
             announcements::lead(queue);
         }

@@ -1,6 +1,6 @@
 //! What the client knows of one queue, and how its calls wait out locked rows.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -34,6 +34,10 @@ const LOCKED: Backoff = Backoff {
 /// With the default time limit, a walk past dead rows may take five minutes.
 const MOST_DOUBLINGS: u32 = 6;
 
+/// After a claim of this many tasks, their acks cost far more than a commit. They then take another connection, so
+/// that a second process of the server works on them while the first claims.
+const FLOOD: usize = 128;
+
 pub(super) struct Queue {
     pub client: Arc<Client>,
     pub store_id: watch::Receiver<Arc<str>>,
@@ -44,6 +48,7 @@ pub(super) struct Queue {
     pub bookmark: Mutex<Option<Bookmark>>,
     /// How many claims in a row have ended without a bookmark.
     pub walks_cut_short: AtomicU32,
+    pub last_claim_size: AtomicUsize,
     pub alarm: Alarm,
     pub announcements: Announcements,
     pub pace: Pace,
@@ -73,6 +78,7 @@ impl Queue {
             observer,
             bookmark: Mutex::new(None),
             walks_cut_short: AtomicU32::new(0),
+            last_claim_size: AtomicUsize::new(0),
             alarm: Alarm::default(),
             announcements: Announcements::new(),
             pace: Pace::new(client.time_limit),
@@ -118,10 +124,11 @@ impl Queue {
     async fn send(self: &Arc<Self>, rows: Vec<Arc<Row>>) -> Result<Vec<String>, Error> {
         let queue = self.clone();
         let rows = Rows { queue, rows };
-        let lane = if rows.is_on_lease() {
-            Lane::Work
-        } else {
-            Lane::Calls
+        let is_flood = rows.rows[0].place.is_some() && self.last_claim_size.load(Relaxed) >= FLOOD;
+        let lane = match rows.is_on_lease() {
+            true if is_flood => Lane::Spare,
+            true => Lane::Work,
+            false => Lane::Calls,
         };
         match call(&self.client, lane, Request::Rows(rows)).await? {
             Reply::Answers(answers) => Ok(answers),

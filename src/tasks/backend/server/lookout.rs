@@ -102,7 +102,7 @@ impl<Q: Watched> Lookout<Q> {
         queues.retain(|queue| queue.alarm().has_consumers());
         let (few, rest) = queues.split_at(queues.len().min(ON_WORK_LANE));
         few.iter().for_each(|queue| queue.alarm().ring());
-        wake_near(rest, Lane::Looks).await;
+        wake_near(rest, Lane::Spare).await;
     }
 
     async fn keep_looking(lookout: Weak<Self>) {
@@ -118,7 +118,7 @@ impl<Q: Watched> Lookout<Q> {
             };
             queues.retain(|queue| queue.alarm().has_consumers());
             let (few, rest) = queues.split_at(queues.len().min(ON_WORK_LANE));
-            tokio::join!(wake_near(few, Lane::Work), wake_near(rest, Lane::Looks));
+            tokio::join!(wake_near(few, Lane::Work), wake_near(rest, Lane::Spare));
         }
     }
 }

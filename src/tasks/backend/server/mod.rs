@@ -39,8 +39,8 @@ pub(crate) enum Lane {
     Calls,
     /// What may take long: calls on a whole queue, and claims of large payloads.
     Slow,
-    /// The lookout's, if it has more than a few queues.
-    Looks,
+    /// What would crowd the lane for work: a look at many queues, and on PostgreSQL a flood of acks.
+    Spare,
 }
 
 pub(crate) struct Client<S: Session, Q: Watched> {
@@ -66,7 +66,7 @@ impl<S: Session, Q: Watched> Client<S, Q> {
             mailbox
         };
         Self {
-            mailboxes: [Lane::Work, Lane::Calls, Lane::Slow, Lane::Looks].map(start),
+            mailboxes: [Lane::Work, Lane::Calls, Lane::Slow, Lane::Spare].map(start),
             lookout: Lookout::start(closing, runtime),
             time_limit,
         }

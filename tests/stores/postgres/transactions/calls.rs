@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use duewheel::Cancel;
 use duewheel::postgres::Executor;
 use duewheel::tasks::{Added, Options, State, Task};
+use duewheel_support::postgres_server::Database;
 use duewheel_support::sleeper::{Sleeper, next_lease};
 use sqlx::Connection;
 
@@ -219,4 +220,56 @@ async fn a_refusal_that_no_retry_can_cure_is_not_unavailable() {
     client.batch_execute("select 1 / 0").await.unwrap_err();
     let error = shop.queue.add_in(&mut client, task("a")).await.unwrap_err();
     assert!(error.is_invalid_input(), "{error}");
+}
+
+#[tokio::test]
+async fn a_transaction_on_another_database_is_refused_even_if_that_is_a_copy() {
+    let shop = Shop::open().await;
+    shop.queue
+        .add_all([task("leased"), task("later").after(HOUR)])
+        .await
+        .unwrap();
+    let lease = shop.queue.claim().await.unwrap().unwrap();
+    let (copy, without_schema) = (Database::create(), Database::create());
+    copy.sql(&shop.database.dump());
+    for other in [&Shop::open().await.database, &copy, &without_schema] {
+        let (tx, queue) = (&mut connect(other).await, &shop.queue);
+        for refusal in [
+            queue.add_in(tx, task("new")).await.err(),
+            queue.cancel_in(tx, "later").await.err(),
+            queue.postpone_in(tx, "later", HOUR).await.err(),
+            queue.reschedule_in(tx, "later", HOUR).await.err(),
+            queue.remove_in(tx, "later").await.err(),
+            lease.ack_in(tx).await.err(),
+        ] {
+            let error = refusal.unwrap();
+            assert!(
+                error.is_invalid_input() && error.to_string().contains("database"),
+                "{error}"
+            );
+        }
+    }
+    assert_eq!(
+        copy.sql("select state from duewheel.tasks order by id"),
+        "waiting\nleased"
+    );
+}
+
+#[tokio::test]
+async fn reschedule_in_takes_effect_only_with_its_commit() {
+    let shop = Shop::open().await;
+    shop.queue.add(task("a").after(HOUR)).await.unwrap();
+    for (ending, delivered) in [("rollback", None), ("commit", Some("a"))] {
+        let tx = &mut shop.begin("begin").await;
+        assert!(!shop.queue.reschedule_in(tx, "absent", HOUR).await.unwrap());
+        assert!(
+            shop.queue
+                .reschedule_in(tx, "a", Duration::ZERO)
+                .await
+                .unwrap()
+        );
+        assert_eq!(shop.claimed_id().await, None);
+        run(tx, ending).await;
+        assert_eq!(shop.claimed_id().await.as_deref(), delivered);
+    }
 }

@@ -4,6 +4,7 @@ use duewheel::tasks::{Options, State, Store, Task};
 use duewheel_support::postgres_server::Database;
 
 use super::support::*;
+use crate::postgres::support::persist;
 
 #[tokio::test]
 async fn looking_installs_nothing() {
@@ -142,4 +143,27 @@ async fn an_unfinished_copy_refuses_the_calls_in_a_transaction_and_the_sql_funct
         shop.database.sql("select count(*) from duewheel.tasks"),
         "1"
     );
+}
+
+#[tokio::test]
+async fn a_queue_whose_task_is_held_is_not_deleted_and_stays_paused() {
+    let shop = Shop::open().await;
+    shop.queue.add(task("a")).await.unwrap();
+    shop.queue.pause().await.unwrap();
+    let mut tx = shop.begin("begin").await;
+    shop.queue.add_in(&mut tx, task("a")).await.unwrap();
+    let store = Store::open(&format!("{}?timeout_ms=2000", shop.database.url()))
+        .await
+        .unwrap();
+    assert!(
+        store
+            .delete_queue("jobs")
+            .await
+            .unwrap_err()
+            .is_unavailable()
+    );
+    run(&tx, "commit").await;
+    assert_eq!(shop.claimed_id().await, None);
+    assert!(persist(async || store.delete_queue("jobs").await).await);
+    assert_eq!(state(&shop.queue, "a").await, None);
 }

@@ -31,10 +31,7 @@ impl Shop {
 
     /// A connection of the user's own.
     pub async fn connect(&self) -> Client {
-        let connected = tokio_postgres::connect(&self.database.url(), NoTls).await;
-        let (client, connection) = connected.unwrap();
-        tokio::spawn(connection);
-        client
+        connect(&self.database).await
     }
 
     /// A connection on which `statement` has opened a transaction and taken its snapshot.
@@ -65,6 +62,14 @@ impl Shop {
             where datname = current_database() and wait_event_type = 'Lock'";
         until_within(PATIENCE, async || self.database.sql(sql) != "0").await;
     }
+}
+
+pub async fn connect(database: &Database) -> Client {
+    let (client, connection) = tokio_postgres::connect(&database.url(), NoTls)
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    client
 }
 
 pub async fn open_queue(url: &str, options: Options) -> Queue {
