@@ -59,16 +59,27 @@ impl Database {
         Ok(query.fetch_all(&self.pool).await?)
     }
 
-    /// Counts the statements that clients send. Tracking is on only meanwhile, since it costs time.
     pub async fn queries_per_second(&self, length: Duration) -> Result<f64> {
-        let count = "select coalesce(sum(calls), 0)::bigint from pg_stat_statements
-            where query not like '%pg_stat_statements%'";
-        self.track("top").await?;
-        let before = self.number(count).await?;
-        sleep(length).await;
-        let queries = self.number(count).await? - before;
-        self.track("none").await?;
+        let ((), queries) = self.counting("%", async { sleep(length).await }).await?;
         Ok(queries as f64 / length.as_secs_f64())
+    }
+
+    /// Counts the statements like `pattern` that clients send. Tracking is on only meanwhile, since it costs time.
+    pub async fn counting<T>(
+        &self,
+        pattern: &str,
+        work: impl Future<Output = T>,
+    ) -> Result<(T, u64)> {
+        let count = format!(
+            "select coalesce(sum(calls), 0)::bigint from pg_stat_statements
+            where query like '{pattern}' and query not like '%pg_stat_statements%'"
+        );
+        self.track("top").await?;
+        let before = self.number(&count).await?;
+        let output = work.await;
+        let queries = self.number(&count).await? - before;
+        self.track("none").await?;
+        Ok((output, queries))
     }
 
     async fn track(&self, level: &str) -> Result<()> {

@@ -16,7 +16,7 @@ use duewheel_support::bench::page::Report;
 use crate::bench::{Bench, FULL, QUICK, Sizes};
 use crate::contenders::{Contender, Duewheel, Graphile, Plain, Producer, River};
 use crate::table::{Figures, Results};
-use crate::workloads::{adds, drain, orders, promptness, snapshot, turnovers};
+use crate::workloads::{adds, drain, orders, promptness, rivals, snapshot, turnovers};
 
 /// Compares `postgres://` with graphile_worker and riverqueue, and writes the table in
 /// docs/postgres.md. A run with any option only prints its table.
@@ -49,6 +49,8 @@ enum Row {
     Remembering,
     /// Lateness, and queries when idle.
     Lateness,
+    /// Twenty instances on one queue.
+    Rivals,
     /// A claim under a held snapshot.
     Snapshot,
     /// Ten turnovers of the table.
@@ -105,7 +107,7 @@ impl Arguments {
     /// workloads that leave their tasks waiting come last.
     async fn measure(&self) -> Result<Results> {
         const SHARED: [Row; 4] = [Row::Lateness, Row::Drain, Row::Orders, Row::Adds];
-        let our_rows = [&SHARED[..], &[Row::Remembering, Row::Snapshot]].concat();
+        let our_rows = [&SHARED[..], &[Row::Remembering, Row::Rivals, Row::Snapshot]].concat();
         let duewheel = self.bench::<Duewheel>(Name::Duewheel, &our_rows).await?;
         let graphile = self.bench::<Graphile>(Name::Graphile, &SHARED).await?;
         let river = self.bench::<River>(Name::River, &SHARED).await?;
@@ -134,6 +136,9 @@ impl Arguments {
         if let (None, Some(bench)) = (results.remembering, ours(Row::Remembering)) {
             results.remembering = Some(drain::remembering(bench).await?);
         }
+        if let Some(bench) = ours(Row::Rivals) {
+            results.rivals = Some(rivals::measure(bench).await?);
+        }
         if let Some(bench) = ours(Row::Snapshot) {
             results.snapshot = Some(snapshot::measure(bench).await?);
         }
@@ -160,7 +165,7 @@ async fn measure_row<C: Contender>(
         Row::Drain => figures.drain = Some(drain::measure(bench, &bench.queue).await?),
         Row::Orders => figures.orders = Some(orders::measure(bench).await?),
         Row::Adds => figures.adds = Some(adds::measure(bench).await?),
-        Row::Remembering | Row::Snapshot | Row::Turnovers => {}
+        Row::Remembering | Row::Rivals | Row::Snapshot | Row::Turnovers => {}
     }
     Ok(())
 }

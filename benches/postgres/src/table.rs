@@ -4,6 +4,7 @@ use duewheel_support::bench::page::{Rows, milliseconds, per_second, row};
 
 use crate::workloads::Both;
 use crate::workloads::promptness::{Lateness, Promptness};
+use crate::workloads::rivals::Rivals;
 use crate::workloads::snapshot::Claims;
 use crate::workloads::turnovers::Turnovers;
 
@@ -23,6 +24,7 @@ pub struct Results {
     pub river: Figures,
     pub plain_orders: Option<f64>,
     pub remembering: Option<Both<f64>>,
+    pub rivals: Option<Rivals>,
     pub snapshot: Option<Claims>,
     pub turnovers: Option<Turnovers>,
 }
@@ -129,6 +131,27 @@ pub fn rows(results: &Results) -> Rows {
     rows.extend(TIME.against_peers("p99 lateness at 1,000 tasks/s", p99s));
     let idle = all.map(|figures| QUERIES.both(figures.promptness, |it| (it.idle_queries, false)));
     rows.extend(QUERIES.against_peers("Queries when idle", idle));
+    if let Some(Rivals {
+        claims_per_task,
+        p99_ms,
+    }) = results.rivals
+    {
+        let claims = format!("{claims_per_task:.1}");
+        rows.push(row![
+            "20 instances: claims for each task",
+            claims,
+            "",
+            "",
+            ""
+        ]);
+        rows.push(row![
+            "20 instances: p99 lateness",
+            milliseconds(p99_ms),
+            "",
+            "",
+            ""
+        ]);
+    }
     if let Some(Claims { normal, held }) = results.snapshot {
         let label = "A claim under a held snapshot";
         rows.push(SHORT_TIME.against(label, held, "a normal one", normal));

@@ -13,10 +13,10 @@ fn restored(from: &Database, part: &str, into: &Database) {
         .args([part, "--inserts", &from.url()])
         .output();
     let dump = String::from_utf8(dump.unwrap().stdout).unwrap();
-    // Logical replication carries no sequence.
+    // Logical replication carries no sequence. The lines with a backslash are only for psql.
     let lines = dump
         .lines()
-        .filter(|line| !line.starts_with("SELECT pg_catalog.setval"));
+        .filter(|line| !line.starts_with("SELECT pg_catalog.setval") && !line.starts_with('\\'));
     into.sql(&Vec::from_iter(lines).join("\n"));
 }
 

@@ -4,6 +4,7 @@ pub mod adds;
 pub mod drain;
 pub mod orders;
 pub mod promptness;
+pub mod rivals;
 pub mod snapshot;
 pub mod turnovers;
 

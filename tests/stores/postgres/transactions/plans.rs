@@ -170,7 +170,7 @@ async fn claims_go_on_although_a_fresh_one_outlasts_its_time_limit() {
         "alter function duewheel.lane_fronts rename to quick_fronts;
          create function duewheel.lane_fronts(key bigint, last_lane int default 258)
          returns table (lane smallint, at_ms bigint, arrival bigint) language sql
-         as 'select pg_sleep(1.5); select * from duewheel.quick_fronts(key, last_lane)'",
+         as 'select pg_sleep(1.5) where key is not null; select * from duewheel.quick_fronts(key, last_lane)'",
     );
     let queue = jobs(&format!("{}?{HASTY}", database.url())).await;
     for id in 1..=10 {
