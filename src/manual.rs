@@ -39,6 +39,9 @@ struct Redis;
 #[cfg(feature = "with-sqlx-0_9")]
 #[doc = include_str!("../docs/postgres.md")]
 struct Postgres;
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../docs/postgres-connecting.md")]
+struct PostgresConnecting;
 #[cfg(feature = "rabbitmq")]
 #[doc = include_str!("../docs/rabbitmq.md")]
 struct RabbitMq;

@@ -1,7 +1,7 @@
 //! The `NAME=VALUE` pairs after the `?` of a server's URL.
 //!
 //! A client takes the parameters that it knows, and `finish` refuses any that are left. No error
-//! quotes a name or a value from the URL, since a misplaced password could end up in either.
+//! here quotes a name or a value from the URL, since a misplaced password could end up in either.
 
 use std::fmt;
 use std::num::ParseIntError;
@@ -70,6 +70,39 @@ impl Parameters {
     #[cfg(feature = "postgres")]
     pub fn contains(&self, name: &str) -> bool {
         self.pairs.iter().any(|pair| pair.0 == name)
+    }
+
+    /// Adds a parameter unless it is there, and says whether it did.
+    #[cfg(feature = "postgres")]
+    pub fn fill(&mut self, name: &str, value: impl Into<String>) -> bool {
+        let is_missing = !self.contains(name);
+        if is_missing {
+            self.pairs.push((name.to_owned(), value.into()));
+        }
+        is_missing
+    }
+
+    /// Removes each `name[INDEX]`, and returns the indexes with their values.
+    #[cfg(feature = "postgres")]
+    pub fn take_indexed(&mut self, name: &str) -> Vec<(String, String)> {
+        let index = |full: &str| {
+            Some(
+                full.strip_prefix(name)?
+                    .strip_prefix('[')?
+                    .strip_suffix(']')?
+                    .to_owned(),
+            )
+        };
+        let taken = self.pairs.extract_if(.., |pair| index(&pair.0).is_some());
+        taken
+            .filter_map(|(full, value)| Some((index(&full)?, value)))
+            .collect()
+    }
+
+    /// The name of the first parameter that has not been taken.
+    #[cfg(feature = "postgres")]
+    pub fn first_left(&self) -> Option<&str> {
+        self.pairs.first().map(|pair| &*pair.0)
     }
 
     /// As `take`, for a parameter that has several spellings.

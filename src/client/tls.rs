@@ -23,10 +23,16 @@ pub(crate) fn ensure_provider() {
     }
 }
 
+/// Whether rustls refused a certificate for being X.509 v1. It has no variant of its own for that.
+pub(crate) fn is_version_1(error: &rustls::Error) -> bool {
+    error.to_string().contains("UnsupportedCertVersion")
+}
+
 /// The files that a URL's `ca=`, `cert=` and `key=` name.
 pub(crate) struct TlsPaths {
     ca: Option<String>,
     cert_and_key: Option<(String, String)>,
+    allows_version_1: bool,
 }
 
 /// The contents of those files, in PEM. Not `Debug`, since it may hold a private key.
@@ -62,7 +68,20 @@ impl TlsPaths {
             (None, None) => None,
             _ => return Err(parameters.invalid("`cert` and `key` must be given together")),
         };
-        Ok(Self { ca, cert_and_key })
+        Ok(Self {
+            ca,
+            cert_and_key,
+            allows_version_1: false,
+        })
+    }
+
+    /// For a client that can present an X.509 v1 certificate, although rustls cannot read one.
+    #[cfg(feature = "postgres")]
+    pub fn allowing_version_1(self) -> Self {
+        Self {
+            allows_version_1: true,
+            ..self
+        }
     }
 
     #[cfg(any(feature = "redis", feature = "rabbitmq"))]
@@ -77,7 +96,7 @@ impl TlsPaths {
             None => None,
         };
         let identity = match self.cert_and_key {
-            Some((cert, key)) => Some(read_identity(&cert, &key).await?),
+            Some((cert, key)) => Some(read_identity(&cert, &key, self.allows_version_1).await?),
             None => None,
         };
         Ok(TlsFiles { ca, identity })
@@ -101,7 +120,11 @@ async fn read_certificates(
 }
 
 /// No error quotes `key_path`, in case a secret was given in its place.
-async fn read_identity(cert_path: &str, key_path: &str) -> Result<Identity, Error> {
+async fn read_identity(
+    cert_path: &str,
+    key_path: &str,
+    allows_version_1: bool,
+) -> Result<Identity, Error> {
     let (cert, chain) = read_certificates("certificate", cert_path).await?;
     let key = tokio::fs::read_to_string(key_path).await;
     let key = key.map_err(|error| Kind::InvalidInput.because("the key file", error))?;
@@ -116,6 +139,12 @@ async fn read_identity(cert_path: &str, key_path: &str) -> Result<Identity, Erro
         Ok(()) | Err(rustls::Error::InconsistentKeys(InconsistentKeys::Unknown)) => {
             Ok(Identity { cert, key })
         }
+        Err(error) if is_version_1(&error) => match allows_version_1 {
+            true => Ok(Identity { cert, key }),
+            false => Err(Kind::InvalidInput.error(format!(
+                "the certificate {cert_path} is X.509 v1, and rustls needs v3"
+            ))),
+        },
         Err(error) => Err(Kind::InvalidInput.because(
             format_args!("the key file cannot be used with the certificate {cert_path}"),
             error,

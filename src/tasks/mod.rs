@@ -68,6 +68,7 @@ mod millis;
 #[doc(no_inline)]
 pub use crate::Cancel;
 pub use crate::error::{Error, ErrorKind};
+pub use backend::password::Login;
 #[cfg(feature = "postgres")]
 pub(crate) use backend::postgres::SCHEMA as POSTGRES_SCHEMA;
 pub use claim::Consumer;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use super::backend::password::{Callback, Login};
 #[cfg(feature = "postgres")]
 use super::backend::postgres::Postgres;
 #[cfg(feature = "redis")]
@@ -66,8 +67,9 @@ impl Store {
     /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
     /// must be. SQLite's `file:` URIs are not read. One process owns a SQLite file, and opens it once.
     ///
-    /// For Redis over TLS write `rediss`. `valkey://` and `unix:///PATH` work too. `docs/redis.md` and `docs/postgres.md` list the
-    /// parameters of their URLs.
+    /// For Redis over TLS write `rediss`. `valkey://` and `unix:///PATH` work too. `docs/redis.md` and `docs/postgres-connecting.md` list the
+    /// parameters of their URLs. As for psql, the `PG*` variables and `~/.pgpass` fill in what a
+    /// PostgreSQL URL leaves out.
     ///
     /// # Errors
     ///
@@ -82,7 +84,39 @@ impl Store {
     ///   scripts, or may lose tasks: it has no AOF, evicts any key, or hides those settings.
     ///   `?persistence=any` accepts that loss.
     pub async fn open(url: &str) -> Result<Self, Error> {
-        Self::open_as(url, Opening::CreateOrUpgrade).await
+        Self::open_as(url, Opening::CreateOrUpgrade, None).await
+    }
+
+    /// As [`open`](Self::open), for credentials that expire: `password` is called for each new
+    /// connection to PostgreSQL or Redis, and replaces any password in the URL or the environment.
+    ///
+    /// It is not called for a Sentinel, for a `listen_url` that has a password, or on a store with no
+    /// server. Calls can overlap, so cache a token that is costly to get. They run on the store's own
+    /// runtime, and count towards the time limit for connecting.
+    ///
+    /// ```no_run
+    /// # async fn example() -> Result<(), duewheel::tasks::Error> {
+    /// use duewheel::tasks::Store;
+    ///
+    /// let token = |_| tokio::fs::read_to_string("/run/secrets/token");
+    /// let store = Store::open_with_password("postgres://shop@db/shop", token).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of `open`. If `password` fails, panics or runs out of time, that is
+    /// [`Error::is_unavailable`], and an open store tries again as in any outage. Its error is quoted,
+    /// so keep secrets out of that.
+    pub async fn open_with_password<F, E>(
+        url: &str,
+        password: impl Fn(Login) -> F + Send + Sync + 'static,
+    ) -> Result<Self, Error>
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        Self::open_as(url, Opening::CreateOrUpgrade, Some(Callback::new(password))).await
     }
 
     /// As [`open`](Self::open), for tools: it creates no file or schema, and upgrades nothing, since
@@ -97,10 +131,16 @@ impl Store {
     /// [`Error::is_incompatible`] if it is in an older format. On Redis each queue has its own
     /// format, so that error comes from [`queue`](Self::queue).
     pub async fn open_existing(url: &str) -> Result<Self, Error> {
-        Self::open_as(url, Opening::Existing).await
+        Self::open_as(url, Opening::Existing, None).await
     }
 
-    async fn open_as(url: &str, opening: Opening) -> Result<Self, Error> {
+    async fn open_as(
+        url: &str,
+        opening: Opening,
+        password: Option<Callback>,
+    ) -> Result<Self, Error> {
+        #[cfg(not(any(feature = "redis", feature = "postgres")))]
+        drop(password);
         let invalid = |message: String| Err(Kind::InvalidInput.error(message));
         #[cfg(not(all(feature = "sqlite", feature = "redis", feature = "postgres")))]
         let needs = |feature: &str| {
@@ -135,7 +175,8 @@ impl Store {
             #[cfg(feature = "redis")]
             (scheme, _) if REDIS_SCHEMES.contains(&scheme) => {
                 let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
-                let redis = Redis::open(url, opening, background.runtime()).await?;
+                let passwords = password.map(|password| password.on(background.runtime()));
+                let redis = Redis::open(url, opening, passwords, background.runtime()).await?;
                 Ok(Self::new(redis, background))
             }
             #[cfg(not(feature = "redis"))]
@@ -143,7 +184,9 @@ impl Store {
             #[cfg(feature = "postgres")]
             ("postgres" | "postgresql", _) => {
                 let background = Background::on_own_thread(|runtime| runtime.enable_all()).await?;
-                let postgres = Postgres::open(url, opening, background.runtime()).await?;
+                let passwords = password.map(|password| password.on(background.runtime()));
+                let postgres =
+                    Postgres::open(url, opening, passwords, background.runtime()).await?;
                 Ok(Self::new(postgres, background))
             }
             #[cfg(not(feature = "postgres"))]

@@ -5,6 +5,7 @@
 //! that they can grow.
 
 pub mod local;
+pub mod password;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(feature = "redis")]

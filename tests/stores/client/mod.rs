@@ -21,6 +21,7 @@ macro_rules! on_both_servers {
 
 mod few_connections;
 mod many_queues;
+mod passwords;
 mod rig;
 mod rounds;
 mod slow_links;

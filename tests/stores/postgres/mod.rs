@@ -2,6 +2,7 @@
 
 mod support;
 
+mod environment;
 mod format;
 mod idle;
 mod logins;
@@ -9,7 +10,7 @@ mod lost_replies;
 mod outages;
 mod pooler;
 mod schema;
-mod secure_server;
+pub mod secure_server;
 mod tls;
 mod transactions;
 mod urls;

@@ -1,12 +1,13 @@
-//! PgBouncer in transaction mode, where LISTEN succeeds and then hears nothing.
+//! PgBouncer in transaction mode, where a server process serves each client in turn.
 
 use std::fs::{self, File};
 use std::path::Path;
 
-use duewheel::tasks::Error;
+use duewheel::tasks::{Added, Error};
 use duewheel_support::postgres_server::{Database, as_server, give_to_server, shared_server};
 use duewheel_support::server::{Process, free_port};
 use futures::future::join_all;
+use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
 use super::support::*;
@@ -20,13 +21,19 @@ struct PgBouncer {
 impl PgBouncer {
     /// It has fewer connections to the server than one store opens.
     fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// `overrides` is lines of its configuration.
+    fn start_with(overrides: &str) -> Self {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         let root = directory.path();
         give_to_server(root);
         let config = format!(
             "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
              listen_port = {port}\nunix_socket_dir =\nauth_type = md5\nauth_file = users\n\
-             pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n",
+             pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n\
+             ignore_startup_parameters = extra_float_digits\n{overrides}\n",
             shared_server().port
         );
         fs::write(root.join("config"), config).unwrap();
@@ -102,4 +109,92 @@ async fn a_password_that_the_pooler_refuses_is_not_an_outage() {
     let pooler = PgBouncer::start();
     let url = format!("{}?password=hunter2", url_at(pooler.port, "postgres"));
     assert_refused(&url, Error::is_denied, "authentication failed").await;
+}
+
+#[tokio::test]
+async fn no_listen_is_sent_to_a_server_process_that_others_share() {
+    let consumer = logging_consumer().await;
+    for overrides in [
+        "server_round_robin = 0",
+        "min_pool_size = 2",
+        "default_pool_size = 1",
+    ] {
+        let (pooler, database) = (PgBouncer::start_with(overrides), installed_database().await);
+        let name = &database.name;
+        database.sql(&format!("alter database {name} set log_statement = 'all'"));
+        let pooled = pooler.url(&database);
+        for url in [
+            pooled.clone(),
+            format!(
+                "{}?listen_url={}",
+                database.url(),
+                pooled.replace('?', "%3F")
+            ),
+        ] {
+            read_until(&mut consumer.spawn(&url), &mut Vec::new(), "set listen_url");
+        }
+        let log = shared_server().log();
+        let mut ours = log
+            .lines()
+            .filter(|line| line.contains(&format!("] {name} LOG:")));
+        assert!(ours.clone().any(|line| line.contains("pg_backend_pid")));
+        assert_eq!(
+            ours.find(|line| line.contains(": listen ")),
+            None,
+            "{overrides}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_pooler_in_session_mode_carries_wake_ups() {
+    let pooler = PgBouncer::start_with("pool_mode = session\ndefault_pool_size = 9");
+    let database = Database::create();
+    let queue = jobs(&pooler.url(&database)).await;
+    assert_announced(&queue, &queue).await;
+}
+
+#[tokio::test]
+async fn sqlx_adds_through_a_pooler_on_any_connection_in_a_transaction_or_not() {
+    let (pooler, database) = (PgBouncer::start(), Database::create());
+    let (url, queue) = (pooler.url(&database), jobs(&database.url()).await);
+    let connect = async || PgConnection::connect(&url).await.unwrap();
+    // Makes the pooler open both of its server processes.
+    let (mut first, mut second) = (connect().await, connect().await);
+    for transaction in [first.begin().await, second.begin().await] {
+        transaction.unwrap().commit().await.unwrap();
+    }
+    for number in 0..3 {
+        let mut connection = connect().await;
+        let ids = ["alone", "within"].map(|how| format!("{how} $1 ' \\ é {number}"));
+        assert_eq!(
+            queue.add_in(&mut connection, task(&ids[0])).await.unwrap(),
+            Added::New
+        );
+        let mut transaction = connection.begin().await.unwrap();
+        assert_eq!(
+            queue.add_in(&mut transaction, task(&ids[1])).await.unwrap(),
+            Added::New
+        );
+        transaction.commit().await.unwrap();
+        for id in ids {
+            let lease = queue.claim().await.unwrap().unwrap();
+            assert_eq!((lease.id(), *lease.payload()), (&*id, 7));
+            lease.ack_in(&mut connection).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn sqlx_prepares_our_statement_where_the_application_prepares_its_own() {
+    let database = Database::create();
+    let queue = jobs(&database.url()).await;
+    let mut connection = PgConnection::connect(&database.url()).await.unwrap();
+    sqlx::query("select $1")
+        .bind(1)
+        .execute(&mut connection)
+        .await
+        .unwrap();
+    queue.add_in(&mut connection, task("a")).await.unwrap();
+    assert_eq!(connection.cached_statements_size(), 2);
 }

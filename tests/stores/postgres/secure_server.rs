@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 use std::sync::LazyLock;
 
 use duewheel_support::postgres_server::{Postgres, give_to_server};
@@ -10,10 +11,13 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 /// The password of `shop`, percent-encoded.
 pub const PASSWORD: &str = "hunter2%40%3A%2F%3F%23%25%26+%20%27%5C%C3%A9";
+pub const PLAIN_PASSWORD: &str = r"hunter2@:/?#%&+ '\é";
 
-/// `shop` logs in by password, `machine` by certificate, and `postgres` with neither.
+/// `plain` may not use TLS, and `private` must. `shop` and `expiring` log in by password,
+/// `machine` by certificate, and `postgres` with neither.
 const ACCESS: &str = "local all all trust\nhost all postgres 127.0.0.1/32 trust\n\
-    host all shop 127.0.0.1/32 scram-sha-256\nhostssl all machine 127.0.0.1/32 cert\n";
+    host all shop,expiring 127.0.0.1/32 scram-sha-256\nhostssl all machine 127.0.0.1/32 cert\n\
+    hostnossl all plain 127.0.0.1/32 trust\nhostssl all private 127.0.0.1/32 trust\n";
 
 pub type Authority = CertifiedIssuer<'static, KeyPair>;
 
@@ -52,7 +56,9 @@ impl SecureServer {
         postgres.sql(duewheel::postgres::SCHEMA_SQL);
         postgres.sql(
             r"create role shop login superuser password 'hunter2@:/?#%&+ ''\é';
-              create role machine login superuser",
+              create role machine login superuser;
+              create role plain login superuser;
+              create role private login superuser",
         );
         let authority = authority(certificate_for("ca.invalid"));
         let server = Self {
@@ -93,6 +99,42 @@ impl SecureServer {
             self.save(&format!("{file}.pem"), &certificate.pem()),
             self.save(&format!("{file}.key"), &key.serialize_pem()),
         )
+    }
+
+    /// As `issue`, by the recipe in PostgreSQL's manual. With no extensions, OpenSSL before 3.2 makes
+    /// that X.509 v1. `key` is the kind of key, as the arguments of `-newkey`.
+    pub fn issue_with_openssl(
+        &self,
+        name: &str,
+        key: &str,
+        extensions: Option<&str>,
+    ) -> (String, String) {
+        let file = fastrand::u64(..);
+        let [cert, key_file, request] =
+            ["pem", "key", "csr"].map(|end| self.save(&format!("{file}.{end}"), ""));
+        let ca = self.save(
+            &format!("{file}.ca"),
+            &(self.authority.pem() + &self.authority.key().serialize_pem()),
+        );
+        let openssl = |arguments: &str| {
+            let output = Command::new("openssl")
+                .args(arguments.split_whitespace())
+                .output();
+            output.is_ok_and(|output| output.status.success())
+        };
+        assert!(openssl(&format!(
+            "req -new -nodes -newkey {key} -keyout {key_file} -out {request} -subj /CN={name}"
+        )));
+        let sign = format!("-in {request} -days 365 -CA {ca} -CAkey {ca} -out {cert}");
+        assert!(match extensions {
+            Some(text) => openssl(&format!(
+                "x509 -req {sign} -extfile {}",
+                self.save("extensions", text)
+            )),
+            None =>
+                openssl(&format!("req -x509v1 {sign}")) || openssl(&format!("x509 -req {sign}")),
+        });
+        (cert, key_file)
     }
 
     pub fn ca_path(&self) -> String {

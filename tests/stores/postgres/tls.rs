@@ -29,17 +29,17 @@ fn misnamed(server: &SecureServer) -> String {
 }
 
 #[tokio::test]
-async fn every_sslmode_but_disable_encrypts() {
+async fn every_sslmode_from_prefer_up_encrypts() {
     let server = secure_server();
     let (url, ca) = (server.postgres.url(), server.ca_path());
     assert!(!is_encrypted(server, &format!("{url}?sslmode=disable")).await);
     for url in [
         format!("{url}?"),
-        format!("{url}?sslmode=allow"),
         format!("{url}?sslmode=prefer"),
         format!("{url}?sslmode=require"),
         format!("{url}?sslmode=verify-full&sslrootcert={ca}"),
         format!("{url}?ca={ca}"),
+        format!("{url}?ssl-mode=VERIFY-FULL&ssl-ca={ca}"),
         format!("{}&sslmode=require&sslrootcert={ca}", misnamed(server)),
         format!("{}&sslmode=verify-ca&sslrootcert={ca}", misnamed(server)),
     ] {
@@ -58,6 +58,9 @@ async fn a_certificate_from_another_issuer_or_for_another_name_is_refused() {
         format!("{url}?sslmode=verify-full&sslrootcert={other}"),
         format!("{url}?sslmode=verify-full"),
         format!("{url}?sslrootcert=system"),
+        format!("{url}?sslmode=prefer&sslrootcert={other}"),
+        format!("{url}?sslmode=require&sslaccept=strict"),
+        format!("{url}?ssl=true&ssl-mode=verify-full"),
         format!("{}&sslmode=verify-full&sslrootcert={ca}", misnamed(server)),
         format!("{}&ca={ca}", misnamed(server)),
     ] {
@@ -71,6 +74,8 @@ async fn a_mode_that_demands_tls_never_falls_back_to_plain_text() {
     for query in [
         "sslmode=require",
         "sslmode=verify-full",
+        "ssl=true",
+        "requiressl=1",
         &format!("ca={ca}"),
     ] {
         assert_refused(&format!("{url}?{query}"), Error::is_denied, "TLS").await;
@@ -129,4 +134,72 @@ async fn a_client_certificate_logs_in_and_carries_calls_and_wake_ups() {
     let queue = jobs(&presenting(&server.authority, "machine")).await;
     assert_works(&queue, "a").await;
     assert_announced(&queue, &queue).await;
+}
+
+#[tokio::test]
+async fn prefer_and_allow_try_the_other_way_if_the_server_has_no_rule_for_the_first() {
+    let server = secure_server();
+    for (user, mode, encrypts) in [
+        ("plain", "prefer", false),
+        ("private", "allow", true),
+        ("postgres", "allow", false),
+    ] {
+        let url = format!("{}?sslmode={mode}", server.url_as(user));
+        assert_eq!(is_encrypted(server, &url).await, encrypts, "{url}");
+    }
+    for (user, mode) in [("plain", "require"), ("private", "disable")] {
+        let url = format!("{}?sslmode={mode}", server.url_as(user));
+        assert_refused(&url, Error::is_denied, "pg_hba.conf").await;
+    }
+}
+
+#[tokio::test]
+async fn a_certificate_that_rustls_cannot_verify_serves_only_where_nothing_is_checked() {
+    let server = SecureServer::start_without_tls();
+    let (url, ca) = (server.url_as(&format!("shop:{PASSWORD}")), server.ca_path());
+    let names = Some("subjectAltName=IP:127.0.0.1");
+    let old_tls = format!("{url}?ssl_max_protocol_version=TLSv1.2");
+    for (key, extensions, naming) in [
+        ("rsa:2048", None, "X.509 v1"),
+        ("rsa-pss", names, "RSA-PSS"),
+        ("ec -pkeyopt ec_paramgen_curve:P-521", names, "P-521"),
+    ] {
+        let (cert, key) = server.issue_with_openssl("127.0.0.1", key, extensions);
+        server.use_certificate(&cert, &key);
+        for query in ["sslmode=require", ""] {
+            assert!(
+                is_encrypted(&server, &format!("{url}?{query}")).await,
+                "{naming}"
+            );
+        }
+        for query in [
+            &format!("ca={ca}"),
+            &format!("sslrootcert={ca}"),
+            "channel_binding=require",
+        ] {
+            assert_refused(&format!("{url}?{query}"), Error::is_denied, naming).await;
+        }
+    }
+    // Under TLS 1.2 a P-521 key fails the handshake itself.
+    assert!(!is_encrypted(&server, &old_tls).await);
+    assert_refused(
+        &format!("{old_tls}&sslmode=require"),
+        Error::is_denied,
+        "P-521",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_client_certificate_from_the_postgresql_manuals_recipe_logs_in() {
+    let server = secure_server();
+    let (cert, key) = server.issue_with_openssl("machine", "rsa:2048", None);
+    let url = format!("{}?sslcert={cert}&sslkey={key}", server.url_as("machine"));
+    assert!(is_encrypted(server, &url).await);
+    assert_refused(
+        &format!("{url}&sslcertmode=disable"),
+        Error::is_denied,
+        "certificate",
+    )
+    .await;
 }

@@ -26,6 +26,12 @@ async fn every_spelling_reaches_the_same_database() {
         format!("postgres://postgres@/{name}?host={sockets}/none,{sockets}&port={port}"),
         format!("{plain}?target_session_attrs=read-write&connect_timeout=10&keepalives_idle=30&"),
         format!("{plain}?options=-c%20search_path%3Dshop&application_name=it's"),
+        format!("{plain}?gssencmode=disable&client_encoding=LATIN1&keepalives_count=3&sslsni=0"),
+        format!("{plain}?schema=public&pgbouncer=true&connection_limit=1&ssl=false"),
+        format!(
+            "{plain}?statement-cache-capacity=0&options[search_path]=a,%20b&options=-cjit%3Doff"
+        ),
+        format!("{plain}?sslmode=disable&sslrootcert={sockets}/none.pem"),
     ] {
         assert_eq!(
             state(&jobs(&url).await, "a").await,
@@ -68,6 +74,23 @@ async fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
     let queries = [
         ("hunter2", "NAME=VALUE"),
         ("pasword=hunter2", "the parameters are"),
+        ("shema=public", "\"shema\" is unknown"),
+        ("password=a&hunter2=b", "the parameters are"),
+        ("gssencmode=require", "gssencmode"),
+        ("require_auth=scram-sha-256", "require_auth"),
+        ("requirepeer=postgres", "requirepeer"),
+        ("sslcrl=revoked.pem", "sslcrl"),
+        ("sslcertmode=require", "sslcertmode"),
+        ("ssl=true&sslmode=disable", "contradicts"),
+        (
+            "ssl_max_protocol_version=TLSv1.1",
+            "ssl_max_protocol_version",
+        ),
+        (
+            "ssl_min_protocol_version=TLSv1.3&ssl_max_protocol_version=TLSv1.2",
+            "minimum",
+        ),
+        ("options[work_mem]=plenty", "options"),
         ("password=hunter2&password=hunter2", "twice"),
         ("port=hunter2", "port"),
         ("port=0", "port"),

@@ -40,8 +40,13 @@ impl Role {
     }
 
     pub fn spawn(&self, argument: &str) -> Child {
+        self.spawn_with_environment(argument, &[])
+    }
+
+    pub fn spawn_with_environment(&self, argument: &str, variables: &[(&str, &str)]) -> Child {
         let (output, input) = pipe().unwrap();
         let process = Command::new(env::current_exe().unwrap())
+            .envs(variables.iter().copied())
             .args([&self.test, "--exact", "--nocapture"])
             .envs([(ROLE, self.name), (ARGUMENT, argument)])
             .stdin(Stdio::piped())

@@ -2,17 +2,17 @@
 //!
 //! It uses neither named statements nor session settings, so that it works through a pooler.
 
-use std::error::Error as _;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::types::{FromSql, ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Row};
+use tokio_postgres::{AsyncMessage, Client, Config, Row};
 
 use super::failure::{Failure, Recovery, wrong_shape};
+use super::login;
 use super::settings::{Server, Settings};
 use crate::error::{Error, Kind};
 use crate::postgres::from_tokio_postgres;
@@ -47,17 +47,15 @@ impl Connection {
         let first = settings.last_server.load(Ordering::Relaxed);
         let mut errors = Vec::new();
         for index in (first..first + count).map(|index| index % count) {
-            let (server, limit) = (&settings.servers[index], settings.connect_timeout);
-            let error =
-                match timeout(limit, Self::open_one(settings, server, on_notify.clone())).await {
-                    Ok(Ok(connection)) => {
-                        settings.last_server.store(index, Ordering::Relaxed);
-                        return Ok(connection);
-                    }
-                    Ok(Err(error)) if !error.is_unavailable() => return Err(error),
-                    Ok(Err(error)) => error,
-                    Err(_) => silence(&server.name, limit),
-                };
+            let server = &settings.servers[index];
+            let error = match Self::open_in_time(settings, server, on_notify.clone()).await {
+                Ok(connection) => {
+                    settings.last_server.store(index, Ordering::Relaxed);
+                    return Ok(connection);
+                }
+                Err(error) if !error.is_unavailable() => return Err(error),
+                Err(error) => error,
+            };
             errors.push(error);
         }
         if count == 1 {
@@ -73,13 +71,28 @@ impl Connection {
         .error(causes.join("; ")))
     }
 
-    async fn open_one(
+    async fn open_in_time(
         settings: &Arc<Settings>,
         server: &Server,
         on_notify: Option<OnNotify>,
     ) -> Result<Self, Error> {
-        let connected = server.config.connect(settings.tls.clone()).await;
-        let (client, mut stream) = connected.map_err(|error| refusal(&server.name, &error))?;
+        let deadline = Instant::now() + settings.connect_timeout;
+        let config = login::with_password(settings, server).await?;
+        let opened = timeout_at(
+            deadline,
+            Self::open_one(settings, server, config, on_notify),
+        )
+        .await;
+        opened.unwrap_or_else(|_| Err(silence(&server.name, settings.connect_timeout)))
+    }
+
+    async fn open_one(
+        settings: &Arc<Settings>,
+        server: &Server,
+        config: Config,
+        on_notify: Option<OnNotify>,
+    ) -> Result<Self, Error> {
+        let (client, mut stream) = login::connect(settings, server, config).await?;
         let mut socket = JoinSet::new();
         socket.spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| stream.poll_message(cx)).await {
@@ -212,37 +225,4 @@ fn silence(server: &str, limit: std::time::Duration) -> Error {
     Kind::Unavailable.error(format!(
         "PostgreSQL at {server} gave no answer within {limit:?}"
     ))
-}
-
-/// A refused certificate or a missing password will not mend itself, so neither is an outage.
-fn refusal(server: &str, error: &tokio_postgres::Error) -> Error {
-    let cause = from_tokio_postgres(error);
-    let io_error = error
-        .source()
-        .and_then(|source| source.downcast_ref::<std::io::Error>());
-    let is_tls = io_error
-        .and_then(std::io::Error::get_ref)
-        .is_some_and(|inner| inner.is::<rustls::Error>());
-    // The driver has no predicates for the first three, and PgBouncer has one SQLSTATE for everything.
-    let denials = [
-        "password missing",
-        "does not support TLS",
-        "channel binding",
-        "authentication failed",
-    ];
-    let text = cause.to_string();
-    if is_tls || denials.iter().any(|denial| text.contains(denial)) {
-        return Kind::Denied.because(
-            format_args!("PostgreSQL at {server} refused the connection"),
-            cause,
-        );
-    }
-    // Before the first statement, these can only be about the URL's `options`.
-    if matches!(cause.sqlstate(), Some("22023" | "42601" | "42704")) {
-        return Kind::InvalidInput.because(
-            format_args!("PostgreSQL at {server} refused the URL's options"),
-            cause,
-        );
-    }
-    Failure::of(server, cause).error
 }

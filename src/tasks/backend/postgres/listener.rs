@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Client;
 use super::connection::{Connection, OnNotify};
+use super::pooling;
 use super::settings::Settings;
 use super::statement::Statement;
 use crate::client::backoff::Backoff;
@@ -16,8 +17,8 @@ use crate::tasks::backend::server::Lane;
 
 /// A query this often shows whether the connection still works, and leads to the writable server.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
-/// How long to wait before trying again if the connection hears nothing, as through PgBouncer, or if the
-/// server has none to spare.
+/// How long to wait before trying again if the connection hears nothing, or if the server has none
+/// to spare.
 const RETRY_RARELY: Duration = Duration::from_secs(60);
 
 /// What the current connection has heard.
@@ -28,17 +29,20 @@ enum Heard {
     Disconnected,
 }
 
-/// It connects once the store has a consumer, and never returns.
-pub(super) async fn keep_listening(client: Arc<Client>, settings: Arc<Settings>) {
+/// It connects once the store has a consumer, and returns only if a pooler rules listening out.
+pub(super) async fn keep_listening(
+    client: Arc<Client>,
+    for_calls: Arc<Settings>,
+    settings: Arc<Settings>,
+) {
     client.lookout.on_watch.notified().await;
     let (mut failures, mut has_warned_of_deafness) = (0_u32, false);
     loop {
-        let pause = match listen(&client, &settings, &mut failures).await {
+        let pause = match listen(&client, &for_calls, &settings, &mut failures).await {
+            Stopped::Pooled => return warn_of_deafness(),
             Stopped::Deaf => {
                 if !std::mem::replace(&mut has_warned_of_deafness, true) {
-                    let message = "notifications do not arrive, so tasks can be up to 1 s late: \
-                                       if the URL is a pooler's, set listen_url";
-                    tracing::warn!("{message}");
+                    warn_of_deafness();
                 }
                 RETRY_RARELY
             }
@@ -57,7 +61,18 @@ pub(super) async fn keep_listening(client: Arc<Client>, settings: Arc<Settings>)
     }
 }
 
-async fn listen(client: &Client, settings: &Arc<Settings>, failures: &mut u32) -> Stopped {
+fn warn_of_deafness() {
+    let message = "notifications do not arrive, so tasks can be up to 1 s late: \
+                   if the URL is a pooler's, set listen_url";
+    tracing::warn!("{message}");
+}
+
+async fn listen(
+    client: &Client,
+    for_calls: &Arc<Settings>,
+    settings: &Arc<Settings>,
+    failures: &mut u32,
+) -> Stopped {
     let (report, mut heard) = watch::channel(Heard::Nothing);
     let lookout = client.lookout.clone();
     let on_notify: OnNotify = Arc::new(move |payload| {
@@ -71,11 +86,15 @@ async fn listen(client: &Client, settings: &Arc<Settings>, failures: &mut u32) -
     });
     let listening = async {
         let mut connection = Connection::open(settings, Some(on_notify)).await?;
+        if pooling::is_shared(&connection, client, for_calls, settings).await? {
+            connection.close().await;
+            return Ok(Stopped::Pooled);
+        }
         connection
             .execute("listen duewheel")
             .await
             .map_err(|failure| failure.error)?;
-        // Through a pooler LISTEN succeeds and then hears nothing, so it is put to the test.
+        // A proxy may drop notifications, or `listen_url` name another database, so LISTEN is put to the test.
         Statement::new("notify duewheel", vec![])
             .rows(client, Lane::Work)
             .await?;
@@ -109,6 +128,8 @@ async fn listen(client: &Client, settings: &Arc<Settings>, failures: &mut u32) -
 }
 
 enum Stopped {
+    /// The connection's server process is not its own.
+    Pooled,
     /// The connection works, but no notification reaches it.
     Deaf,
     Failed(Error),

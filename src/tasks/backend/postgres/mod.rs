@@ -5,15 +5,22 @@
 //! calls over its `connection`: as a `batch` of rows, with any `claims`, or as single `statement`s. `answers`
 //! and `records` read the results, and the `listener` wakes consumers. `transaction` has the calls that go
 //! through the user's connection instead. The functions are in `sql/`.
+//!
+//! `settings` come from the `url` and the `environment`, and `login` connects with them.
 
 mod answers;
 mod batch;
 mod calls;
 mod claims;
 mod connection;
+mod dialects;
+mod environment;
 mod failure;
 mod inspection;
 mod listener;
+mod login;
+mod passfile;
+mod pooling;
 mod queue;
 mod records;
 mod schedules;
@@ -23,6 +30,8 @@ mod settings;
 mod statement;
 mod tls;
 pub mod transaction;
+mod url;
+mod verifier;
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,11 +40,13 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+use super::password::Passwords;
 use super::server::{self, Lane, Registry};
 use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore};
 use crate::client::closing::Closing;
 use crate::error::Error;
 use connection::column;
+use environment::Environment;
 use queue::Queue;
 pub use schema::SQL as SCHEMA;
 use session::Session;
@@ -52,13 +63,22 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub async fn open(url: &str, opening: Opening, runtime: Handle) -> Result<Self, Error> {
-        let (settings, listen_settings) = Settings::parse(url).await?;
+    pub async fn open(
+        url: &str,
+        opening: Opening,
+        passwords: Option<Passwords>,
+        runtime: Handle,
+    ) -> Result<Self, Error> {
+        let (settings, listen_settings) =
+            Settings::parse(url, &Environment::of_process(), passwords).await?;
         schema::check_or_install(&settings, opening).await?;
         let (closing, session) = (Closing::default(), |_| Session(settings.clone()));
         let client = Arc::new(Client::start(session, settings.timeout, &closing, &runtime));
-        runtime
-            .spawn(closing.interrupts(listener::keep_listening(client.clone(), listen_settings)));
+        runtime.spawn(closing.interrupts(listener::keep_listening(
+            client.clone(),
+            settings.clone(),
+            listen_settings,
+        )));
         Ok(Self {
             settings,
             client,

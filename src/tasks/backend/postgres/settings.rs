@@ -1,26 +1,29 @@
-//! What a `postgres://` URL says. It is read as libpq reads it, with a few parameters of our own.
+//! What a `postgres://` URL and the environment say. They are read as libpq reads them, with a few
+//! parameters of our own.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::tls;
+use super::environment::Environment;
+use super::login::Password;
+use super::url::{SERVER, Url};
+use super::{dialects, tls};
 use crate::client::parameters::{Parameters, bad_url};
 use crate::error::{Error, Kind};
+use crate::tasks::backend::password::{Login, Passwords};
 
-const SERVER: &str = "PostgreSQL";
 const DEFAULT_PORT: u16 = 5432;
 /// Where Debian's and the project's own builds put the server's socket.
-const DEFAULT_HOSTS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
+pub(super) const DEFAULT_HOSTS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
 /// libpq's parameters that the driver reads for us.
 const DRIVER_PARAMETERS: [&str; 11] = [
     "user",
-    "password",
     "dbname",
     "options",
     "application_name",
@@ -30,9 +33,11 @@ const DRIVER_PARAMETERS: [&str; 11] = [
     "keepalives",
     "keepalives_idle",
     "keepalives_interval",
+    "keepalives_retries",
 ];
-const OWN_PARAMETERS: &str = "host, hostaddr, port, connect_timeout, target_session_attrs, sslmode, \
-    sslrootcert or ca, sslcert or cert, sslkey or key, timeout_ms, listen_url";
+const OWN_PARAMETERS: &str = "password, passfile, service, host, hostaddr, port, connect_timeout, \
+    target_session_attrs, sslmode, sslrootcert or ca, sslcert or cert, sslkey or key, timeout_ms, \
+    listen_url, and the others in docs/postgres-connecting.md";
 
 /// Not `Debug`, since it holds a password.
 pub(super) struct Settings {
@@ -40,6 +45,7 @@ pub(super) struct Settings {
     pub servers: Vec<Server>,
     /// The index of the server that last took a connection.
     pub last_server: AtomicUsize,
+    pub password: Password,
     pub tls: MakeRustlsConnect,
     /// For a call.
     pub timeout: Duration,
@@ -50,30 +56,72 @@ pub(super) struct Settings {
 pub(super) struct Server {
     /// For messages.
     pub name: String,
+    pub login: Login,
+    /// It has no password.
     pub config: Config,
+    /// The mode to try if the server turns away that of `config`.
+    pub fallback: Option<SslMode>,
 }
 
 impl Settings {
     /// Gives the settings for calls, and those for listening.
-    pub async fn parse(url: &str) -> Result<(Arc<Self>, Arc<Self>), Error> {
-        let (settings, listen_url) = Self::parse_one(url).await?;
-        let listen = match listen_url {
-            Some(url) => match Self::parse_one(&url).await {
-                Ok((listen, None)) => listen,
-                Ok(_) => return Err(bad_url(SERVER, "listen_url has a listen_url of its own")),
-                Err(error) => return Err(Kind::InvalidInput.because("listen_url", error)),
-            },
-            None => settings.clone(),
+    pub async fn parse(
+        url: &str,
+        environment: &Environment,
+        passwords: Option<Passwords>,
+    ) -> Result<(Arc<Self>, Arc<Self>), Error> {
+        let mut url = Url::parse(url)?;
+        let listen_url = url.parameters.take("listen_url")?;
+        let settings = Self::complete(url, environment, passwords.clone()).await?;
+        let Some(listen_url) = listen_url else {
+            return Ok((settings.clone(), settings));
         };
-        Ok((settings, listen))
+        let listen = async {
+            let url = Url::parse(&listen_url)?;
+            if url.parameters.contains("listen_url") {
+                return Err(bad_url(SERVER, "it has a listen_url of its own"));
+            }
+            let passwords = passwords.filter(|_| url.password.is_none());
+            Self::complete(url, environment, passwords).await
+        };
+        let listen = listen.await;
+        Ok((
+            settings,
+            listen.map_err(|error| Kind::InvalidInput.because("listen_url", error))?,
+        ))
     }
 
-    async fn parse_one(url: &str) -> Result<(Arc<Self>, Option<String>), Error> {
-        let url = url.trim();
-        let (address, query) = url.split_once('?').unwrap_or((url, ""));
-        let address = parse_address(address)?;
-        let mut parameters = Parameters::parse(SERVER, query)?;
+    async fn complete(
+        mut url: Url,
+        environment: &Environment,
+        passwords: Option<Passwords>,
+    ) -> Result<Arc<Self>, Error> {
+        let variables = environment.fill(&mut url.parameters).await?;
+        let from_environment = url.parameters.take("password")?.map(String::into_bytes);
+        let file = url.parameters.take("passfile")?.map(Into::into);
+        let password = (passwords.map(Password::Callback))
+            .or(url
+                .password
+                .take()
+                .or(from_environment)
+                .map(Password::Fixed))
+            .or(file.or(environment.default_passfile()).map(Password::File))
+            .unwrap_or(Password::None);
+        match Self::take(url, password).await {
+            Ok(settings) => Ok(Arc::new(settings)),
+            Err(error) if variables.is_empty() => Err(error),
+            Err(error) => {
+                let variables = variables.join(", ");
+                Err(error
+                    .kind()
+                    .error(format!("{error} (the environment adds {variables})")))
+            }
+        }
+    }
 
+    async fn take(url: Url, password: Password) -> Result<Self, Error> {
+        let mut parameters = url.parameters;
+        dialects::take_unused(&mut parameters)?;
         let timeout = match parameters
             .take_number::<u32>("timeout_ms")?
             .unwrap_or(5_000)
@@ -93,47 +141,42 @@ impl Settings {
         ) {
             return Err(parameters.invalid("target_session_attrs must allow a writable server"));
         }
-        let listen_url = parameters.take("listen_url")?;
-        let (ssl_mode, tls) = tls::take(&mut parameters).await?;
-        let mut config = take_login(&address, &mut parameters)?;
-        config.ssl_mode(ssl_mode);
-        let servers = take_servers(&address, &config, &mut parameters)?;
-        parameters.finish(&format!(
-            "{}, {OWN_PARAMETERS}",
-            DRIVER_PARAMETERS.join(", ")
-        ))?;
-        let settings = Self {
+        let mut config = take_login(&mut parameters)?;
+        let ((mode, fallback), tls) =
+            tls::take(&mut parameters, config.get_channel_binding()).await?;
+        let servers = take_servers(config.ssl_mode(mode), fallback, &mut parameters)?;
+        let known = format!("{}, {OWN_PARAMETERS}", DRIVER_PARAMETERS.join(", "));
+        if let Some(name) = parameters.first_left().filter(|_| url.may_quote_names) {
+            return Err(parameters.invalid(format_args!(
+                "{name:?} is unknown: the parameters are {known}"
+            )));
+        }
+        parameters.finish(&known)?;
+        Ok(Self {
             servers,
             last_server: AtomicUsize::new(0),
+            password,
             tls,
             timeout,
             connect_timeout,
-        };
-        Ok((Arc::new(settings), listen_url))
+        })
     }
 }
 
-/// Reads the part of the URL before its parameters.
-fn parse_address(address: &str) -> Result<Config, Error> {
-    let form = "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode any @ or ? \
-                in a password";
-    let is_postgres = |scheme: &str| matches!(&*scheme.to_lowercase(), "postgres" | "postgresql");
-    let (_, rest) = (address.split_once("://"))
-        .filter(|(scheme, rest)| is_postgres(scheme) && rest.matches('@').count() <= 1)
-        .ok_or_else(|| bad_url(SERVER, form))?;
-    // A stray `password=` would become part of the host's or the database's name, which errors quote.
-    let place = rest.split_once('@').map_or(rest, |(_, place)| place);
-    if place.contains('=') {
-        let form = "parameters follow a ?, and any = in a database's name is written %3D";
-        return Err(bad_url(SERVER, form));
+/// A configuration with everything but the server and the password.
+fn take_login(parameters: &mut Parameters) -> Result<Config, Error> {
+    let fallback = parameters.take("fallback_application_name")?;
+    parameters.fill(
+        "application_name",
+        fallback.as_deref().unwrap_or("duewheel"),
+    );
+    if !parameters.contains("user") {
+        let user = whoami::username();
+        let user =
+            user.map_err(|_| parameters.invalid("name a user, since this process has none"))?;
+        parameters.fill("user", user);
     }
-    let config = format!("postgres://{rest}").parse();
-    config.map_err(|_| bad_url(SERVER, form))
-}
-
-/// A configuration with everything but the server. A parameter overrides the address.
-fn take_login(address: &Config, parameters: &mut Parameters) -> Result<Config, Error> {
-    let mut pairs = String::from("application_name=duewheel");
+    let mut pairs = String::new();
     for name in DRIVER_PARAMETERS {
         if let Some(value) = parameters.take(name)? {
             let quoted = value.replace('\\', r"\\").replace('\'', r"\'");
@@ -141,29 +184,16 @@ fn take_login(address: &Config, parameters: &mut Parameters) -> Result<Config, E
         }
     }
     // The driver's error names the parameter, and does not quote its value.
-    let mut config: Config = pairs.parse().map_err(|error: tokio_postgres::Error| {
+    pairs.parse().map_err(|error: tokio_postgres::Error| {
         parameters.invalid(crate::postgres::from_tokio_postgres(&error))
-    })?;
-    if let (None, Some(user)) = (
-        config.get_user(),
-        address.get_user().filter(|user| !user.is_empty()),
-    ) {
-        config.user(user);
-    }
-    if let (None, Some(password)) = (config.get_password(), address.get_password()) {
-        config.password(password);
-    }
-    if let (None, Some(database)) = (config.get_dbname(), address.get_dbname()) {
-        config.dbname(database);
-    }
-    Ok(config)
+    })
 }
 
 /// One configuration for each host. The driver could try them in turn itself, but it would wait for
 /// ever on one that accepts a connection and then says nothing.
 fn take_servers(
-    address: &Config,
     login: &Config,
+    fallback: Option<SslMode>,
     parameters: &mut Parameters,
 ) -> Result<Vec<Server>, Error> {
     let mut list = |name| {
@@ -171,21 +201,13 @@ fn take_servers(
         Ok::<_, Error>(value.map(|value| Vec::from_iter(value.split(',').map(str::to_owned))))
     };
     let (hosts, ips, ports) = (list("host")?, list("hostaddr")?, list("port")?);
-    let named = Vec::from_iter(address.get_hosts().iter().map(|host| match host {
-        Host::Tcp(name) => name.clone(),
-        #[cfg(unix)]
-        Host::Unix(directory) => directory.display().to_string(),
-    }));
-    let hosts = hosts.or(Some(named).filter(|named| named.iter().any(|name| !name.is_empty())));
     let hosts = (hosts.or(ips.clone())).unwrap_or_else(|| DEFAULT_HOSTS.map(str::to_owned).into());
-    let ports = match ports {
-        Some(ports) => (ports
-            .iter()
-            .map(|port| port.parse())
-            .collect::<Result<_, _>>())
-        .map_err(|error| parameters.invalid(format_args!("port: {error}")))?,
-        None => address.get_ports().to_vec(),
+    let port = |port: &String| match &**port {
+        "" => Ok(DEFAULT_PORT),
+        port => port.parse(),
     };
+    let ports: Result<Vec<_>, _> = ports.iter().flatten().map(port).collect();
+    let ports = ports.map_err(|error| parameters.invalid(format_args!("port: {error}")))?;
     if ports.len() > 1 && ports.len() != hosts.len()
         || ips.as_ref().is_some_and(|ips| ips.len() != hosts.len())
     {
@@ -196,7 +218,7 @@ fn take_servers(
         if host.is_empty() || host.trim() != host || port == 0 {
             return Err(parameters.invalid("a host is empty or has a space, or a port is 0"));
         }
-        let mut config = login.clone();
+        let (mut config, mut fallback) = (login.clone(), fallback);
         config.host(host).port(port);
         if let Some(ips) = &ips {
             let ip = ips[index].parse();
@@ -206,9 +228,19 @@ fn take_servers(
         } else if host.starts_with('/') {
             // As in libpq, `sslmode` does not apply to a socket.
             config.ssl_mode(SslMode::Disable);
+            fallback = None;
         }
-        let name = format!("{host}:{port}");
-        Ok(Server { name, config })
+        let user = config.get_user().unwrap_or_default().to_owned();
+        Ok(Server {
+            name: format!("{host}:{port}"),
+            login: Login {
+                host: host.clone(),
+                port,
+                user,
+            },
+            config,
+            fallback,
+        })
     };
     hosts.iter().enumerate().map(server).collect()
 }
@@ -230,7 +262,9 @@ mod tests {
             ("postgres://a:7?host=b,c", "b:7 c:7"),
             ("postgres://?hostaddr=127.0.0.1", "127.0.0.1:5432"),
         ] {
-            let (settings, _) = Settings::parse(url).await.unwrap();
+            let (settings, _) = Settings::parse(url, &Environment::default(), None)
+                .await
+                .unwrap();
             let names = Vec::from_iter(settings.servers.iter().map(|server| &*server.name));
             assert_eq!(names.join(" "), expected, "{url}");
         }

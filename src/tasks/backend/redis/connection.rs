@@ -23,8 +23,9 @@ use tokio::sync::watch;
 use super::address::Address;
 use super::failure::{failure, unreachable};
 use super::scripts::Script;
-use super::settings::Settings;
+use super::settings::{Credentials, Settings};
 use crate::error::{Error, Kind};
+use crate::tasks::backend::password::Login;
 
 /// A connection that was idle for longer is not used again, since a gateway may have dropped it
 /// unnoticed. The lookout's calls come sooner, and keep it in use.
@@ -54,7 +55,7 @@ impl Connection {
     pub async fn open(
         settings: &Settings,
         address: &Address,
-        login: &RedisConnectionInfo,
+        login: &Credentials,
     ) -> Result<Self, Error> {
         Self::open_listening(settings, address, login, |_, _| {}).await
     }
@@ -63,9 +64,11 @@ impl Connection {
     pub async fn open_listening(
         settings: &Settings,
         address: &Address,
-        login: &RedisConnectionInfo,
+        login: &Credentials,
         on_message: impl Fn(&str, &str) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
+        let (started, limit) = (Instant::now(), connect_limit(settings));
+        let login = with_password(login, address, limit).await?;
         let fail = |error| failure(address, &settings.prefix, error);
         let (sender, has_ended) = watch::channel(false);
         let on_push = move |push: PushInfo| {
@@ -84,7 +87,7 @@ impl Connection {
             Ok::<(), Infallible>(())
         };
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(connect_limit(settings)))
+            .set_connection_timeout(Some(limit.saturating_sub(started.elapsed())))
             .set_response_timeout(Some(settings.timeout))
             .set_push_sender(on_push);
         let config = match (address, &settings.tls) {
@@ -166,6 +169,23 @@ impl Connection {
     }
 }
 
+async fn with_password(
+    login: &Credentials,
+    address: &Address,
+    limit: Duration,
+) -> Result<RedisConnectionInfo, Error> {
+    let info = login.info.clone();
+    let Some(passwords) = &login.passwords else {
+        return Ok(info);
+    };
+    let (host, port) = match address {
+        Address::Tcp { host, port } => (host.clone(), *port),
+        Address::Unix(path) => (path.display().to_string(), 0),
+    };
+    let user = info.username().unwrap_or("default").to_owned();
+    Ok(info.set_password(passwords.ask(Login { host, port, user }, limit).await?))
+}
+
 /// Short enough that a call can get past a silent node within its own limit.
 fn connect_limit(settings: &Settings) -> Duration {
     settings.timeout / 2
@@ -188,7 +208,7 @@ impl AsyncDNSResolver for ResolveAs {
 fn client(
     settings: &Settings,
     address: &Address,
-    login: &RedisConnectionInfo,
+    login: RedisConnectionInfo,
 ) -> Result<Client, RedisError> {
     let target = match (address, &settings.tls) {
         (Address::Unix(path), _) => ConnectionAddr::Unix(path.clone()),
@@ -203,7 +223,7 @@ fn client(
     let tcp = TcpSettings::default().set_nodelay(true);
     let info = target
         .into_connection_info()?
-        .set_redis_settings(login.clone())
+        .set_redis_settings(login)
         .set_tcp_settings(tcp);
     let Some(tls) = settings.tls.as_ref().map(|tls| &tls.files) else {
         return Client::open(info);

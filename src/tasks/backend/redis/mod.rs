@@ -34,6 +34,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+use super::password::Passwords;
 use super::server::Registry;
 use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore};
 use crate::error::Error;
@@ -53,8 +54,13 @@ pub struct Redis {
 }
 
 impl Redis {
-    pub async fn open(url: &str, opening: Opening, runtime: Handle) -> Result<Self, Error> {
-        let mut discovery = Discovery::new(Settings::parse(url).await?);
+    pub async fn open(
+        url: &str,
+        opening: Opening,
+        passwords: Option<Passwords>,
+        runtime: Handle,
+    ) -> Result<Self, Error> {
+        let mut discovery = Discovery::new(Settings::parse(url, passwords).await?);
         let (settings, mut connection) = (discovery.settings.clone(), discovery.connect().await?);
         let is_cluster = connection.hello().await?.is_cluster;
         vetting::vet(connection, &settings, opening).await?;
@@ -154,7 +160,7 @@ impl Backend for Redis {
         format!(
             "{self:?}{}/{}?prefix={prefix}",
             service.unwrap_or_default(),
-            login.db()
+            login.info.db()
         )
     }
 

@@ -10,6 +10,7 @@ use super::address::Address;
 use crate::client::parameters::{self, Parameters};
 use crate::client::tls::{TlsFiles, TlsPaths};
 use crate::error::Error;
+use crate::tasks::backend::password::Passwords;
 
 const SERVER: &str = "Redis";
 const PARAMETERS: &str = "node, ca, cert, key, tls_name, tls_insecure, prefix, persistence, replicas, timeout_ms, \
@@ -19,7 +20,7 @@ const PARAMETERS: &str = "node, ca, cert, key, tls_name, tls_insecure, prefix, p
 pub(super) struct Settings {
     /// Servers, Cluster nodes or Sentinels to ask first.
     pub seeds: Vec<Address>,
-    pub login: RedisConnectionInfo,
+    pub login: Credentials,
     pub sentinel: Option<Sentinel>,
     pub tls: Option<Tls>,
     pub prefix: String,
@@ -47,7 +48,13 @@ struct Target {
 
 pub(super) struct Sentinel {
     pub service: String,
-    pub login: RedisConnectionInfo,
+    pub login: Credentials,
+}
+
+pub(super) struct Credentials {
+    pub info: RedisConnectionInfo,
+    /// Replaces the password in `info`.
+    pub passwords: Option<Passwords>,
 }
 
 fn invalid(message: impl fmt::Display) -> Error {
@@ -55,7 +62,7 @@ fn invalid(message: impl fmt::Display) -> Error {
 }
 
 impl Settings {
-    pub async fn parse(text: &str) -> Result<Self, Error> {
+    pub async fn parse(text: &str, passwords: Option<Passwords>) -> Result<Self, Error> {
         let url = Url::parse(text).map_err(unparsed)?;
         if url.fragment().is_some() {
             return Err(invalid("write a `#` as %23"));
@@ -71,6 +78,12 @@ impl Settings {
             true => Target::of_socket(&url, &mut parameters)?,
             false => Target::of_host(&url, has_sentinel, default_port)?,
         };
+        if login.username().is_some() && login.password().is_none() && passwords.is_none() {
+            return Err(invalid(match address {
+                Address::Unix(_) => "user needs pass",
+                Address::Tcp { .. } => "write USER:PASSWORD@ or :PASSWORD@",
+            }));
+        }
         // URLs for the redis crate may ask for a protocol. Ours is always 3.
         let protocol = parameters.take("protocol")?;
         if !matches!(
@@ -97,7 +110,10 @@ impl Settings {
         let sentinel = match service {
             Some(service) => Some(Sentinel {
                 service,
-                login: sentinel_login(&mut parameters)?,
+                login: Credentials {
+                    info: sentinel_login(&mut parameters)?,
+                    passwords: None,
+                },
             }),
             None => None,
         };
@@ -120,7 +136,10 @@ impl Settings {
         };
         Ok(Self {
             seeds,
-            login,
+            login: Credentials {
+                info: login,
+                passwords,
+            },
             sentinel,
             tls,
             prefix: prefix.unwrap_or_else(|| "duewheel".to_owned()),
@@ -150,8 +169,6 @@ impl Target {
         }
         if let Some(password) = url.password() {
             login = login.set_password(decode(password)?);
-        } else if !url.username().is_empty() {
-            return Err(invalid("write USER:PASSWORD@ or :PASSWORD@"));
         }
         Ok(Self {
             address,
@@ -169,11 +186,11 @@ impl Target {
         }
         let database: u16 = parameters.take_number("db")?.unwrap_or(0);
         let mut login = resp3().set_db(database.into());
-        match (parameters.take("user")?, parameters.take("pass")?) {
-            (Some(user), Some(password)) => login = login.set_username(user).set_password(password),
-            (Some(_), None) => return Err(invalid("user needs pass")),
-            (None, Some(password)) => login = login.set_password(password),
-            (None, None) => {}
+        if let Some(user) = parameters.take("user")? {
+            login = login.set_username(user);
+        }
+        if let Some(password) = parameters.take("pass")? {
+            login = login.set_password(password);
         }
         Ok(Self {
             address: Address::Unix(decode(url.path())?.into()),
