@@ -2,6 +2,7 @@
 
 mod support;
 
+mod environment;
 mod format;
 mod idle;
 mod logins;
@@ -11,7 +12,7 @@ mod pooler;
 mod restores;
 mod rivals;
 mod schema;
-mod secure_server;
+pub mod secure_server;
 mod tls;
 mod transactions;
 mod urls;

@@ -60,11 +60,11 @@ fn add(state: &mut StoreState, now: Duration, id: &str, delay: Duration) {
 fn claim(state: &mut StoreState, now: Duration) -> Option<String> {
     match run(state, now, |queue, context| queue.claim(CLAIM, context)) {
         Claimed::Tasks(tasks) => Some(tasks[0].lease.task.to_string()),
-        Claimed::SuspectIsNext | Claimed::ScheduleIsDue => panic!("suspects are claimed"),
         Claimed::Nothing { wait } => {
             assert!(!wait.is_zero());
             None
         }
+        _ => panic!("suspects are claimed, and there is no schedule"),
     }
 }
 

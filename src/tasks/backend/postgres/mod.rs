@@ -5,6 +5,8 @@
 //! calls over its `connection`: as a `batch` of rows, with any `claims`, or as single `statement`s. `answers`
 //! and `records` read the results, and the `listener` wakes consumers. `transaction` has the calls that go
 //! through the user's connection instead. The functions are in `sql/`.
+//!
+//! `settings` come from the `url` and the `environment`, and `login` connects with them.
 
 mod announcements;
 mod answers;
@@ -12,10 +14,15 @@ mod batch;
 mod calls;
 mod claims;
 mod connection;
+mod dialects;
+mod environment;
 mod failure;
 mod inspection;
 mod listener;
+mod login;
+mod passfile;
 mod place;
+mod pooling;
 mod queue;
 mod records;
 mod schedules;
@@ -25,6 +32,8 @@ mod settings;
 mod statement;
 mod tls;
 pub mod transaction;
+mod url;
+mod verifier;
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,11 +43,13 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::password::Passwords;
 use super::server::{self, Lane, Registry};
 use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore};
 use crate::client::closing::Closing;
 use crate::error::Error;
 use connection::column;
+use environment::Environment;
 use queue::Queue;
 pub use schema::SQL as SCHEMA;
 use session::Session;
@@ -56,8 +67,14 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub async fn open(url: &str, opening: Opening, runtime: Handle) -> Result<Self, Error> {
-        let (settings, listen_settings) = Settings::parse(url).await?;
+    pub async fn open(
+        url: &str,
+        opening: Opening,
+        passwords: Option<Passwords>,
+        runtime: Handle,
+    ) -> Result<Self, Error> {
+        let (settings, listen_settings) =
+            Settings::parse(url, &Environment::of_process(), passwords).await?;
         let (name_store, store_id) =
             watch::channel(schema::check_or_install(&settings, opening).await?.into());
         let session = |_| Session {
@@ -66,8 +83,11 @@ impl Postgres {
         };
         let closing = Closing::default();
         let client = Arc::new(Client::start(session, settings.timeout, &closing, &runtime));
-        runtime
-            .spawn(closing.interrupts(listener::keep_listening(client.clone(), listen_settings)));
+        runtime.spawn(closing.interrupts(listener::keep_listening(
+            client.clone(),
+            settings.clone(),
+            listen_settings,
+        )));
         Ok(Self {
             settings,
             client,
