@@ -171,6 +171,12 @@ pub trait QueueStore: Send + Sync {
         None
     }
 
+    /// The same, as the server has it now.
+    #[cfg(feature = "postgres")]
+    fn read_postgres_store_id(&self) -> Answer<'_, Arc<str>> {
+        Box::pin(async { Ok(self.postgres_store_id().unwrap_or_default()) })
+    }
+
     /// Roughly the store's time since 1970, for checking limits only.
     fn now(&self) -> Duration {
         system_now()

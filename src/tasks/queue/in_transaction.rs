@@ -20,6 +20,7 @@ fn target(handle: &Handle) -> Result<Target<'_>, Error> {
     let elsewhere =
         || Kind::InvalidInput.error("only a postgres:// store can take part in a transaction");
     Ok(Target {
+        store: &*handle.store,
         store_id: handle.store.postgres_store_id().ok_or_else(elsewhere)?,
         queue: &handle.name,
     })

@@ -74,7 +74,8 @@ async fn the_exported_sql_upgrades_for_a_role_that_may_not() {
     let (name, port) = (&database.name, shared_server().port);
     database.sql(&format!(
         "create role {name}_app login; grant usage on schema duewheel to {name}_app;
-         grant all on all tables in schema duewheel to {name}_app; grant usage on duewheel.arrival to {name}_app"
+         grant all on all tables in schema duewheel to {name}_app; grant usage on duewheel.arrival to {name}_app;
+         revoke all on all functions in schema duewheel from public; grant all on all functions in schema duewheel to {name}_app"
     ));
     let url = format!("postgres://{name}_app@127.0.0.1:{port}/{name}");
     assert_refused(&url, Error::is_denied, "SCHEMA_SQL").await;
@@ -82,6 +83,9 @@ async fn the_exported_sql_upgrades_for_a_role_that_may_not() {
         database.sql(&format!("begin; {SCHEMA_SQL} commit"));
     }
     assert_works(&jobs(&url).await, "a").await;
+    let public = "select count(*) from pg_proc
+        where pronamespace = 'duewheel'::regnamespace and has_function_privilege('public', oid, 'execute')";
+    assert_eq!(database.sql(public), "0");
 }
 
 #[tokio::test]

@@ -284,6 +284,18 @@ impl QueueStore for Arc<Queue> {
         true
     }
 
+    fn read_postgres_store_id(&self) -> Answer<'_, Arc<str>> {
+        Box::pin(async {
+            let ask = Statement::new("select duewheel.store_id()", vec![]);
+            let id = Arc::<str>::from(column::<&str>(
+                &ask.row(&self.client, Lane::Calls).await?,
+                0,
+            )?);
+            self.store_id.send_replace(id.clone());
+            Ok(id)
+        })
+    }
+
     fn postgres_store_id(&self) -> Option<Arc<str>> {
         Some(self.store_id.borrow().clone())
     }

@@ -3,9 +3,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
@@ -23,6 +24,8 @@ use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId, MAX_CALL_TASKS
 
 /// A bookmark is thrown away this often, so that rows which were edited by hand are found too.
 const BOOKMARK_LIFE: Duration = Duration::from_secs(5 * 60);
+/// One that was slow to make lasts this many times as long as that took.
+const LIFE_PER_WALK: u32 = 100;
 /// Lapsed done and dead rows are deleted this often, along with a claim.
 const FORGET_EVERY: Duration = Duration::from_millis(500);
 /// The search for them starts this far before the last one ended, for acks that were in flight.
@@ -51,6 +54,7 @@ pub(super) enum Step {
 #[derive(Clone)]
 pub(super) struct Bookmark {
     created: Instant,
+    life: Duration,
     snapshot: Option<String>,
     heads: Vec<i64>,
     forget_from_ms: i64,
@@ -61,6 +65,7 @@ impl Bookmark {
     fn new() -> Self {
         Self {
             created: Instant::now(),
+            life: BOOKMARK_LIFE,
             snapshot: None,
             heads: Vec::new(),
             forget_from_ms: 0,
@@ -70,7 +75,7 @@ impl Bookmark {
 
     /// A newer connection may lead to another server.
     fn is_valid(&self, connection: &Connection) -> bool {
-        self.created >= connection.opened && self.created.elapsed() < BOOKMARK_LIFE
+        self.created >= connection.opened && self.created.elapsed() < self.life
     }
 }
 
@@ -103,6 +108,7 @@ struct Joined<'a> {
     tokens: Vec<i64>,
     bookmark: Bookmark,
     forgets: bool,
+    greets: bool,
 }
 
 /// Gives the answers to the rows, which run first, and a step for each claim.
@@ -148,6 +154,7 @@ fn join<'a>(connection: &Connection, claims: &[&'a ClaimRequest]) -> Vec<Joined<
             all.push(Joined {
                 requests: Vec::new(),
                 tokens: Vec::new(),
+                greets: request.queue.announcements.greets(),
                 forgets: bookmark.forget_at <= Instant::now(),
                 bookmark,
             });
@@ -192,6 +199,8 @@ impl<'a> Joined<'a> {
             "rate": claim.rate_limit.map(|limit| limit.count),
             "window_us": claim.rate_limit.map(|limit| limit.window_us),
             "caller": queue.announcements.own_id,
+            "has_rivals": queue.announcements.has_rivals(),
+            "greets": self.greets,
         })
     }
 
@@ -202,6 +211,9 @@ impl<'a> Joined<'a> {
             return Ok(());
         }
         let (queue, mut bookmark) = (&self.first().queue, self.bookmark);
+        if bookmark.snapshot.is_none() {
+            bookmark.life = BOOKMARK_LIFE.max(bookmark.created.elapsed() * LIFE_PER_WALK);
+        }
         bookmark.snapshot = column(row, "snapshot")?;
         bookmark.heads = column(row, "bookmark")?;
         let wait_us: Option<i64> = column(row, "wait_us")?;
@@ -223,6 +235,8 @@ impl<'a> Joined<'a> {
             queue.last_claim_size.store(tasks.len(), Relaxed);
             queue.note_tasks_claimed();
             announcements::lead(queue);
+        } else if self.greets {
+            queue.announcements.note_greeting();
         }
         for (place, request) in self.requests {
             let share: Vec<_> = tasks.by_ref().take(request.claim.limit).collect();

@@ -5,7 +5,6 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};

@@ -70,7 +70,6 @@ pub(super) fn explain(server: impl fmt::Display, cause: ExecutorError) -> Error 
     let (kind, what) = match cause.sqlstate() {
         // Raised by `duewheel.ack`.
         Some("DW001") => (Kind::LeaseLost, "refused the acknowledgement"),
-        Some("DW002") => (Kind::InvalidInput, "refused the acknowledgement"),
         Some("40001" | "40P01") => (Kind::Conflict, "rolled the transaction back"),
         Some("28000" | "28P01") => (Kind::Denied, "refused the user or password"),
         Some("42501") => (Kind::Denied, "refused the user a permission"),

@@ -83,6 +83,10 @@ async fn listen(
         });
     });
     let listening = async {
+        // If the server allows only one connection, the calls must have it.
+        Statement::new("select", vec![])
+            .rows(client, Lane::Work)
+            .await?;
         let mut connection = Connection::open(settings, Some(on_notify)).await?;
         if pooling::is_shared(&connection, client, for_calls, settings).await? {
             connection.close().await;

@@ -62,7 +62,7 @@ pub struct Postgres {
     settings: Arc<Settings>,
     client: Arc<Client>,
     queues: Registry<Queue>,
-    store_id: watch::Receiver<Arc<str>>,
+    store_id: watch::Sender<Arc<str>>,
     closing: Closing,
 }
 
@@ -75,11 +75,11 @@ impl Postgres {
     ) -> Result<Self, Error> {
         let (settings, listen_settings) =
             Settings::parse(url, &Environment::of_process(), passwords).await?;
-        let (name_store, store_id) =
-            watch::channel(schema::check_or_install(&settings, opening).await?.into());
+        let store_id =
+            watch::Sender::new(schema::check_or_install(&settings, opening).await?.into());
         let session = |_| Session {
             settings: settings.clone(),
-            store_id: name_store.clone(),
+            store_id: store_id.clone(),
         };
         let closing = Closing::default();
         let client = Arc::new(Client::start(session, settings.timeout, &closing, &runtime));

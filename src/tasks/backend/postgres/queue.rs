@@ -40,7 +40,7 @@ const FLOOD: usize = 128;
 
 pub(super) struct Queue {
     pub client: Arc<Client>,
-    pub store_id: watch::Receiver<Arc<str>>,
+    pub store_id: watch::Sender<Arc<str>>,
     pub name: String,
     /// As `duewheel.queue_key` gives it.
     pub key: i64,
@@ -67,7 +67,7 @@ pub(super) fn row(action: &'static str, id: impl Into<Arc<str>>) -> Row {
 impl Queue {
     pub fn new(
         client: Arc<Client>,
-        store_id: watch::Receiver<Arc<str>>,
+        store_id: watch::Sender<Arc<str>>,
         name: &str,
         observer: Observer,
     ) -> Self {

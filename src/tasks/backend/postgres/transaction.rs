@@ -10,7 +10,7 @@ use super::failure::explain;
 use super::records::{read_status, retention_ms};
 use crate::error::{Error, Kind};
 use crate::postgres::Executor;
-use crate::tasks::backend::{Decodable, LeaseId};
+use crate::tasks::backend::{Decodable, LeaseId, QueueStore};
 use crate::tasks::model::{Cancelling, Edited, NewTask, Policy};
 use crate::tasks::{Added, Status};
 
@@ -25,6 +25,7 @@ const ACK: &str = "select duewheel.ack(pg_catalog.decode($2::text, 'hex'), \
 
 /// The queue that a call is for.
 pub struct Target<'a> {
+    pub store: &'a dyn QueueStore,
     pub store_id: Arc<str>,
     pub queue: &'a str,
 }
@@ -38,16 +39,29 @@ async fn query(
     rest: &[&str],
 ) -> Result<String, Error> {
     let (queue, id) = (hex::encode(target.queue), hex::encode(id));
-    let arguments = [&[&*target.store_id, &*queue, &*id], rest].concat();
-    let elsewhere = "the transaction is on another database than the store";
-    match executor.query_text(sql, &arguments).await {
-        Ok(answer) if answer == "other_store" => Err(Kind::InvalidInput.error(elsewhere)),
-        Ok(answer) => answers::refuse_if_copying(&answer).map(|()| answer),
-        // That database has no schema duewheel, or an older one.
-        Err(cause) if matches!(cause.sqlstate(), Some("3F000" | "42883")) => {
-            Err(Kind::InvalidInput.because(elsewhere, cause))
+    let mut store_id = target.store_id.clone();
+    loop {
+        let arguments = [&[&*store_id, &*queue, &*id], rest].concat();
+        let refusal = match executor.query_text(sql, &arguments).await {
+            Ok(answer) if answer != "other_store" => {
+                return answers::refuse_if_copying(&answer).map(|()| answer);
+            }
+            Ok(_) => None,
+            // From `duewheel.ack`, or from a database with no schema duewheel, or another release's.
+            Err(cause) if matches!(cause.sqlstate(), Some("DW002" | "3F000" | "42883")) => {
+                Some(cause)
+            }
+            Err(cause) => return Err(explain("PostgreSQL", cause)),
+        };
+        // The store's own database may have been renamed or restored since it last connected.
+        let elsewhere = "the transaction is on another database than the store";
+        match (refusal, target.store.read_postgres_store_id().await?) {
+            (Some(cause), _) => return Err(Kind::InvalidInput.because(elsewhere, cause)),
+            (None, current) if current == store_id => {
+                return Err(Kind::InvalidInput.error(elsewhere));
+            }
+            (None, current) => store_id = current,
         }
-        Err(cause) => Err(explain("PostgreSQL", cause)),
     }
 }
 

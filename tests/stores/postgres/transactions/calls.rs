@@ -273,3 +273,15 @@ async fn reschedule_in_takes_effect_only_with_its_commit() {
         assert_eq!(shop.claimed_id().await.as_deref(), delivered);
     }
 }
+
+#[tokio::test]
+async fn a_store_whose_id_has_changed_under_it_still_takes_transactions() {
+    let shop = Shop::open().await;
+    shop.database
+        .sql("update duewheel.format set store_id = default");
+    let added = shop
+        .queue
+        .add_in(&mut shop.connect().await, task("a"))
+        .await;
+    assert_eq!(added.unwrap(), Added::New);
+}

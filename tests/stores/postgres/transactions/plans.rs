@@ -105,7 +105,7 @@ async fn a_bookmark_covers_the_leases_of_a_transaction_that_had_written_before()
     let claim = |bookmark: &str| {
         format!(
             "select format('%L, %L', snapshot, bookmark), cardinality(expired_ids) from duewheel.claim(
-               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null, 0)"
+               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null, 0, false, false)"
         )
     };
     // As a round's acks do before its claim. A later transaction then commits first.
@@ -224,7 +224,7 @@ async fn a_rivals_long_leases_that_commit_late_are_all_seen_to_expire() {
     let shop = Shop::open().await;
     fill(&shop.database, 3);
     let claim = "select from duewheel.claim(duewheel.queue_key('jobs'), '{1, 1, 1}', 10000, 9, 0, 0, 'claim',
-        null, '{}', null, 0, true, null, null, 0)";
+        null, '{}', null, 0, true, null, null, 0, false, false)";
     let rival = shop.begin(&format!("begin; {claim}")).await;
     // As if its commit had taken longer than the lease.
     run(&rival, "update duewheel.tasks set at_ms = at_ms - 20000").await;

@@ -71,7 +71,9 @@ declare
     select id from duewheel.tasks where queue = queue_ and id > decode(coalesce(cursor, ''), 'hex') order by id limit most);
 begin
   cursor := encode(ids[most], 'hex');
-  delete from duewheel.tasks where queue = queue_ and id = any (ids) and coalesce((successor).arrival, arrival) <= last_arrival;
+  delete from duewheel.tasks where queue = queue_ and id = any (ids)
+    -- An arrival that the sequence has yet to reach is from a restore.
+    and coalesce((successor).arrival, arrival) not between last_arrival::numeric + 1 and (select duewheel.catch_up_arrivals());
   get diagnostics changed = row_count;
 end $$;
 

@@ -66,9 +66,11 @@ begin
       limit most_new_rows
     )
     select pg_current_snapshot(), (select count(*) from written), array(
-      -- One lease may stand for all those of its claim, which end at the same time.
-      select distinct on (lane) row(lane, at_ms, case when lane < 256 then arrival else -9223372036854775807 end)::duewheel.head
-      from (table written union all select * from unnest(free)) candidates order by lane, at_ms, arrival
+      select distinct on (lane) row(lane, at_ms, arrival)::duewheel.head from (
+        -- One lease may stand for all those of its claim, which end at the same time.
+        select lane, at_ms, case when lane < 256 then arrival else -9223372036854775807 end as arrival from written
+        union all select * from unnest(free)
+      ) candidates order by lane, at_ms, arrival
     ) into snapshot, new_rows, heads;
     if new_rows < most_new_rows then
       return;
@@ -211,11 +213,12 @@ end $$;
 -- `stopped` says why there are fewer tasks than tokens: 'again' if it should be called again at once, 'busy' if
 -- it did nothing because a rival kept its turn, 'suspect' if a suspect is next, 'schedule' if a schedule is due, and
 -- null if nothing more can be claimed before `wait_us` is over. That is null if nothing is near. `on_suspect` is
--- 'claim', 'stop' or 'pass'. `rate` is null if there is no rate limit. `caller` tells the instance from its rivals.
+-- 'claim', 'stop' or 'pass'. `rate` is null if there is no rate limit.
+-- `announcements.rs` explains the last three arguments.
 create or replace function duewheel.claim(
   key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, keep_dead_ms_ bigint,
   on_suspect text, inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
-  schedule_floor_ms bigint, stop_for_schedules boolean, rate bigint, window_us bigint, caller bigint,
+  schedule_floor_ms bigint, stop_for_schedules boolean, rate bigint, window_us bigint, caller bigint, has_rivals boolean, greets boolean,
   out now_ms bigint, out more_to_forget_from_ms bigint, out stopped text, out wait_us bigint,
   out expired_ids bytea[], out transitions text[],
   out ids bytea[], out payloads text[], out versions text[], out priorities smallint[], out attempts_ int[],
@@ -285,6 +288,7 @@ begin
     select * into expired_ids, transitions from duewheel.expire_leases(key, head.at_ms, now_ms);
     -- Their tasks may now be first, and only the next call's heads will show that.
     stopped := case when cardinality(expired_ids) > 0 then 'again' else stopped end;
+    searched := searched || head.lane;
   end if;
 
   select bool_or(is_paused or copy_marker is not null), max(q.scheduled_ms), (
@@ -347,8 +351,10 @@ begin
     if head.at_ms <= now_ms or wanted > 0 and head.at_ms < horizon_ms then
       moved := duewheel.advance(key, head, horizon_ms);
       -- The same row is still first, although this claim searched from it.
-      if moved = head and head.lane = any (searched) and stopped is null and on_suspect <> 'pass' and cardinality(held) < most_held then
-        held := held || row(~head.lane, head.at_ms, head.arrival)::duewheel.head;
+      if moved = head and head.lane = any (searched) and stopped is null and (on_suspect <> 'pass' or head.lane = 256)
+        and cardinality(held) < most_held then
+        moved.lane := ~head.lane;
+        held := array_remove(held, moved) || moved;
         moved := duewheel.advance(key, row(head.lane, head.at_ms, head.arrival + 1)::duewheel.head, horizon_ms);
       end if;
       head := moved;
@@ -378,8 +384,10 @@ begin
   wait_us := case when wake_us < horizon_ms * 1000 then greatest(0, wake_us - duewheel.now_us()) end;
 
   -- Calls off the rivals that were about to claim the same tasks. A payload holds at most 8,000 bytes.
-  if cardinality(places) > 0 and not has_backlog and rate is null and length(snapshot) < 4000 then
+  if has_rivals and cardinality(places) > 0 and not has_backlog and rate is null and length(snapshot) < 4000 then
     perform pg_notify('duewheel', concat_ws(' ', key, coalesce(wait_us, -1), seen, caller));
+  elsif greets and cardinality(places) = 0 then
+    perform pg_notify('duewheel', concat_ws(' ', key, caller));
   end if;
 end $$;
 

@@ -173,3 +173,24 @@ begin
     execute pg_catalog.format('alter function %s set lock_timeout = 200', entry_point);
   end loop;
 end $$;
+
+-- A function that an upgrade has added gets the owner and the callers that the earlier ones have.
+do $$
+declare
+  model pg_catalog.pg_proc := (select p from pg_catalog.pg_proc p where oid = 'duewheel.now_us()'::regprocedure);
+  added record;
+  callers text;
+begin
+  select pg_catalog.string_agg(case grantee when 0 then 'public' else grantee::regrole::text end, ', ') into callers
+  from pg_catalog.aclexplode(coalesce(model.proacl, pg_catalog.acldefault('f', model.proowner)));
+  for added in
+    select oid::regprocedure as name, proowner from pg_catalog.pg_proc
+    where pronamespace = 'duewheel'::regnamespace and proname not in ('add', 'cancel')
+      and (proowner <> model.proowner or proacl is distinct from model.proacl)
+  loop
+    if added.proowner <> model.proowner then
+      execute pg_catalog.format('alter function %s owner to %s', added.name, model.proowner::regrole);
+    end if;
+    execute pg_catalog.format('revoke all on function %1$s from public; grant execute on function %1$s to %2$s', added.name, callers);
+  end loop;
+end $$;

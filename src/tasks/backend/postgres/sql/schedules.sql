@@ -70,8 +70,8 @@ begin
       perform pg_notify('duewheel', key::text);
     end if;
   end loop;
-  if true = any (accepted) and not exists (select from duewheel.queues where queue_key = key) then
-    insert into duewheel.queues (queue_key, queue) values (key, queue_);
+  if true = any (accepted) then
+    perform duewheel.keep_listed(key, queue_);
   end if;
   -- A row that is locked is being given much the same time, or the next write will see to it.
   update duewheel.queues set scheduled_ms = latest_ms where ctid = any (array(

@@ -1,5 +1,5 @@
 
--- Announcing the tasks that are due soon. `listener.rs` reads the payloads.
+-- Announcing the tasks that are due soon. `announcements.rs` reads the payloads.
 
 -- Only a task that is due within duewheel.near_ms needs a NOTIFY. That matters because NOTIFY makes all the
 -- commits of a database take turns. The decision is made at the commit, since a slow transaction may have brought

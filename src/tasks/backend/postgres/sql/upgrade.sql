@@ -12,9 +12,14 @@ begin
   elsif format is distinct from 1 then
     raise 'the schema duewheel is in format %, which this release cannot upgrade', format;
   end if;
-  -- Everyone else's statements wait behind a lock that is asked for, so give up soon.
+  -- This lock stops nobody's orders, and waiting this long for it makes autovacuum give way.
+  set local lock_timeout = 2500;
+  lock table duewheel.tasks, duewheel.queues in share update exclusive mode;
+  -- Everyone else's statements wait behind these, so give up soon.
   set local lock_timeout = 400;
-  lock table duewheel.tasks, duewheel.queues, duewheel.format;
+  lock table duewheel.tasks;
+  set local lock_timeout = 100;
+  lock table duewheel.queues, duewheel.format;
   perform pg_catalog.set_config('lock_timeout', own_lock_timeout, true);
 
   alter table duewheel.tasks add expiries smallint not null default 0, add renewed_ms bigint,
@@ -23,8 +28,8 @@ begin
   alter table duewheel.format add store_id uuid not null default pg_catalog.gen_random_uuid();
   drop function duewheel.keep_listed cascade;
   create index queues_being_copied on duewheel.queues (queue) where copy_marker is not null;
-  -- Without these, an old instance that is still connected can neither claim nor change a task. Some come
-  -- back with other arguments. The others are replaced in place, which keeps their grants.
+  -- An old instance that is still connected needs the first four for all but `add_in` and `ack_in`, and gets a clear error.
+  -- The rest come back with other arguments or results.
   drop function duewheel.run_batch, duewheel.claim, duewheel.change, duewheel.decide_cancel,
     duewheel.stats, duewheel.wait_for_turn, duewheel.ack_plain, duewheel.find_heads, duewheel.insert_new,
     duewheel.add_checked, duewheel.ack;
@@ -35,6 +40,13 @@ insert into duewheel.format (version) select 2 where not exists (select from due
 
 -- The functions have a version of their own, so that mending one needs no new format. Within a format, a later
 -- version also serves every earlier release.
+do $$ begin
+  if pg_catalog.to_regprocedure('duewheel.functions_version()') is not null then
+    if duewheel.functions_version() > 1 then
+      raise 'the schema duewheel has the functions of a later release, which serve this one too';
+    end if;
+  end if;
+end $$;
 create or replace function duewheel.functions_version() returns int language sql immutable as 'select 1';
 
 -- A copy of a database has the same random id, but usually another name.
@@ -49,11 +61,13 @@ create or replace function duewheel.catch_up_arrivals() returns bigint language 
 set search_path = pg_catalog, pg_temp as $$
 declare
   day_us constant bigint := 86400e6;
+  -- It has its owner's rights, so it calls no other function of the schema.
+  now_us bigint := date_part('epoch', clock_timestamp()) * 1e6;
 begin
-  if (select last_value from duewheel.arrival) < duewheel.now_us() - day_us then
+  if (select last_value from duewheel.arrival) < now_us - day_us then
     -- Two at once could move it back.
     perform pg_advisory_xact_lock('duewheel.arrival'::regclass::oid::int, 0);
-    perform setval('duewheel.arrival', duewheel.now_us()) from duewheel.arrival where last_value < duewheel.now_us() - day_us;
+    perform setval('duewheel.arrival', now_us) from duewheel.arrival where last_value < now_us - day_us;
   end if;
   return (select last_value from duewheel.arrival);
 end $$;
