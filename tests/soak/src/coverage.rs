@@ -112,9 +112,12 @@ fn took_effect(
         Fault::ClockForward | Fault::ClockBack => {
             tasks.any(|task| shows_clock(task, &window, history))
         }
-        Fault::KillServer | Fault::FreezeServer | Fault::LoseRequests | Fault::LoseReplies => {
-            entries.any(|entry| matches!(entry, Entry::Unavailable))
-        }
+        Fault::KillServer
+        | Fault::FreezeServer
+        | Fault::LoseRequests
+        | Fault::LoseReplies
+        | Fault::KillStandby
+        | Fault::FailOver => entries.any(|entry| matches!(entry, Entry::Unavailable)),
     }
 }
 

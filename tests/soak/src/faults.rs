@@ -13,22 +13,8 @@ use nix::sys::signal::Signal;
 use crate::clock::Clock;
 use crate::fleet::{Instance, Launcher};
 use crate::instance::Role;
-use crate::stores::{Remote, StoreKind};
-
-/// Those that need a server come last.
-const KINDS: [Fault; 10] = [
-    Fault::KillWorker,
-    Fault::StopWorker,
-    Fault::FreezeWorker,
-    Fault::DropFutures,
-    Fault::ClockForward,
-    Fault::ClockBack,
-    Fault::KillServer,
-    Fault::FreezeServer,
-    Fault::LoseRequests,
-    Fault::LoseReplies,
-];
-const KINDS_WITHOUT_SERVER: usize = 6;
+use crate::postgres::Replicated;
+use crate::stores::{Remote, StoreKind, TIMEOUT_MS};
 
 pub struct Injector {
     instances: Vec<Instance>,
@@ -37,6 +23,7 @@ pub struct Injector {
     clock: Clock,
     ledger: Ledger,
     rng: Rng,
+    kinds: Vec<Fault>,
     /// The rest of this round.
     round: Vec<Fault>,
     injected: usize,
@@ -57,23 +44,16 @@ impl Injector {
             clock,
             ledger: Ledger::open(ledger),
             rng,
+            kinds: store.faults(),
             round: Vec::new(),
             injected: 0,
-        }
-    }
-
-    /// The kinds of fault that this store can have.
-    pub fn kinds(&self) -> &'static [Fault] {
-        match self.remote {
-            Some(_) => &KINDS,
-            None => &KINDS[..KINDS_WITHOUT_SERVER],
         }
     }
 
     pub fn inject(&mut self, count: usize) {
         for _ in 0..count {
             if self.round.is_empty() {
-                self.round = self.kinds().to_vec();
+                self.round = self.kinds.clone();
                 self.rng.shuffle(&mut self.round);
             }
             let fault = self.round.pop().unwrap();
@@ -114,11 +94,35 @@ impl Injector {
             }
             Fault::LoseRequests => self.cut_after(Proxy::swallow, length),
             Fault::LoseReplies => self.cut_after(Proxy::lose_replies, length),
+            Fault::KillStandby => {
+                self.lose_standby(length);
+                self.replicated().restart_standby();
+            }
+            Fault::FailOver => {
+                // So that the primary has commits which the standby never gets.
+                self.lose_standby(length);
+                self.replicated().fail_over();
+                let port = self.replicated().port();
+                self.remote().proxy.point_at(port);
+            }
         }
     }
 
     fn remote(&mut self) -> &mut Remote {
         self.remote.as_mut().expect("the store has a server")
+    }
+
+    fn replicated(&mut self) -> &mut Replicated {
+        self.remote()
+            .server
+            .replicated()
+            .expect("the server has a standby")
+    }
+
+    /// For long enough that calls time out, and are repeated.
+    fn lose_standby(&mut self, length: Duration) {
+        self.replicated().kill_standby();
+        sleep(Duration::from_millis(TIMEOUT_MS) + length);
     }
 
     fn replace(&mut self, target: usize, end: fn(Instance)) {

@@ -103,6 +103,8 @@ pub enum Fault {
     FreezeServer,
     LoseRequests,
     LoseReplies,
+    KillStandby,
+    FailOver,
 }
 
 pub struct Ledger(File);

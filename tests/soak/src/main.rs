@@ -6,6 +6,7 @@ mod clock;
 mod faults;
 mod fleet;
 mod instance;
+mod postgres;
 mod report;
 mod stores;
 
@@ -59,9 +60,10 @@ fn main() -> ExitCode {
 
     let ledger = directory.join("ledger");
     let started = Instant::now();
-    let (injected, kinds) = soak(&arguments, &ledger);
+    let kinds = store.faults();
+    let injected = soak(&arguments, &kinds, &ledger);
     println!("{injected} faults in {:.0?}\n", started.elapsed());
-    if !report::print(&ledger::read(&ledger), kinds) {
+    if !report::print(&ledger::read(&ledger), &kinds) {
         println!("\nFAILED. The ledger is kept in {}", directory.display());
         return ExitCode::FAILURE;
     }
@@ -70,10 +72,9 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Gives the number of faults that it injected, and their kinds.
-fn soak(arguments: &Arguments, ledger: &Path) -> (usize, &'static [Fault]) {
+/// Gives the number of faults that it injected.
+fn soak(arguments: &Arguments, kinds: &[Fault], ledger: &Path) -> usize {
     let mut injector = Injector::start(arguments.store, arguments.seed, ledger);
-    let kinds = injector.kinds();
     let is_covered = || {
         let entries = ledger::read(ledger);
         Coverage::new(&entries, &History::new(&entries), kinds)
@@ -84,5 +85,5 @@ fn soak(arguments: &Arguments, ledger: &Path) -> (usize, &'static [Fault]) {
     for _ in (0..EXTRA_ROUNDS).take_while(|_| !is_covered()) {
         injector.inject(kinds.len());
     }
-    (injector.finish(), kinds)
+    injector.finish()
 }

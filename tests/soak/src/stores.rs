@@ -1,23 +1,30 @@
-//! All that differs between stores. A new one needs a `StoreKind`, its arm in `set_up`, and a
-//! `Server` if it has one.
+//! All that differs between stores. A new one needs a `StoreKind`, its arms in `faults` and
+//! `set_up`, and a `Server` if it has one.
 
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
+use duewheel_soak::ledger::Fault;
 use duewheel_support::frozen_clock::unlink_shared_memory;
-use duewheel_support::postgres_server::Postgres;
 use duewheel_support::proxy::Proxy;
 use duewheel_support::redis_server::Redis;
 use nix::sys::signal::Signal;
 
 use crate::clock::Clock;
+use crate::postgres::{Pooled, Replicated};
+
+/// Under a lease, so that calls time out within the longer faults.
+pub const TIMEOUT_MS: u64 = 400;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum StoreKind {
     Sqlite,
     Redis,
+    /// With a synchronous standby
     Postgres,
+    /// PostgreSQL behind PgBouncer in transaction mode
+    Pgbouncer,
 }
 
 pub struct Setup {
@@ -43,9 +50,38 @@ pub trait Server {
     fn restart(&mut self);
     /// Signals all of its processes.
     fn signal(&self, signal: Signal);
+    fn replicated(&mut self) -> Option<&mut Replicated> {
+        None
+    }
 }
 
 impl StoreKind {
+    pub fn faults(self) -> Vec<Fault> {
+        use Fault::*;
+        let local = [
+            KillWorker,
+            StopWorker,
+            FreezeWorker,
+            DropFutures,
+            ClockForward,
+            ClockBack,
+        ];
+        let remote = [KillServer, FreezeServer, LoseRequests, LoseReplies];
+        match self {
+            Self::Sqlite => local.to_vec(),
+            Self::Redis => [&local[..], &remote].concat(),
+            Self::Postgres => [&local[..], &remote, &[KillStandby, FailOver]].concat(),
+            // Those that end a connection or a call halfway, which is where a pooler differs.
+            Self::Pgbouncer => vec![
+                KillWorker,
+                DropFutures,
+                KillServer,
+                LoseRequests,
+                LoseReplies,
+            ],
+        }
+    }
+
     pub fn set_up(self, directory: &Path, clock: &Clock) -> Setup {
         match self {
             Self::Sqlite => Setup {
@@ -59,9 +95,14 @@ impl StoreKind {
                 Setup::through_proxy("redis://127.0.0.1", server.port, Box::new(server))
             }
             Self::Postgres => {
-                let server = start_postgres(clock);
+                let server = Replicated::start(clock);
                 let address = "postgres://postgres@127.0.0.1";
-                Setup::through_proxy(address, server.port, Box::new(server))
+                Setup::through_proxy(address, server.port(), Box::new(server))
+            }
+            Self::Pgbouncer => {
+                let server = Pooled::start(clock);
+                let address = "postgres://postgres:secret@127.0.0.1";
+                Setup::through_proxy(address, server.port(), Box::new(server))
             }
         }
     }
@@ -72,8 +113,7 @@ impl Setup {
     fn through_proxy(address: &str, server_port: u16, server: Box<dyn Server>) -> Self {
         let proxy = Proxy::start(server_port);
         Self {
-            // Under a lease, so that calls time out within the longer faults.
-            url: format!("{address}:{}?timeout_ms=400", proxy.port),
+            url: format!("{address}:{}?timeout_ms={TIMEOUT_MS}", proxy.port),
             instances: 2,
             instance_environment: Vec::new(),
             remote: Some(Remote { server, proxy }),
@@ -110,28 +150,5 @@ impl Server for Redis {
 
     fn signal(&self, signal: Signal) {
         self.process.as_ref().expect("Redis runs").signal(signal);
-    }
-}
-
-fn start_postgres(clock: &Clock) -> Postgres {
-    // Frequent checkpoints keep restarts quick, and vacuum gets to run between them.
-    let config = "fsync = on\nmax_wal_size = 32MB\nmin_wal_size = 32MB\nautovacuum_naptime = 1";
-    let postgres = Postgres::start_with_environment(config, clock.environment.clone());
-    unlink_shared_memory(postgres.process_id().as_raw());
-    postgres
-}
-
-impl Server for Postgres {
-    fn kill(&mut self) {
-        Postgres::kill(self);
-    }
-
-    fn restart(&mut self) {
-        Postgres::restart(self);
-        unlink_shared_memory(self.process_id().as_raw());
-    }
-
-    fn signal(&self, signal: Signal) {
-        Postgres::signal(self, signal);
     }
 }

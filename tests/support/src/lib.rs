@@ -6,6 +6,8 @@ pub mod child;
 #[cfg(feature = "servers")]
 pub mod frozen_clock;
 #[cfg(feature = "servers")]
+pub mod pgbouncer;
+#[cfg(feature = "servers")]
 pub mod postgres_server;
 #[cfg(feature = "servers")]
 pub mod proxy;

@@ -52,11 +52,16 @@ impl Postgres {
 
     /// A read-only copy that follows this server until it is promoted.
     pub fn start_standby(&self) -> Self {
+        self.start_standby_with("")
+    }
+
+    /// It has this server's environment, but not its `config`.
+    pub fn start_standby_with(&self, config: &str) -> Self {
         let directory = TempDir::new().unwrap();
         give_to_server(directory.path());
         let mut backup = as_server(program("pg_basebackup"), directory.path());
         run(backup.args(["--no-sync", "-Rcfast", "-Ddata", "-d", &self.url()]));
-        Self::start_in(directory, "", Vec::new())
+        Self::start_in(directory, config, self.environment.clone())
     }
 
     fn start_in(
