@@ -4,12 +4,15 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::thread;
+use std::time::Duration;
 
+use duewheel::tasks::{Options, Store, TaskQueue};
 use duewheel_support::example::{self, Example};
-use duewheel_support::postgres_server::{Database, Postgres};
-use duewheel_support::wait::wait_until;
+use duewheel_support::postgres_server::{Database, Postgres, shared_server};
+use duewheel_support::wait::{PATIENCE, until_within, wait_until};
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio_postgres::NoTls;
 
 use crate::service::{self, CANCELLED, HOUR_MS, Service};
 
@@ -72,6 +75,99 @@ fn a_refused_order_leaves_no_row_and_no_timeout() {
     assert_eq!(database.sql("select id from example_shop.orders"), "paid");
     assert_eq!(database.sql("select count(*) from duewheel.tasks"), "0");
     assert_eq!(stock(&shop), STOCK - 1);
+}
+
+#[tokio::test]
+async fn an_unpaid_order_gets_one_reminder_and_a_payment_removes_both_tasks() {
+    let database = Database::create();
+    let mut shop = Service::start(&EXAMPLE, &[&database.url()]);
+    for id in ["early", "late"] {
+        assert_eq!(shop.post("/orders", &order(id, 1, HOUR_MS)).0, 201);
+    }
+    assert_eq!(shop.pay("early"), 200);
+    let [_, reminders] = queues(&database).await;
+    assert!(reminders.reschedule("late", Duration::ZERO).await.unwrap());
+    shop.process.log.wait_for("sent a reminder");
+    assert_eq!(shop.pay("late"), 200);
+    assert_eq!(
+        database.sql("select order_id from example_shop.outbox"),
+        "late"
+    );
+    assert_eq!(database.sql("select count(*) from duewheel.tasks"), "0");
+}
+
+async fn queues(database: &Database) -> [TaskQueue<Value>; 2] {
+    let store = Store::open(&database.url()).await.unwrap();
+    let open = async |name| store.queue(name, Options::default()).await.unwrap();
+    [open("unpaid-orders").await, open("reminders").await]
+}
+
+fn assert_no_deadlock(database: &Database) {
+    let deadlock = format!(" {} ERROR:  deadlock detected", database.name);
+    assert!(!shared_server().log().contains(&deadlock), "{deadlock}");
+}
+
+#[tokio::test]
+async fn nothing_that_waits_for_an_order_holds_one_of_its_tasks() {
+    let database = Database::create();
+    let mut shop = Service::start(&EXAMPLE, &[&database.url()]);
+    let queues = queues(&database).await;
+    let (mut tx, connection) = tokio_postgres::connect(&database.url(), NoTls)
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    assert_eq!(shop.post("/orders", &order("a", 1, HOUR_MS)).0, 201);
+    let lock = "begin; select from example_shop.orders for update";
+    tx.batch_execute(lock).await.unwrap();
+    let until_waiting = async |count: &str| {
+        let sql = "select count(*) from pg_stat_activity
+            where datname = current_database() and wait_event_type = 'Lock'";
+        until_within(PATIENCE, async || database.sql(sql) == count).await;
+    };
+
+    let request = shop.client.post(shop.url("/orders/a/pay"));
+    let payment = thread::spawn(|| request.send("").unwrap().status());
+    until_waiting("1").await;
+    for queue in &queues {
+        assert!(queue.reschedule("a", Duration::ZERO).await.unwrap());
+    }
+    until_waiting("3").await;
+    for queue in &queues {
+        assert!(queue.remove_in(&mut tx, "a").await.unwrap().is_some());
+    }
+    tx.batch_execute("rollback").await.unwrap();
+
+    assert_eq!(payment.join().unwrap(), 410);
+    shop.process.log.wait_for(CANCELLED);
+    assert_no_deadlock(&database);
+}
+
+#[test]
+fn racing_payments_reminders_and_expiries_never_deadlock() {
+    let database = Database::create();
+    let shop = Service::start(&EXAMPLE, &[&database.url()]);
+    let (client, site) = (&shop.client, shop.url("/orders"));
+    let post = |url: &str, body: &str| {
+        let request = client.post(url).content_type("application/json");
+        request.send(body).unwrap().status().as_u16()
+    };
+    // The times to pay span the time that a payment takes to arrive, on a quick machine or a slow one.
+    let is_paid = |number: &usize| {
+        let timeout_ms = (1 << (number % 10)) - 1;
+        assert_eq!(post(&site, &order(&number.to_string(), 1, timeout_ms)), 201);
+        let status = post(&format!("{site}/{number}/pay"), "");
+        assert!(matches!(status, 200 | 410), "paying {number} gave {status}");
+        status == 200
+    };
+    let paid: usize = thread::scope(|scope| {
+        let customers = [0, 100, 200, 300]
+            .map(|first| scope.spawn(move || (first..first + 100).filter(is_paid).count()));
+        customers.map(|it| it.join().unwrap()).iter().sum()
+    });
+    wait_until("every unpaid order has expired", || {
+        stock(&shop) == STOCK - paid
+    });
+    assert_no_deadlock(&database);
 }
 
 /// Clients of two instances, whose addresses change when they restart.
