@@ -10,6 +10,8 @@ mod outages;
 mod pooler;
 mod schema;
 mod secure_server;
+mod standby;
 mod tls;
 mod transactions;
+mod upgrade;
 mod urls;
