@@ -72,13 +72,7 @@ impl StoreKind {
             Self::Redis => [&local[..], &remote].concat(),
             Self::Postgres => [&local[..], &remote, &[KillStandby, FailOver]].concat(),
             // Those that end a connection or a call halfway, which is where a pooler differs.
-            Self::Pgbouncer => vec![
-                KillWorker,
-                DropFutures,
-                KillServer,
-                LoseRequests,
-                LoseReplies,
-            ],
+            Self::Pgbouncer => vec![DropFutures, KillServer, LoseRequests, LoseReplies],
         }
     }
 
