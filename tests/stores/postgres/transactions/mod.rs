@@ -7,5 +7,6 @@ mod calls;
 mod isolation;
 mod locks;
 mod operating;
+mod pairs;
 mod plans;
 mod sql_functions;
