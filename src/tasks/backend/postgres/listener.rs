@@ -6,13 +6,13 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::Client;
 use super::connection::{Connection, OnNotify};
 use super::settings::Settings;
 use super::statement::Statement;
+use super::{Client, announcements};
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::server::Lane;
+use crate::tasks::backend::server::{Lane, Lookout};
 
 /// A query this often shows whether the connection still works, and leads to the writable server.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
@@ -61,9 +61,7 @@ async fn listen(client: &Client, settings: &Arc<Settings>, failures: &mut u32) -
     let (report, mut heard) = watch::channel(Heard::Nothing);
     let lookout = client.lookout.clone();
     let on_notify: OnNotify = Arc::new(move |payload| {
-        if let Some(queue) = payload.and_then(|key| lookout.find::<i64>(&key.parse().ok()?)) {
-            queue.alarm.ring();
-        }
+        payload.and_then(|payload| announcements::hear(&lookout, payload));
         report.send_if_modified(|heard| {
             let now = payload.map_or(Heard::Disconnected, |_| Heard::Something);
             std::mem::replace(heard, now) != now
@@ -90,11 +88,7 @@ async fn listen(client: &Client, settings: &Arc<Settings>, failures: &mut u32) -
         }
         *failures = 0;
         // Something may have been committed before we listened.
-        client
-            .lookout
-            .queues()
-            .iter()
-            .for_each(|queue| queue.alarm.ring());
+        Lookout::recheck(client.lookout.queues()).await;
         loop {
             let ended = heard.wait_for(|heard| *heard == Heard::Disconnected);
             if timeout(CHECK_EVERY, ended).await.is_ok() {
