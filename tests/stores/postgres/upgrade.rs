@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use duewheel::tasks::{Options, State, Store};
 use duewheel_support::postgres_server::Database;
 use futures::future::join_all;
-use tokio_postgres::NoTls;
+use tokio_postgres::{Client, NoTls};
 
 use super::support::*;
 
@@ -72,12 +72,17 @@ async fn open(database: &Database) -> Store {
     persist(async || Store::open(&url).await).await
 }
 
-/// Inserts orders on one connection, from before `upgrade` until after it. Gives their number.
-async fn insert_orders_during(database: &Database, upgrade: impl Future) -> u64 {
+async fn connect(database: &Database) -> Client {
     let (client, connection) = tokio_postgres::connect(&database.url(), NoTls)
         .await
         .unwrap();
     tokio::spawn(connection);
+    client
+}
+
+/// Inserts orders on one connection, from before `upgrade` until after it. Gives their number.
+async fn insert_orders_during(database: &Database, upgrade: impl Future) -> u64 {
+    let (client, repeater) = (connect(database).await, connect(database).await);
     let (mut count, mut longest) = (0, Duration::ZERO);
     let mut insert = async || {
         let (sql, started) = (
@@ -96,7 +101,14 @@ async fn insert_orders_during(database: &Database, upgrade: impl Future) -> u64 
         upgrade.await;
         took.set(Some(started.elapsed()));
     };
-    tokio::join!(upgrade, async {
+    // A duplicate goes further into the old functions after it has waited for the upgrade.
+    let repeats = async {
+        while took.get().is_none() {
+            let repeat = repeater.batch_execute("select duewheel.add('jobs', '2', '2')");
+            repeat.await.unwrap();
+        }
+    };
+    tokio::join!(upgrade, repeats, async {
         while took.get().is_none() {
             insert().await;
         }
