@@ -23,7 +23,7 @@ pub struct Injector {
     clock: Clock,
     ledger: Ledger,
     rng: Rng,
-    kinds: Vec<Fault>,
+    store: StoreKind,
     /// The rest of this round.
     round: Vec<Fault>,
     injected: usize,
@@ -44,7 +44,7 @@ impl Injector {
             clock,
             ledger: Ledger::open(ledger),
             rng,
-            kinds: store.faults(),
+            store,
             round: Vec::new(),
             injected: 0,
         }
@@ -53,13 +53,13 @@ impl Injector {
     pub fn inject(&mut self, count: usize) {
         for _ in 0..count {
             if self.round.is_empty() {
-                self.round = self.kinds.clone();
+                self.round = self.store.faults();
                 self.rng.shuffle(&mut self.round);
             }
             let fault = self.round.pop().unwrap();
             self.inject_one(fault);
             self.injected += 1;
-            sleep(Duration::from_millis(self.rng.u64(50..250)));
+            sleep(Duration::from_millis(self.rng.u64(self.store.calm_ms())));
             self.instances.iter_mut().for_each(Instance::assert_running);
         }
     }

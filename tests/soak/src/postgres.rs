@@ -99,6 +99,10 @@ impl Pooled {
     pub fn port(&self) -> u16 {
         self.pooler.port
     }
+
+    pub fn direct_url(&self) -> String {
+        self.server.url()
+    }
 }
 
 impl Server for Pooled {

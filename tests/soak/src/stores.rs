@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 
 use duewheel_soak::ledger::Fault;
@@ -76,6 +77,14 @@ impl StoreKind {
         }
     }
 
+    /// The time between two faults. Where most are outages, tasks need longer to get anywhere.
+    pub fn calm_ms(self) -> Range<u64> {
+        match self {
+            Self::Pgbouncer => 400..600,
+            _ => 50..250,
+        }
+    }
+
     pub fn set_up(self, directory: &Path, clock: &Clock) -> Setup {
         match self {
             Self::Sqlite => Setup {
@@ -96,7 +105,11 @@ impl StoreKind {
             Self::Pgbouncer => {
                 let server = Pooled::start(clock);
                 let address = "postgres://postgres:secret@127.0.0.1";
-                Setup::through_proxy(address, server.port(), Box::new(server))
+                // As the manual advises. Otherwise each retry waits for the store's next look.
+                let listen_url = format!("&listen_url={}", server.direct_url());
+                let mut setup = Setup::through_proxy(address, server.port(), Box::new(server));
+                setup.url.push_str(&listen_url);
+                setup
             }
         }
     }
