@@ -13,6 +13,8 @@ mod restores;
 mod rivals;
 mod schema;
 pub mod secure_server;
+mod standby;
 mod tls;
 mod transactions;
+mod upgrade;
 mod urls;

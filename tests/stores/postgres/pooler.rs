@@ -1,71 +1,28 @@
 //! PgBouncer in transaction mode, where a server process serves each client in turn.
 
-use std::fs::{self, File};
-use std::path::Path;
-
 use duewheel::tasks::{Added, Error};
-use duewheel_support::postgres_server::{Database, as_server, give_to_server, shared_server};
-use duewheel_support::server::{Process, free_port};
+use duewheel_support::pgbouncer::PgBouncer;
+use duewheel_support::postgres_server::{Database, shared_server};
 use futures::future::join_all;
 use sqlx::{Connection, PgConnection};
-use tempfile::TempDir;
 
 use super::support::*;
 
-struct PgBouncer {
-    port: u16,
-    _process: Process,
-    _directory: TempDir,
-}
-
-impl PgBouncer {
-    /// It has fewer connections to the server than one store opens.
-    fn start() -> Self {
-        Self::start_with("")
-    }
-
-    /// `overrides` is lines of its configuration.
-    fn start_with(overrides: &str) -> Self {
-        let (directory, port) = (TempDir::new().unwrap(), free_port());
-        let root = directory.path();
-        give_to_server(root);
-        let config = format!(
-            "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
-             listen_port = {port}\nunix_socket_dir =\nauth_type = md5\nauth_file = users\n\
-             pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n\
-             ignore_startup_parameters = extra_float_digits\n{overrides}\n",
-            shared_server().port
-        );
-        fs::write(root.join("config"), config).unwrap();
-        fs::write(root.join("users"), "\"postgres\" \"secret\"\n").unwrap();
-        // Debian's is not on an ordinary user's PATH.
-        let debian = Some(Path::new("/usr/sbin/pgbouncer")).filter(|path| path.exists());
-        let mut command = as_server(debian.unwrap_or(Path::new("pgbouncer")).into(), root);
-        let log = root.join("log");
-        command.arg("config").stderr(File::create(&log).unwrap());
-        let mut process = Process::start(&mut command, root);
-        process.wait_for_port(port, &log);
-        Self {
-            port,
-            _process: process,
-            _directory: directory,
-        }
-    }
-
-    fn url(&self, database: &Database) -> String {
-        format!("{}?password=secret", url_at(self.port, &database.name))
-    }
+fn start(config: &str) -> PgBouncer {
+    // sqlx sets this.
+    let config = format!("ignore_startup_parameters = extra_float_digits\n{config}");
+    PgBouncer::start(shared_server().port, &config)
 }
 
 #[tokio::test]
 async fn instances_install_the_schema_and_work_through_a_pooler() {
-    let (pooler, database) = (PgBouncer::start(), Database::create());
+    let (pooler, database) = (start(""), Database::create());
     // This makes each statement a transaction of three messages, which the pooler must keep together.
     let name = &database.name;
     database.sql(&format!(
         "alter database {name} set default_transaction_isolation = serializable"
     ));
-    let url = pooler.url(&database);
+    let url = pooler.url(&database.name);
     let queues = join_all([jobs(&url), jobs(&url), jobs(&url)]).await;
     join_all(queues.iter().enumerate().map(async |(instance, queue)| {
         for number in 0..20 {
@@ -83,9 +40,9 @@ async fn instances_install_the_schema_and_work_through_a_pooler() {
 #[tokio::test]
 async fn a_consumer_behind_a_pooler_gets_its_tasks_and_warns_once() {
     let consumer = logging_consumer().await;
-    let (pooler, database) = (PgBouncer::start(), Database::create());
+    let (pooler, database) = (start(""), Database::create());
     let producer = jobs(&database.url()).await;
-    let mut child = consumer.spawn(&format!("{}&{HASTY}", pooler.url(&database)));
+    let mut child = consumer.spawn(&format!("{}&{HASTY}", pooler.url(&database.name)));
     let mut log = Vec::new();
     read_until(&mut child, &mut log, "set listen_url");
     for id in ["a", "b", "c"] {
@@ -98,15 +55,15 @@ async fn a_consumer_behind_a_pooler_gets_its_tasks_and_warns_once() {
 
 #[tokio::test]
 async fn listen_url_restores_wake_ups_behind_a_pooler() {
-    let (pooler, database) = (PgBouncer::start(), Database::create());
-    let url = pooler.url(&database);
+    let (pooler, database) = (start(""), Database::create());
+    let url = pooler.url(&database.name);
     let queue = jobs(&format!("{url}&listen_url={}", database.url())).await;
     assert_announced(&queue, &jobs(&url).await).await;
 }
 
 #[tokio::test]
 async fn a_password_that_the_pooler_refuses_is_not_an_outage() {
-    let pooler = PgBouncer::start();
+    let pooler = start("");
     let url = format!("{}?password=hunter2", url_at(pooler.port, "postgres"));
     assert_refused(&url, Error::is_denied, "authentication failed").await;
 }
@@ -119,10 +76,10 @@ async fn no_listen_is_sent_to_a_server_process_that_others_share() {
         "min_pool_size = 2",
         "default_pool_size = 1",
     ] {
-        let (pooler, database) = (PgBouncer::start_with(overrides), installed_database().await);
+        let (pooler, database) = (start(overrides), installed_database().await);
         let name = &database.name;
         database.sql(&format!("alter database {name} set log_statement = 'all'"));
-        let pooled = pooler.url(&database);
+        let pooled = pooler.url(&database.name);
         for url in [
             pooled.clone(),
             format!(
@@ -148,16 +105,16 @@ async fn no_listen_is_sent_to_a_server_process_that_others_share() {
 
 #[tokio::test]
 async fn a_pooler_in_session_mode_carries_wake_ups() {
-    let pooler = PgBouncer::start_with("pool_mode = session\ndefault_pool_size = 9");
+    let pooler = start("pool_mode = session\ndefault_pool_size = 9");
     let database = Database::create();
-    let queue = jobs(&pooler.url(&database)).await;
+    let queue = jobs(&pooler.url(&database.name)).await;
     assert_announced(&queue, &queue).await;
 }
 
 #[tokio::test]
 async fn sqlx_adds_through_a_pooler_on_any_connection_in_a_transaction_or_not() {
-    let (pooler, database) = (PgBouncer::start(), Database::create());
-    let (url, queue) = (pooler.url(&database), jobs(&database.url()).await);
+    let (pooler, database) = (start(""), Database::create());
+    let (url, queue) = (pooler.url(&database.name), jobs(&database.url()).await);
     let connect = async || PgConnection::connect(&url).await.unwrap();
     // Makes the pooler open both of its server processes.
     let (mut first, mut second) = (connect().await, connect().await);
