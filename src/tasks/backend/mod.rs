@@ -194,6 +194,7 @@ pub struct Decodable {
 
 #[derive(Clone, Copy)]
 pub struct Claim {
+    /// A store may give fewer, however many are due.
     pub limit: usize,
     /// For every lease that this claim makes.
     pub token: u64,

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::backend::{Claim, Claimed, MAX_CALL_TASKS, next_token};
+use super::backend::{Claim, Claimed, next_token};
 use super::handle::Handle;
 use super::lease::{Completer, LeaseList};
 use super::model::Suspects;
@@ -65,7 +65,7 @@ pub(super) async fn claim(
     let mut stops_for_schedules = true;
     loop {
         let claim = Claim {
-            limit: limit.min(MAX_CALL_TASKS),
+            limit,
             token: next_token(),
             policy: handle.policy,
             suspects,

@@ -22,6 +22,8 @@ use crate::error::Error;
 use crate::tasks::backend::server::{Lane, Receipt};
 use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId, MAX_CALL_TASKS};
 
+/// Twice what other stores give. A long call holds up no other client here, and has a fixed cost to spread.
+pub(super) const LARGEST_CLAIM: usize = 2 * MAX_CALL_TASKS;
 /// A bookmark is thrown away this often, so that rows which were edited by hand are found too.
 const BOOKMARK_LIFE: Duration = Duration::from_secs(5 * 60);
 /// One that was slow to make lasts this many times as long as that took.
@@ -83,7 +85,7 @@ impl ClaimRequest {
     pub fn load(&self) -> f32 {
         match self.lane {
             Lane::Slow => 1.0,
-            _ => self.claim.limit as f32 / (2 * MAX_CALL_TASKS) as f32,
+            _ => self.claim.limit as f32 / (2 * LARGEST_CLAIM) as f32,
         }
     }
 

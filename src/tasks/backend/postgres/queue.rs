@@ -13,7 +13,7 @@ use super::Client;
 use super::announcements::Announcements;
 use super::answers::{self, BUSY};
 use super::batch::{Row, Rows};
-use super::claims::{Bookmark, ClaimRequest, Step};
+use super::claims::{Bookmark, ClaimRequest, LARGEST_CLAIM, Step};
 use super::connection::column;
 use super::failure::wrong_shape;
 use super::place::Place;
@@ -81,7 +81,7 @@ impl Queue {
             last_claim_size: AtomicUsize::new(0),
             alarm: Alarm::default(),
             announcements: Announcements::new(),
-            pace: Pace::new(client.time_limit),
+            pace: Pace::new(client.time_limit, LARGEST_CLAIM),
             next_look: Mutex::new(Instant::now()),
             client,
             store_id,

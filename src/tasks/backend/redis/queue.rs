@@ -20,7 +20,7 @@ use super::settings::Settings;
 use crate::client::backoff::Backoff;
 use crate::error::{Error, Kind};
 use crate::tasks::backend::server::{Alarm, Lane, Pace, Watched};
-use crate::tasks::backend::{Answer, Observer, Opening, copy_is_unfinished};
+use crate::tasks::backend::{Answer, MAX_CALL_TASKS, Observer, Opening, copy_is_unfinished};
 
 /// What a script answers to a call that an unfinished copy refuses.
 const COPYING: &str = "COPYING";
@@ -56,7 +56,7 @@ impl Queue {
             keys: Keys::of(&settings.prefix, name),
             observer,
             alarm: Alarm::default(),
-            pace: Pace::new(settings.timeout),
+            pace: Pace::new(settings.timeout, MAX_CALL_TASKS),
             nodes: nodes.clone(),
             client: Mutex::new(nodes.any()),
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{Lane, Watched};
 use crate::error::Error;
-use crate::tasks::backend::{Claim, Claimed, MAX_CALL_TASKS};
+use crate::tasks::backend::{Claim, Claimed};
 
 /// After a claim that carried this much and took this long, the queue's next goes in the slow lane.
 const BULKY_BYTES: usize = 256 << 10;
@@ -16,16 +16,18 @@ const BULKY_TIME: Duration = Duration::from_millis(50);
 /// What one queue's claims have shown of their cost.
 pub(crate) struct Pace {
     time_limit: Duration,
+    largest_claim: usize,
     /// It falls to one after a claim that ran out of time, and doubles with each that is quick.
     most_tasks: AtomicUsize,
     is_slow: AtomicBool,
 }
 
 impl Pace {
-    pub fn new(time_limit: Duration) -> Self {
+    pub fn new(time_limit: Duration, largest_claim: usize) -> Self {
         Self {
             time_limit,
-            most_tasks: AtomicUsize::new(MAX_CALL_TASKS),
+            largest_claim,
+            most_tasks: AtomicUsize::new(largest_claim),
             is_slow: AtomicBool::new(false),
         }
     }
@@ -70,7 +72,7 @@ where
                 Relaxed,
             );
             if was_quick {
-                (pace.most_tasks).store(MAX_CALL_TASKS.min(2 * most_tasks), Relaxed);
+                (pace.most_tasks).store(pace.largest_claim.min(2 * most_tasks), Relaxed);
             }
             Ok(Claimed::Tasks(tasks))
         }

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::context::{Change, Context, Listing, TaskChange};
 use super::index::{Index, Item, Position};
 use crate::tasks::Added;
-use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId};
+use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId, MAX_CALL_TASKS};
 use crate::tasks::model::time::NEVER;
 use crate::tasks::model::{ClaimLog, Entry, NewTask, Phase, Policy, Record, Suspects, is_suspect};
 use crate::wheel::NotYet;
@@ -111,7 +111,7 @@ impl Queue {
             NEVER => Duration::MAX,
             ms => Duration::from_millis(ms).saturating_sub(now),
         };
-        let mut most = claim.limit;
+        let mut most = claim.limit.min(MAX_CALL_TASKS);
         if let Some(limit) = claim.rate_limit {
             self.rewind_claim_log(context);
             let (allowed, again_us) = self.claim_log.allowance(limit, context.now_us());
