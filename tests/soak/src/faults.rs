@@ -67,10 +67,11 @@ impl Injector {
     fn inject_one(&mut self, fault: Fault) {
         let target = self.rng.usize(..self.instances.len());
         let step_ms = self.rng.i64(1..3 * LEASE_MS.cast_signed());
-        // One in four outlasts a lease.
-        let length = Duration::from_millis(match self.rng.u8(..4) {
-            0 => self.rng.u64(LEASE_MS..LEASE_MS * 3 / 2),
-            _ => self.rng.u64(20..LEASE_MS / 3),
+        // One in four outlasts a lease. Of a worker's freezes, three do, since only those can cost it one.
+        let long_in_four = if fault == Fault::FreezeWorker { 3 } else { 1 };
+        let length = Duration::from_millis(match self.rng.u8(..4) < long_in_four {
+            true => self.rng.u64(LEASE_MS..LEASE_MS * 3 / 2),
+            false => self.rng.u64(20..LEASE_MS / 3),
         });
         let instance = self.instances[target].number;
         self.ledger.write(Entry::Fault { fault, instance });
