@@ -133,6 +133,27 @@ async fn of_the_calls_that_change_nothing_only_a_duplicate_add_holds_its_task() 
 }
 
 #[tokio::test]
+async fn duplicates_that_go_on_to_change_their_task_take_turns_and_do_not_deadlock() {
+    let shop = Shop::open().await;
+    shop.queue.add(task("a").after(HOUR)).await.unwrap();
+    let mut first = shop.begin("begin").await;
+    let mut second = shop.begin("begin").await;
+    shop.queue.add_in(&mut first, task("a")).await.unwrap();
+    let again = async {
+        let added = shop.queue.add_in(&mut second, task("a")).await.unwrap();
+        assert_eq!(added, Added::Duplicate);
+        let is_moved = shop.queue.postpone_in(&mut second, "a", HOUR).await;
+        assert!(is_moved.unwrap());
+        run(&second, "commit").await;
+    };
+    tokio::join!(again, async {
+        shop.until_a_session_waits_for_a_lock().await;
+        assert!(shop.queue.postpone_in(&mut first, "a", HOUR).await.unwrap());
+        run(&first, "commit").await;
+    });
+}
+
+#[tokio::test]
 async fn batches_that_add_the_same_ids_in_opposite_orders_do_not_deadlock() {
     let shop = Shop::open().await;
     let url = format!("{}?timeout_ms=60000", shop.database.url());

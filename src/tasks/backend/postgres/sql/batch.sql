@@ -47,19 +47,21 @@ declare
   remembered int[];
   forgotten int[];
 begin
-  with acked as (
-    update duewheel.tasks t set
-      state = 'done', lane = 257, at_ms = now_ms + t.remember_ms, written_by = null, ended_by = 'ack',
-      ended_ms = now_ms, changed_us = now_us, payload = null, headers = null, error = null, expiries = 0,
-      earlier = null, earlier_ended_ms = null, earlier_forget_ms = null
-    from unnest(places, ids, tokens) with ordinality c (place, id, token, position)
-    where t.ctid = c.place and t.id = c.id and t.token = c.token and t.state = 'leased' and t.at_ms - now_ms > 0
-      and (t.successor).version is null and t.remember_ms > 0
-    returning c.position
-  )
-  select array_agg(position) into remembered from acked;
-  if cardinality(remembered) = cardinality(places) then
-    return remembered;
+  if exists (select from duewheel.tasks where ctid = any (places) and remember_ms > 0) then
+    with acked as (
+      update duewheel.tasks t set
+        state = 'done', lane = 257, at_ms = now_ms + t.remember_ms, written_by = null, ended_by = 'ack',
+        ended_ms = now_ms, changed_us = now_us, payload = null, headers = null, error = null, expiries = 0,
+        earlier = null, earlier_ended_ms = null, earlier_forget_ms = null
+      from unnest(places, ids, tokens) with ordinality c (place, id, token, position)
+      where t.ctid = c.place and t.id = c.id and t.token = c.token and t.state = 'leased' and t.at_ms - now_ms > 0
+        and (t.successor).version is null and t.remember_ms > 0
+      returning c.position
+    )
+    select array_agg(position) into remembered from acked;
+    if cardinality(remembered) = cardinality(places) then
+      return remembered;
+    end if;
   end if;
   with acked as (
     delete from duewheel.tasks t using unnest(places, ids, tokens) with ordinality c (place, id, token, position)

@@ -68,10 +68,9 @@ end $$;
 -- It waits for a transaction that is changing or adding the row, or gives null unless it `may_wait`. It fails if the
 -- caller's snapshot hides such a change.
 --
--- In a user's transaction it leaves no lock unless it `holds`. The commit has then written WAL all the same, so it
--- waits for a synchronous standby, which may not have the row yet.
-create or replace function duewheel.is_current(c duewheel.call, maker xid, may_wait boolean, holds boolean) returns boolean
-language plpgsql as $$
+-- In a user's transaction it leaves no lock. The commit has then written WAL all the same, so it waits for a
+-- synchronous standby, which may not have the row yet.
+create or replace function duewheel.is_current(c duewheel.call, maker xid, may_wait boolean) returns boolean language plpgsql as $$
 declare
   is_so boolean;
 begin
@@ -85,9 +84,6 @@ begin
       is_so := found;
     else
       is_so := coalesce((select xmin = maker from duewheel.tasks where queue = c.queue and id = c.id for share), false);
-      if holds and is_so then
-        return true;
-      end if;
     end if;
     -- Undoes the block, and with it the insert or the lock.
     raise sqlstate 'DW000';
@@ -149,15 +145,16 @@ begin
         case when t.state = 'leased' and t.at_ms <= now_us / 1000 then 'expired ' || duewheel.transition(t, 'expire') end,
         decision.transition);
       return;
-    elsif decision.is_changed then
+    elsif decision.is_changed or may_wait and answer = 'duplicate' and not is_locked then
+      -- A duplicate holds the waiting task, so that the task sees all that its transaction does. With a shared lock, two
+      -- that went on to change the task would deadlock.
       is_locked := true;
     elsif is_locked and t.state is null then
       is_locked := false;
     else
-      -- A look promises nothing of what follows, and after 'kept' the client asks again. A duplicate holds the
-      -- waiting task, so that the task sees all that its transaction does.
+      -- A look promises nothing of what follows, and after 'kept' the client asks again.
       exit when is_locked or c.action in ('status', 'holds') or answer like 'kept %';
-      is_so := duewheel.is_current(c, seen.maker, may_wait, answer = 'duplicate');
+      is_so := duewheel.is_current(c, seen.maker, may_wait);
       answer := case when is_so then answer else 'busy' end;
       exit when is_so is not false;
     end if;

@@ -11,6 +11,9 @@
 --
 -- A due row that another transaction goes on holding would keep its lane's head from moving. So the bookmark
 -- lists it apart, as a head whose lane is negative (`~lane`), until it is let go.
+--
+-- A lease moves its row to another lane, which costs two index entries. An update in place would spare them only if
+-- the page had room. Tasks with one timeout are claimed a page at a time, so that takes a table over twice as large.
 
 -- The first row of each lane that has any, in order of lane.
 create or replace function duewheel.lane_fronts(key bigint, last_lane int default 258)
