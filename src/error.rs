@@ -131,8 +131,8 @@ impl Error {
         self.0.kind == Kind::Denied
     }
 
-    /// Your PostgreSQL transaction met a serialization failure or a deadlock. Roll it back, and
-    /// run all of it again.
+    /// Your transaction met a serialization failure or a deadlock, or could not get SQLite's write lock. Roll it
+    /// back, and run all of it again.
     #[must_use]
     pub fn is_conflict(&self) -> bool {
         self.0.kind == Kind::Conflict

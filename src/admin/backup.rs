@@ -24,7 +24,7 @@ pub(super) async fn download(admin: &Admin) -> Result<Response<Body>> {
         .map_err(|_| Kind::Unavailable.failure("another backup is under way"))?;
     let directory = Directory::create(lock).await.map_err(no_file)?;
     let path = directory.path.join("backup.db");
-    admin.queues.store.backup(&path).await?;
+    admin.queues.store.back_up_only_tasks(&path).await?;
     let file = File::open(path).await.map_err(no_file)?;
     let length = file.metadata().await.map_err(no_file)?.len();
     let chunks = stream::try_unfold((file, directory), |(mut file, directory)| async {

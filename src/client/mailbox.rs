@@ -210,6 +210,11 @@ impl<C: Call> Inbox<C> {
     pub fn try_next(&mut self) -> Option<C> {
         self.shared.lock().pop()
     }
+
+    #[cfg(feature = "sqlite")]
+    pub fn try_next_urgent(&mut self) -> Option<C> {
+        self.shared.lock().urgent.pop_front()
+    }
 }
 
 #[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]

@@ -24,7 +24,12 @@ mod lossless;
     feature = "rabbitmq"
 ))]
 pub mod mailbox;
-#[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]
+#[cfg(any(
+    feature = "sqlite",
+    feature = "redis",
+    feature = "postgres",
+    feature = "rabbitmq"
+))]
 pub mod parameters;
 pub mod payload;
 #[cfg(any(feature = "redis", feature = "postgres", feature = "rabbitmq"))]

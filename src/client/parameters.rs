@@ -1,4 +1,4 @@
-//! The `NAME=VALUE` pairs after the `?` of a server's URL.
+//! The `NAME=VALUE` pairs after the `?` of a URL.
 //!
 //! A client takes the parameters that it knows, and `finish` refuses any that are left. No error
 //! here quotes a name or a value from the URL, since a misplaced password could end up in either.
@@ -61,7 +61,7 @@ impl Parameters {
     }
 
     /// Removes a parameter if it has this value, and says whether it did.
-    #[cfg(feature = "postgres")]
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub fn take_if(&mut self, name: &str, value: &str) -> bool {
         let taken = (self.pairs).extract_if(.., |pair| pair.0 == name && pair.1 == value);
         taken.count() > 0

@@ -75,6 +75,8 @@ pub use claim::Consumer;
 pub use lease::Lease;
 pub use options::Options;
 pub use queue::TaskQueue;
+#[cfg(any(feature = "postgres", feature = "with-sqlx-sqlite-0_9"))]
+pub use queue::Transaction;
 pub use schedules::{Missed, Schedule, ScheduleStatus, Scheduled};
 pub use status::{Counts, Page, State, Stats, Status};
 pub use store::Store;

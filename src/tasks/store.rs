@@ -5,12 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use super::backend::memory::Memory;
 use super::backend::password::{Account, Callback};
 #[cfg(feature = "postgres")]
 use super::backend::postgres::Postgres;
 #[cfg(feature = "redis")]
 use super::backend::redis::Redis;
-use super::backend::{Backend, Opening, QueueNames, QueueStore, local};
+#[cfg(feature = "sqlite")]
+use super::backend::sqlite::Sqlite;
+use super::backend::{Backend, BackupScope, Opening, QueueNames, QueueStore};
 use super::background::Background;
 use super::handle::{Handle, Shared};
 use super::limits::check_queue_name;
@@ -65,7 +68,8 @@ impl Store {
     /// | `postgres://USER:PASSWORD@HOST:PORT/DATABASE` | `postgres` | the server's |
     ///
     /// Each `memory:` store is a new, empty one. A path may be percent-encoded, and a `?` in it
-    /// must be. SQLite's `file:` URIs are not read. One process owns a SQLite file, and opens it once.
+    /// must be. SQLite's `file:` URIs are not read. The file may be your own database, and any number of
+    /// processes may share it.
     ///
     /// For Redis over TLS write `rediss`. `valkey://` and `unix:///PATH` work too. `docs/redis.md` and `docs/postgres-connecting.md` list the
     /// parameters of their URLs. As for psql, the `PG*` variables and `~/.pgpass` fill in what a
@@ -75,11 +79,11 @@ impl Store {
     ///
     /// - [`Error::is_invalid_input`]: a malformed URL, a scheme that is unknown or whose feature is
     ///   off, or a missing directory.
-    /// - [`Error::is_unavailable`]: the file is in use, or the server cannot be reached.
+    /// - [`Error::is_unavailable`]: the file stays locked, or the server cannot be reached.
     /// - [`Error::is_denied`]: the server refused the credentials, or the file or its directory
     ///   is not writable.
     /// - [`Error::is_full`]: the disk has no room for a new file.
-    /// - [`Error::is_incompatible`]: the file is not ours, is damaged or is in a newer format, or the
+    /// - [`Error::is_incompatible`]: the file is no database, is damaged or is in a newer format, or the
     ///   server is older than Redis 7.0 or PostgreSQL 13. Also a Redis that is 32-bit, forbids `TIME` in
     ///   scripts, or may lose tasks: it has no AOF, evicts any key, or hides those settings.
     ///   `?persistence=any` accepts that loss.
@@ -159,14 +163,11 @@ impl Store {
             ("memory", _) if opening == Opening::Existing => {
                 invalid("a `memory:` store exists only in the process that opened it".to_owned())
             }
-            ("memory", "" | "//") => Ok(Self::new(
-                local::Memory::new(),
-                Background::on_callers_runtime(),
-            )),
+            ("memory", "" | "//") => Ok(Self::new(Memory::new(), Background::on_callers_runtime())),
             ("memory", _) => invalid("nothing may follow `memory:`".to_owned()),
             #[cfg(feature = "sqlite")]
             ("sqlite", _) => {
-                let sqlite = local::Sqlite::open(rest, opening).await?;
+                let sqlite = Sqlite::open(rest, opening).await?;
                 let background = Background::on_own_thread(|runtime| runtime.enable_time()).await?;
                 Ok(Self::new(sqlite, background))
             }
@@ -283,7 +284,8 @@ impl Store {
         Ok(UNIX_EPOCH + self.backend.now().await?)
     }
 
-    /// Writes a consistent copy of a `sqlite:` store to a new file, with the store's permissions.
+    /// Writes a consistent copy of a `sqlite:` store's database to a new file, with the same permissions. Your own
+    /// tables in it are copied too.
     ///
     /// Other calls go on meanwhile. The copy is the store as it was at one moment during this call.
     /// It gets its name only once it is whole, so a crash leaves at most a `duewheel-*.tmp` file.
@@ -293,7 +295,13 @@ impl Store {
     /// [`Error::is_invalid_input`] on any other kind of store, or if the file or its `-wal`
     /// exists. [`Error::is_full`] or [`Error::is_denied`] if the copy cannot be written.
     pub async fn backup(&self, to: impl AsRef<Path>) -> Result<(), Error> {
-        self.backend.backup(to.as_ref()).await
+        (self.backend.backup(to.as_ref(), BackupScope::WholeDatabase)).await
+    }
+
+    /// As [`backup`](Self::backup), for someone who may see the tasks but not the application's own tables.
+    #[cfg(feature = "admin")]
+    pub(crate) async fn back_up_only_tasks(&self, to: &Path) -> Result<(), Error> {
+        self.backend.backup(to, BackupScope::OnlyTasks).await
     }
 
     /// Shuts down the store's workers, each within its [grace](super::Worker::shutdown_grace). Then

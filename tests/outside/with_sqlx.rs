@@ -5,15 +5,23 @@ use std::error::Error;
 use duewheel::tasks::{Options, Store, Task};
 use sqlx::{Connection, SqliteConnection};
 
+const URL: &str = "sqlite://orders.db?mode=rwc";
+
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let mut database = SqliteConnection::connect("sqlite://orders.db?mode=rwc").await?;
-    let query = sqlx::query_scalar("SELECT 17");
-    let order: i64 = query.fetch_one(&mut database).await?;
-
-    let store = Store::open("sqlite:timeouts.db").await?;
+    let mut database = SqliteConnection::connect(URL).await?;
+    let store = Store::open(URL).await?;
     let queue = store.queue("unpaid-orders", Options::default()).await?;
-    queue.add(Task::new("A1", order)).await?;
+
+    let mut transaction = database.begin().await?;
+    let order: i64 = sqlx::query_scalar("SELECT 17")
+        .fetch_one(&mut *transaction)
+        .await?;
+    queue
+        .add_in(&mut transaction, Task::new("A1", order))
+        .await?;
+    transaction.commit().await?;
+
     let lease = queue.claim().await?.ok_or("nothing was due")?;
     assert_eq!(*lease.payload(), 17);
     lease.ack().await?;

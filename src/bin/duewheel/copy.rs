@@ -13,16 +13,15 @@ use crate::failure::{Kind, Result};
 use crate::location::{close_after, is_admin, open_store};
 use crate::output::{Output, progress};
 
-const STOP_IT: &str = "Stop the service that has it open, since a copy is no snapshot";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub async fn run(source: &Source, target_url: &str, output: &mut Output) -> Result {
     if is_admin(target_url) {
         return Err(Kind::InvalidInput.failure("the target must be a store's URL, not an admin's"));
     }
-    let from = open_store(source.store_url()?, false, STOP_IT).await?;
+    let from = open_store(source.store_url()?, false).await?;
     let copied = async {
-        let to = open_store(target_url, source.create, STOP_IT)
+        let to = open_store(target_url, source.create)
             .await
             .map_err(|failure| match failure.kind {
                 Kind::InvalidInput if !source.create => {

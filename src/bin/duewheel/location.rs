@@ -1,11 +1,11 @@
 //! What a URL names, and opening a store without creating or upgrading it by accident.
 
-use duewheel::tasks::{ErrorKind, Store};
+use duewheel::tasks::Store;
 
 use crate::arguments::Source;
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Kind, Result};
 
-pub fn has_scheme(url: &str, scheme: &str) -> bool {
+fn has_scheme(url: &str, scheme: &str) -> bool {
     (url.trim().split_once(':')).is_some_and(|(found, _)| found.eq_ignore_ascii_case(scheme))
 }
 
@@ -37,24 +37,13 @@ impl Source {
     }
 }
 
-/// `if_in_use` is the advice for a SQLite file that another process holds.
-pub async fn open_store(url: &str, may_create: bool, if_in_use: &str) -> Result<Store> {
-    let opened = match Store::open_existing(url).await {
+pub async fn open_store(url: &str, may_create: bool) -> Result<Store> {
+    match Store::open_existing(url).await {
         // An older format is `is_incompatible`, so it never reaches `open`, which would upgrade it.
-        Err(error) if error.is_invalid_input() && may_create => Store::open(url).await,
-        opened => opened,
-    };
-    opened.map_err(|error| {
-        let may_be_held = has_scheme(url, "sqlite") && error.kind() == ErrorKind::Unavailable;
-        match may_be_held {
-            true => Failure::from(error).advise(if_in_use),
-            false => error.into(),
-        }
-    })
+        Err(error) if error.is_invalid_input() && may_create => Ok(Store::open(url).await?),
+        opened => Ok(opened?),
+    }
 }
-
-pub const USE_THE_ADMIN: &str = "While a service has the file open, \
-    use the URL of that service's admin, as in --url http://admin:PASSWORD@localhost:3000/admin";
 
 /// Closes the store whatever came of the work, so that SQLite leaves no `-wal` file behind.
 pub async fn close_after<T>(store: &Store, outcome: Result<T>) -> Result<T> {

@@ -4,7 +4,8 @@
 //! by the rule of the same name in [`model::Entry`](super::model::Entry). The traits are private, so
 //! that they can grow.
 
-pub mod local;
+mod listing;
+pub mod memory;
 pub mod password;
 #[cfg(feature = "postgres")]
 pub mod postgres;
@@ -13,6 +14,10 @@ pub mod redis;
 mod schedules;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod server;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub mod transaction;
 mod whole_queue;
 
 use std::fmt;
@@ -26,14 +31,16 @@ use futures_core::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::model::{
-    Cancelling, Edit, Edited, Ending, Headers, NewTask, Policy, RateLimit, Record, Suspects,
+    Cancelling, Edit, Edited, Ending, Headers, Job, NewTask, Policy, RateLimit, Record, Suspects,
     Transition,
 };
 use super::{Added, Counts, Page, State, Stats, Status};
 use crate::error::{Error, Kind};
+use listing::Listing;
+#[cfg(any(feature = "redis", feature = "postgres"))]
+use schedules::MAX_PAGE_SCHEDULES;
 pub use schedules::{
-    MAX_PAGE_SCHEDULES, MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite,
-    StoredSchedule,
+    MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule,
 };
 pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo, QueueNames};
 
@@ -48,6 +55,9 @@ pub const MAX_CALL_BYTES: usize = 1 << 20;
 /// the calls in flight. A shutdown must not wait out an outage.
 pub const CLOSE_LIMIT: Duration = Duration::from_secs(1);
 
+/// A sleep does not notice the system clock being stepped, so the consumers of a store in this process look this often.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 /// What opening a durable store may do to it.
@@ -56,6 +66,15 @@ pub enum Opening {
     CreateOrUpgrade,
     /// A store that is missing is invalid input, and data in an older format is incompatible.
     Existing,
+}
+
+/// What a backup may hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BackupScope {
+    WholeDatabase,
+    /// It fails if the database has other tables.
+    #[cfg_attr(not(any(feature = "admin", feature = "sqlite")), expect(dead_code))]
+    OnlyTasks,
 }
 
 /// A whole store.
@@ -86,7 +105,7 @@ pub trait Backend: fmt::Debug + Send + Sync {
 
     fn close(&self) -> Answer<'_, ()>;
 
-    fn backup<'a>(&'a self, _to: &'a Path) -> Answer<'a, ()> {
+    fn backup<'a>(&'a self, _to: &'a Path, _: BackupScope) -> Answer<'a, ()> {
         Box::pin(async { Err(Kind::InvalidInput.error("only a sqlite: store can be backed up")) })
     }
 }
@@ -166,6 +185,12 @@ pub trait QueueStore: Send + Sync {
     }
 
     /// For the `_in` calls, which reach this queue through a user's connection.
+    #[cfg(feature = "sqlite")]
+    fn sqlite_database(&self) -> Option<&sqlite::Database> {
+        None
+    }
+
+    /// Likewise.
     #[cfg(feature = "postgres")]
     fn postgres_store_id(&self) -> Option<Arc<str>> {
         None
@@ -190,6 +215,12 @@ pub struct Decodable {
     pub check: fn(&str) -> bool,
     /// One that the caller has decoded. A server can only compare with this.
     pub known: Option<Arc<str>>,
+}
+
+impl Decodable {
+    fn accepts(&self, json: &str) -> bool {
+        self.known.as_deref() == Some(json) || (self.check)(json)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -234,6 +265,26 @@ pub struct ClaimedTask {
     pub is_suspect: bool,
 }
 
+impl ClaimedTask {
+    /// `job` is as the claim left it.
+    fn new(task: Arc<str>, token: u64, job: &Job, is_suspect: bool) -> Self {
+        Self {
+            lease: LeaseId {
+                task,
+                token,
+                place: None,
+            },
+            payload: job.payload.clone().unwrap_or_default(),
+            headers: job.headers.clone(),
+            version: job.version,
+            priority: job.priority,
+            attempt: job.attempts,
+            due_ms: job.due_ms,
+            is_suspect,
+        }
+    }
+}
+
 /// Names one lease. The token tells it from the task's earlier and later leases.
 #[derive(Clone)]
 pub struct LeaseId {
@@ -261,6 +312,10 @@ pub fn copy_is_unfinished() -> Error {
     Kind::Unavailable.error(
         "the queue takes no changes, since it is an unfinished copy: finish the copy, or delete the queue",
     )
+}
+
+fn bad_cursor(error: impl std::error::Error) -> Error {
+    Kind::InvalidInput.because("bad cursor", error)
 }
 
 /// The client chooses a claim's token, so that it can name the claim even if no reply comes.

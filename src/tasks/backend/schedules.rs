@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::MAX_CALL_BYTES;
 use crate::tasks::model::NewTask;
 
-/// A page holds at most this many schedules, and about [`MAX_CALL_BYTES`](super::MAX_CALL_BYTES).
+/// A page holds at most this many schedules, and about [`MAX_CALL_BYTES`].
 pub const MAX_PAGE_SCHEDULES: usize = 128;
 /// The writes of one call add about this many tasks at most.
 pub const MAX_SCHEDULE_TASKS: usize = 128;
@@ -29,7 +30,7 @@ pub enum ScheduleQuery {
     /// A page of those whose `next_ms` is after `after_ms` and has come, in order of that time and then of
     /// name, without the first `skip`. There are none during a pause or a copy.
     ///
-    /// If none has come, a local store gives the one that comes first.
+    /// If none has come, `memory:` gives the one that comes first.
     Due {
         after_ms: u64,
         skip: usize,
@@ -44,6 +45,25 @@ pub struct SchedulePage {
     pub now: Duration,
     /// The latest `as_of_ms` that the queue's schedules were written with.
     pub written_ms: u64,
+}
+
+impl SchedulePage {
+    pub fn empty(now: Duration, written_ms: u64) -> Self {
+        Self {
+            schedules: Vec::new(),
+            has_more: false,
+            now,
+            written_ms,
+        }
+    }
+
+    /// False if the page was full.
+    pub fn push(&mut self, stored: StoredSchedule) -> bool {
+        let bytes: usize = (self.schedules.iter().map(|stored| stored.definition.len())).sum();
+        self.has_more = self.schedules.len() == MAX_PAGE_SCHEDULES || bytes >= MAX_CALL_BYTES;
+        self.schedules.extend((!self.has_more).then_some(stored));
+        !self.has_more
+    }
 }
 
 /// It takes effect wholly, or not at all if the schedule's revision is not the expected one.

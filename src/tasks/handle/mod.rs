@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::backend::QueueStore;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+use super::backend::transaction::Target;
 use super::background::Background;
 use super::model::{Policy, RateLimit};
 use super::observe::Health;
@@ -41,6 +43,14 @@ pub struct Shared {
 impl Handle {
     pub fn lease_length(&self) -> Duration {
         Duration::from_millis(self.policy.lease_ms)
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub fn target(&self) -> Target<'_> {
+        Target {
+            store: &*self.store,
+            queue: &self.name,
+        }
     }
 }
 

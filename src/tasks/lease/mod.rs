@@ -51,7 +51,7 @@ impl<T> Lease<T> {
         Self { state, payload }
     }
 
-    #[cfg(feature = "postgres")]
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) fn state(&self) -> &LeaseState {
         &self.state
     }

@@ -132,7 +132,7 @@ impl LeaseState {
         self.known().is_acked_in_transaction
     }
 
-    #[cfg(feature = "postgres")]
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub async fn end_in_transaction(
         &self,
         ack: impl Future<Output = Result<(), Error>>,

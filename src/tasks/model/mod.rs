@@ -14,7 +14,7 @@ mod rules;
 pub mod time;
 
 pub use headers::Headers;
-pub use rate::{ClaimLog, LoggedClaim, RateLimit};
+pub use rate::{LoggedClaim, RateLimit};
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 pub use record::ActiveLease;
 pub use record::{Ended, Job, Phase, Rank, Record};

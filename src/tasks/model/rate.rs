@@ -1,6 +1,6 @@
 //! Rate limits, and the log of claims against which they are checked.
 
-use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::time::is_set_back;
 
@@ -26,64 +26,67 @@ pub struct LoggedClaim {
     pub widest: RateLimit,
 }
 
-/// Oldest first.
-#[derive(Default)]
-pub struct ClaimLog(pub VecDeque<LoggedClaim>);
-
-impl ClaimLog {
-    /// If the clock has been set back, the claims that still count become one entry, made now. Gives
-    /// that entry and all that it replaces.
-    pub fn rewind(&mut self, now_us: u64) -> Option<(LoggedClaim, Vec<LoggedClaim>)> {
-        let last = *(self.0.back()).filter(|last| is_set_back(last.at_us / 1000, now_us / 1000))?;
-        let merged = LoggedClaim {
-            at_us: now_us,
-            total_before: self.0[self.count_outside(last.widest.window_us, now_us)].total_before,
-            ..last
-        };
-        let replaced = std::mem::replace(&mut self.0, [merged].into());
-        Some((merged, replaced.into()))
-    }
-
-    /// How many tasks may be claimed now, and when to ask again if that is none.
-    pub fn allowance(&self, limit: RateLimit, now_us: u64) -> (u64, u64) {
-        let first = self.0.get(self.count_outside(limit.window_us, now_us));
-        let Some((first, last)) = first.zip(self.0.back()) else {
-            return (limit.count.into(), now_us);
-        };
-        let allowed = u64::from(limit.count).saturating_sub(last.total - first.total_before);
-        (allowed, first.at_us + limit.window_us)
-    }
-
-    /// Logs a claim, and gives the entries that are no longer needed.
-    pub fn record(
-        &mut self,
-        count: u64,
-        limit: RateLimit,
+impl RateLimit {
+    /// How many tasks may be claimed now, and how long to wait if that is none. `within` is the first and the last
+    /// entry that are within the window, if any is.
+    pub fn allowance(
+        self,
+        within: Option<(LoggedClaim, LoggedClaim)>,
         now_us: u64,
-    ) -> (LoggedClaim, Vec<LoggedClaim>) {
-        let (total_before, at_us, widest) = (self.0.back()).map_or((0, now_us, limit), |last| {
+    ) -> (u64, Duration) {
+        let Some((first, last)) = within else {
+            return (self.count.into(), Duration::ZERO);
+        };
+        let allowed = u64::from(self.count).saturating_sub(last.total - first.total_before);
+        (
+            allowed,
+            Duration::from_micros(first.at_us + self.window_us - now_us),
+        )
+    }
+}
+
+impl LoggedClaim {
+    /// Two for each one added is enough to shrink the log, and keeps a claim short.
+    pub const MOST_DROPPED: usize = 2;
+
+    /// The entry that follows `last` for a claim of `count` tasks.
+    pub fn after(last: Option<Self>, count: u64, limit: RateLimit, now_us: u64) -> Self {
+        let (total_before, at_us, widest) = last.map_or((0, now_us, limit), |last| {
             (last.total, last.at_us, last.widest)
         });
-        let widest = RateLimit {
-            count: widest.count.max(limit.count),
-            window_us: widest.window_us.max(limit.window_us),
-        };
-        let entry = LoggedClaim {
+        Self {
             at_us: at_us.max(now_us),
             total_before,
             total: total_before + count,
-            widest,
-        };
-        self.0.push_back(entry);
-        let needed = (self.0.len() - self.count_outside(widest.window_us, now_us))
-            .min(widest.count as usize);
-        // Two for each one added is enough to shrink it, and keeps this call short.
-        let surplus = self.0.len().saturating_sub(needed.max(FEWEST_KEPT)).min(2);
-        (entry, self.0.drain(..surplus).collect())
+            widest: RateLimit {
+                count: widest.count.max(limit.count),
+                window_us: widest.window_us.max(limit.window_us),
+            },
+        }
     }
 
-    fn count_outside(&self, window_us: u64, now_us: u64) -> usize {
-        self.0
-            .partition_point(|entry| entry.at_us + window_us <= now_us)
+    pub fn is_within(self, window_us: u64, now_us: u64) -> bool {
+        self.at_us + window_us > now_us
+    }
+
+    /// Whether the oldest of the log's `length` entries can go, now that this one is its last.
+    pub fn makes_needless(self, oldest: Self, length: usize, now_us: u64) -> bool {
+        length > FEWEST_KEPT
+            && (length > self.widest.count as usize
+                || !oldest.is_within(self.widest.window_us, now_us))
+    }
+
+    pub fn is_from_later_clock(self, now_us: u64) -> bool {
+        is_set_back(self.at_us / 1000, now_us / 1000)
+    }
+
+    /// After the clock was set back, one entry that is made now replaces the log. This one was its last, and `first`
+    /// is the first within the longest window.
+    pub fn merged_from(self, first: Self, now_us: u64) -> Self {
+        Self {
+            at_us: now_us,
+            total_before: first.total_before,
+            ..self
+        }
     }
 }

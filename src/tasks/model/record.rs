@@ -132,6 +132,20 @@ impl Record {
         }
     }
 
+    pub fn last_arrival(&self) -> u64 {
+        self.successor().unwrap_or(&self.job).arrival
+    }
+
+    /// Of its payloads and headers.
+    pub fn bytes(&self) -> usize {
+        self.job.bytes() + self.successor().map_or(0, Job::bytes)
+    }
+
+    pub fn is_renewal_of(&self, before: &Self) -> bool {
+        matches!((&before.phase, &self.phase), (Phase::Leased(old), Phase::Leased(new))
+            if old.token == new.token && old.successor == new.successor)
+    }
+
     pub fn ended(&self) -> Option<Ended> {
         match self.phase {
             Phase::Done(ended) | Phase::Dead(ended) => Some(ended),

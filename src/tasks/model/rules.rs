@@ -67,11 +67,16 @@ impl Entry {
         };
         entry.rewind_lease();
         entry.expire_lease();
-        let now_ms = entry.now_ms();
-        while let Some(forgotten) = entry.record.take_if(|record| record.is_forgotten(now_ms)) {
-            entry.record = forgotten.earlier.map(|done| *done);
-        }
+        entry.forget();
         entry
+    }
+
+    /// Drops a done or dead task whose retention is over.
+    pub fn forget(&mut self) {
+        let now_ms = self.now_ms();
+        while let Some(forgotten) = self.record.take_if(|record| record.is_forgotten(now_ms)) {
+            self.record = forgotten.earlier.map(|done| *done);
+        }
     }
 
     fn now_ms(&self) -> u64 {

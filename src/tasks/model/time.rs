@@ -39,6 +39,14 @@ pub fn is_set_back(noted_ms: u64, now_ms: u64) -> bool {
     noted_ms > now_ms + CLOCK_SLACK_MS
 }
 
+/// How long it is from `now` until that time.
+pub fn until(time_ms: u64, now: Duration) -> Duration {
+    match time_ms {
+        NEVER => Duration::MAX,
+        ms => Duration::from_millis(ms).saturating_sub(now),
+    }
+}
+
 pub fn floor_millis(time: Duration) -> u64 {
     time.as_millis() as u64
 }

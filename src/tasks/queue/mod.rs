@@ -1,7 +1,9 @@
 //! The typed handle that users call.
 
+#[cfg(feature = "sqlite")]
+mod blocking;
 mod cancel;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "with-sqlx-sqlite-0_9"))]
 mod in_transaction;
 mod schedules;
 
@@ -25,6 +27,8 @@ use crate::Cancel;
 use crate::client::payload;
 use crate::error::{Error, Kind};
 use cancel::Cancellation;
+#[cfg(any(feature = "postgres", feature = "with-sqlx-sqlite-0_9"))]
+pub use in_transaction::Transaction;
 
 /// A named queue of tasks whose payloads are `T`, stored as JSON. Clones share it.
 ///
@@ -267,15 +271,12 @@ impl<T> TaskQueue<T> {
 
     async fn edit(&self, id: &str, edit: Edit) -> Result<bool, Error> {
         check_id(id)?;
-        match self.handle.store.edit(id.to_owned(), edit).await? {
-            Edited::Changed => {
-                let action = edit.name();
-                tracing::debug!(queue = self.name(), id, action, "task changed");
-                Ok(true)
-            }
-            Edited::WrongState => Ok(false),
-            Edited::TooFar => Err(out_of_range()),
+        let is_changed = is_changed(self.handle.store.edit(id.to_owned(), edit).await?)?;
+        if is_changed {
+            let action = edit.name();
+            tracing::debug!(queue = self.name(), id, action, "task changed");
         }
+        Ok(is_changed)
     }
 
     /// What holds an id, if anything does.
@@ -345,5 +346,13 @@ impl<T> Clone for TaskQueue<T> {
 impl<T> fmt::Debug for TaskQueue<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("TaskQueue").field(&self.handle).finish()
+    }
+}
+
+fn is_changed(edited: Edited) -> Result<bool, Error> {
+    match edited {
+        Edited::Changed => Ok(true),
+        Edited::WrongState => Ok(false),
+        Edited::TooFar => Err(out_of_range()),
     }
 }

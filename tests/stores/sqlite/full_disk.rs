@@ -51,7 +51,7 @@ fn as_text(mut tasks: std::collections::BTreeMap<String, duewheel::tasks::Status
     format!("{tasks:?}")
 }
 
-/// Plays `scene` in a child and kills it. The file must hold just what its memory held.
+/// Plays `scene` in a child and kills it. The file must hold just what the child last saw.
 async fn check(scene: impl AsyncFnOnce(&Queue, &str)) {
     let role = Role::declare("scene", async |url| {
         let (_store, queue) = open(&url).await;
@@ -62,9 +62,9 @@ async fn check(scene: impl AsyncFnOnce(&Queue, &str)) {
     let role = role.await;
     let site = Site::new();
     let mut child = role.spawn(&site.url());
-    let in_memory = child.line();
+    let last_seen = child.line();
     child.kill();
-    assert_eq!(as_text(contents_of(&site.url()).await), in_memory);
+    assert_eq!(as_text(contents_of(&site.url()).await), last_seen);
 }
 
 /// Fails a call of each kind, all at once, and then, if `retries`, repeats them with room.

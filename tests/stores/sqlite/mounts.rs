@@ -7,10 +7,9 @@ use std::process::Command;
 use std::{env, fs};
 
 use duewheel::tasks::{Error, Store, Task};
-use duewheel_support::format::read_every_state;
 
-use super::shrinking::{KEEP_A_FIFTH, old_file};
 use super::support::{HOUR, Queue, Site, contents, contents_of, open, run_again, task, url};
+use super::upgrade::{assert_upgraded, old_file};
 
 const DISK: &str = "DUEWHEEL_TEST_DISK";
 
@@ -92,19 +91,14 @@ async fn a_full_store_reopens_and_can_be_backed_up_to_another_disk() {
 }
 
 #[tokio::test]
-async fn an_old_file_with_no_room_to_be_rewritten_opens_and_leaves_the_room_free() {
-    const ROOM: usize = 2 << 20;
+async fn an_upgrade_without_room_leaves_the_old_file_whole() {
     let Some(disk) = small_disk() else { return };
-    let (old, file) = (old_file(KEEP_A_FIFTH).await, disk.join("shop.db"));
-    let length = old.file().metadata().unwrap().len();
-    mount(&disk, &format!("remount,size={}", length + ROOM as u64));
+    let (old, file) = (old_file(4_000, 64), disk.join("shop.db"));
     fs::copy(old.file(), &file).unwrap();
+    assert_full(Store::open(&url(&file)).await);
 
-    let (store, queue) = open(&url(&file)).await;
-    assert_eq!(file.metadata().unwrap().len(), length);
-    fs::write(disk.join("neighbour"), vec![0; ROOM / 2]).unwrap();
-    read_every_state(&store).await;
-    queue.add(task("later")).await.unwrap();
+    mount(&disk, "remount,size=8m");
+    assert_upgraded(&Store::open(&url(&file)).await.unwrap(), 4_000).await;
 }
 
 #[tokio::test]

@@ -1,10 +1,10 @@
 //! Naming a file, and letting go of it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs};
 
-use duewheel::tasks::Store;
 use duewheel_support::child::{Role, say};
+use duewheel_support::wait::{PATIENCE, until_within};
 use rusqlite::Connection;
 
 use super::support::{Site, contents_of, open, task};
@@ -82,9 +82,5 @@ async fn dropping_the_last_handle_releases_the_file() {
     lease.ack().await.unwrap();
     drop(lease);
 
-    // Each try waits for the lock, but a busy machine may need several.
-    let start = Instant::now();
-    while let Err(error) = Store::open(&site.url()).await {
-        assert!(start.elapsed() < Duration::from_secs(30), "{error}");
-    }
+    until_within(PATIENCE, async || site.names() == ["shop.db"]).await;
 }

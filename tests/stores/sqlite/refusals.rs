@@ -1,16 +1,11 @@
 //! What cannot be opened is refused with its cause, and left exactly as it was.
 
 use std::fs;
-use std::future::pending;
 
 use duewheel::tasks::{Error, Store};
-use duewheel_support::child::{Role, say};
 use rusqlite::Connection;
 
-use super::support::{Site, contents_of, open, task, url};
-
-const FOREIGN: &str = "another application's";
-const IN_USE: &str = "in use by another process";
+use super::support::{Site, open, task, url};
 
 async fn assert_refused(site: &Site, url: &str, kind: fn(&Error) -> bool, cause: &str) {
     let before = site.files();
@@ -25,16 +20,6 @@ async fn assert_incompatible(site: &Site, cause: &str) {
     assert_refused(site, &site.url(), Error::is_incompatible, cause).await;
 }
 
-fn foreign_database(site: &Site, journal_mode: &str) -> Connection {
-    let connection = Connection::open(site.file()).unwrap();
-    let sql = format!(
-        "PRAGMA journal_mode = {journal_mode};
-         CREATE TABLE tasks (title TEXT); INSERT INTO tasks VALUES ('buy milk');"
-    );
-    connection.execute_batch(&sql).unwrap();
-    connection
-}
-
 /// One of our files, with one task, after `sql` has run on it.
 async fn altered(site: &Site, sql: &str) -> Connection {
     let (store, queue) = open(&site.url()).await;
@@ -43,90 +28,6 @@ async fn altered(site: &Site, sql: &str) -> Connection {
     let connection = Connection::open(site.file()).unwrap();
     connection.execute_batch(sql).unwrap();
     connection
-}
-
-#[tokio::test]
-async fn a_file_that_another_process_holds() {
-    let holder = Role::declare("holder", async |url| {
-        let (_store, _queue) = open(&url).await;
-        // Closing any descriptor of a file can drop the whole process's lock on it.
-        Store::open(&url).await.unwrap_err();
-        say("holding");
-        pending().await
-    });
-    let holder = holder.await;
-    let site = Site::new();
-    // The holder of a file that exists already has nothing to write.
-    drop(altered(&site, "").await);
-    let mut child = holder.spawn(&site.url());
-    assert_eq!(child.line(), "holding");
-    assert_refused(&site, &site.url(), Error::is_unavailable, IN_USE).await;
-    child.kill();
-    assert!(contents_of(&site.url()).await.keys().eq(["a"]));
-}
-
-#[tokio::test]
-async fn a_file_that_this_process_holds() {
-    let site = Site::new();
-    let (store, queue) = open(&site.url()).await;
-    assert_refused(&site, &site.url(), Error::is_unavailable, IN_USE).await;
-    queue.add(task("a")).await.unwrap();
-    store.close().await.unwrap();
-    assert!(contents_of(&site.url()).await.keys().eq(["a"]));
-}
-
-#[tokio::test]
-async fn a_foreign_database_in_any_journal_mode() {
-    for mode in ["DELETE", "PERSIST", "TRUNCATE", "WAL"] {
-        let site = Site::new();
-        drop(foreign_database(&site, mode));
-        assert_incompatible(&site, FOREIGN).await;
-    }
-}
-
-#[tokio::test]
-async fn a_foreign_database_with_a_leftover_log() {
-    let site = Site::new();
-    let _owner = foreign_database(&site, "WAL");
-    let crashed = site.copy();
-    assert_eq!(crashed.names(), ["shop.db", "shop.db-shm", "shop.db-wal"]);
-    assert_incompatible(&crashed, FOREIGN).await;
-    fs::remove_file(crashed.directory().join("shop.db-shm")).unwrap();
-    assert_incompatible(&crashed, FOREIGN).await;
-}
-
-/// Its files in the middle of a transaction that has outgrown the cache.
-fn crash_in_transaction(site: &Site, connection: &Connection) -> Site {
-    let sql = "PRAGMA journal_mode = DELETE; PRAGMA cache_size = 1;
-               BEGIN; CREATE TABLE scratch AS SELECT zeroblob(200000);";
-    connection.execute_batch(sql).unwrap();
-    let crashed = site.copy();
-    assert_eq!(crashed.names(), ["shop.db", "shop.db-journal"]);
-    crashed
-}
-
-#[tokio::test]
-async fn a_foreign_database_with_a_leftover_journal() {
-    let site = Site::new();
-    let crashed = crash_in_transaction(&site, &foreign_database(&site, "DELETE"));
-    assert_incompatible(&crashed, FOREIGN).await;
-}
-
-#[tokio::test]
-async fn our_own_leftover_journal_is_no_reason_to_refuse() {
-    let site = Site::new();
-    let crashed = crash_in_transaction(&site, &altered(&site, "").await);
-    assert!(contents_of(&crashed.url()).await.keys().eq(["a"]));
-}
-
-#[cfg(unix)]
-#[tokio::test]
-async fn a_foreign_database_with_a_leftover_log_behind_a_link() {
-    let (site, elsewhere) = (Site::new(), Site::new());
-    let _owner = foreign_database(&site, "WAL");
-    let crashed = site.copy();
-    std::os::unix::fs::symlink(crashed.file(), elsewhere.file()).unwrap();
-    assert_refused(&crashed, &elsewhere.url(), Error::is_incompatible, FOREIGN).await;
 }
 
 #[tokio::test]
@@ -141,8 +42,8 @@ async fn a_file_that_is_no_database() {
 #[tokio::test]
 async fn a_newer_format() {
     let site = Site::new();
-    let newer = altered(&site, "PRAGMA user_version = 4").await;
-    let cause = "format 4, newer than format 3";
+    let newer = altered(&site, "UPDATE duewheel_format SET version = 4").await;
+    let cause = "in format 4, and this duewheel reads formats up to 3";
     // Here only the log says so.
     assert_incompatible(&site.copy(), cause).await;
     drop(newer);
@@ -150,11 +51,29 @@ async fn a_newer_format() {
 }
 
 #[tokio::test]
-async fn a_damaged_row() {
+async fn a_file_that_a_later_release_upgrades_while_it_is_open() {
     let site = Site::new();
-    let damager = altered(&site, "UPDATE tasks SET state = 'asleep'").await;
-    assert_incompatible(&site.copy(), "is damaged").await;
-    drop(damager);
+    let (_store, queue) = open(&site.url()).await;
+    let later = site.connect();
+    later
+        .execute_batch("UPDATE duewheel_format SET version = 4")
+        .unwrap();
+    assert!(queue.add(task("a")).await.unwrap_err().is_incompatible());
+    assert!(
+        queue
+            .blocking_add_in(&later, task("a"))
+            .unwrap_err()
+            .is_incompatible()
+    );
+}
+
+#[tokio::test]
+async fn an_old_file_with_a_damaged_row() {
+    let site = Site::new();
+    fs::write(site.file(), include_bytes!("../../fixtures/format-2.db")).unwrap();
+    let damage =
+        "PRAGMA journal_mode = WAL; UPDATE tasks SET state = 'asleep' WHERE id = 'waiting'";
+    site.connect().execute_batch(damage).unwrap();
     assert_incompatible(&site, "is damaged").await;
 }
 
@@ -173,7 +92,11 @@ async fn a_url_that_names_no_file_of_ours() {
     let path = site.file().display().to_string();
     for (url, cause) in [
         (format!("sqlite3:{path}"), "unknown URL scheme \"sqlite3\""),
-        (format!("sqlite:{path}?mode=ro"), "no parameters"),
+        (
+            format!("sqlite:{path}?mode=ro"),
+            "the parameters are timeout_ms",
+        ),
+        (format!("sqlite:{path}?timeout_ms=0"), "timeout_ms"),
         (format!("sqlite:{path}%FF"), "bad path"),
         (format!("sqlite:{path}%00"), "bad path"),
         (format!("sqlite:file:{path}"), "not a `file:` URI"),

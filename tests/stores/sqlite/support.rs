@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use duewheel::tasks::{Options, Status, Store, Task, TaskQueue};
 pub use duewheel_support::format::contents;
+use rusqlite::Connection;
 use tempfile::TempDir;
 
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
@@ -31,14 +32,20 @@ impl Site {
         url(&self.file())
     }
 
-    /// Every file, by name.
+    /// As the application would.
+    pub fn connect(&self) -> Connection {
+        Connection::open(self.file()).unwrap()
+    }
+
+    /// Every file, by name, except for the index of the log, which even a reader writes to.
     pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
         let entries = fs::read_dir(self.directory()).unwrap().map(Result::unwrap);
         let read = |entry: fs::DirEntry| {
             let name = entry.file_name().into_string().unwrap();
             (name, fs::read(entry.path()).unwrap())
         };
-        entries.map(read).collect()
+        let is_index = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().ends_with("-shm");
+        entries.filter(|entry| !is_index(entry)).map(read).collect()
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -65,6 +72,10 @@ pub async fn open(url: &str) -> (Store, Queue) {
     let options = Options::default().lease(HOUR).max_payload(8 << 20);
     let queue = store.queue("orders", options).await.unwrap();
     (store, queue)
+}
+
+pub fn number(connection: &Connection, sql: &str) -> i64 {
+    connection.query_row(sql, [], |row| row.get(0)).unwrap()
 }
 
 /// Its payload is its id.

@@ -96,7 +96,7 @@ impl Fixture {
         &self,
         options: duewheel::tasks::Options,
     ) -> duewheel::tasks::TaskQueue<u32> {
-        let store = match self.url.starts_with("memory:") || self.url.starts_with("sqlite:") {
+        let store = match self.url.starts_with("memory:") {
             true => self.store.clone(),
             false => Store::open(&self.url).await.unwrap(),
         };

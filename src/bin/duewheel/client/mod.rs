@@ -16,7 +16,7 @@ use tower_service::Service;
 
 use crate::arguments::Source;
 use crate::failure::{Failure, Kind, Result};
-use crate::location::{self, USE_THE_ADMIN, is_admin, open_store};
+use crate::location::{self, is_admin, open_store};
 pub use received::Received;
 use remote::{Remote, root_cause};
 
@@ -37,7 +37,7 @@ impl Client {
         if is_admin(source.url()?) {
             return Ok(Self::Remote(Box::new(Remote::new(source)?)));
         }
-        let store = open_store(source.store_url()?, source.create, USE_THE_ADMIN).await?;
+        let store = open_store(source.store_url()?, source.create).await?;
         // Nothing listens, so only this process can reach it.
         let admin = Admin::new(store.clone(), Login::external()).allow_changes();
         Ok(Self::Local { store, admin })

@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 
 use crate::arguments::{Serve, Source};
 use crate::failure::{Kind, Result};
-use crate::location::{USE_THE_ADMIN, close_after, has_scheme, open_store};
+use crate::location::{close_after, open_store};
 use crate::output::{Output, note};
 use hosts::is_loopback;
 
@@ -25,10 +25,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 pub async fn run(source: &Source, serve: &Serve, output: &mut Output) -> Result {
     let (login, login_in_url) = choose_login(serve)?;
     let url = source.store_url()?;
-    let store = open_store(url, source.create, USE_THE_ADMIN).await?;
-    if has_scheme(url, "sqlite") && !output.is_json {
-        note("No service can open this SQLite file until this program stops.");
-    }
+    let store = open_store(url, source.create).await?;
     let served = listen(router(&store, serve, login), serve, &login_in_url, output).await;
     close_after(&store, served).await
 }

@@ -31,7 +31,7 @@ mod session;
 mod settings;
 mod statement;
 mod tls;
-pub mod transaction;
+mod transaction;
 mod url;
 mod verifier;
 

@@ -1,0 +1,74 @@
+//! Running a call on a rusqlite connection.
+
+use std::task::Poll;
+
+use rusqlite::Connection;
+use rusqlite::types::{Value, ValueRef};
+
+use super::super::poll_once;
+use super::super::sql::bind;
+use super::{Call, Driver, explain, open_database};
+use crate::error::Error;
+use crate::tasks::backend::transaction::Target;
+
+impl Driver for &Connection {
+    async fn query(
+        &mut self,
+        sql: &'static str,
+        values: &[ValueRef<'_>],
+    ) -> Result<Vec<Vec<Value>>, Error> {
+        let mut statement = self.prepare(sql).map_err(failure)?;
+        let columns = statement.column_count();
+        let rows = statement.query_map(bind(values), |row| {
+            let own = |column| match row.get_ref_unwrap(column) {
+                ValueRef::Integer(number) => Value::Integer(number),
+                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Value::Blob(bytes.to_vec()),
+                ValueRef::Null | ValueRef::Real(_) => Value::Null,
+            };
+            Ok((0..columns).map(own).collect())
+        });
+        rows.and_then(Iterator::collect).map_err(failure)
+    }
+}
+
+impl<R> Call<'_, R> {
+    /// Outside a transaction, it commits by itself.
+    pub fn run_blocking(self, mut connection: &Connection, target: Target<'_>) -> Result<R, Error> {
+        open_database(target)?;
+        let is_alone = connection.is_autocommit();
+        let [begin, keep, undo] = match is_alone {
+            true => ["BEGIN", "COMMIT", "ROLLBACK"],
+            false => [
+                "SAVEPOINT duewheel",
+                "RELEASE duewheel",
+                "ROLLBACK TO duewheel; RELEASE duewheel",
+            ],
+        };
+        connection.execute_batch(begin).map_err(failure)?;
+        let Poll::Ready(result) = poll_once(self.run(&mut connection, target)) else {
+            unreachable!("rusqlite's calls block");
+        };
+        let kept = result.and_then(|result| {
+            connection
+                .execute_batch(keep)
+                .map(|()| result)
+                .map_err(failure)
+        });
+        kept.inspect_err(|error| {
+            // A refused acknowledgement has left what forbids the commit. SQLite may have rolled back already.
+            let _ = connection.execute_batch(if error.is_lease_lost() && !is_alone {
+                keep
+            } else {
+                undo
+            });
+        })
+    }
+}
+
+fn failure(error: rusqlite::Error) -> Error {
+    let code = match &error {
+        rusqlite::Error::SqlInputError { error, .. } => Some(error),
+        other => other.sqlite_error(),
+    };
+    explain(code.map(|code| code.extended_code), error)
+}
