@@ -1,6 +1,8 @@
 const POLL_MS = 300;
 const POLL_TIMEOUT_MS = 3000;
 const ACTION_TIMEOUT_MS = 8000;
+const LATE_MS = 1500;
+const REPEAT_MS = 1000;
 const MESSAGE_MS = 8000;
 const DOUBLE_CLICK_MS = 500;
 const LONGEST_SECONDS = 10 * 365 * 24 * 60 * 60;
@@ -10,6 +12,7 @@ const MOST_ROWS = 500;
 const find = (selector, within = document) => within.querySelector(selector);
 const form = find("#place");
 const fields = form.elements;
+const quote = (id) => `“${id.slice(0, 128)}”`;
 const pathOf = (id) => `/orders/${encodeURIComponent(id)}`;
 // Each order's row and deadline, by id.
 const shown = new Map();
@@ -17,6 +20,10 @@ const shown = new Map();
 let followed = null;
 // The order that a form has just asked to see. Only the user's own request may move rows under them.
 let requested = null;
+// The id that Find has highlighted.
+let found = null;
+// The changes that have had no answer yet.
+const doubts = new Set();
 
 // Never innerHTML, since an id is anyone's text. A screen reader would repeat text that is rewritten.
 function write(selector, text, within) {
@@ -41,37 +48,74 @@ async function request(path, timeoutMs, options) {
   if (reply.ok) return JSON.parse(text);
   // The shop's refusals are plain text. Anything else is a proxy's error page.
   const isOurs = text && reply.headers.get("content-type")?.startsWith("text/plain");
-  throw Object.assign(new Error(isOurs ? text : `the server answered ${reply.status}`), { status: reply.status });
+  const error = new Error(isOurs ? text : `the server answered ${reply.status}`);
+  throw Object.assign(error, { status: reply.status, isRefusal: isOurs && reply.status < 500 });
 }
 
-function post(path, body) {
-  const headers = { "content-type": "application/json" };
-  return request(path, ACTION_TIMEOUT_MS, { method: "POST", headers, body: JSON.stringify(body) });
+// A request with no answer may still have taken effect. So it is repeated, under one key that makes
+// that safe, until the shop answers or `isSeen` finds the effect in the table.
+async function change(question, path, body, isSeen = () => false) {
+  const headers = { "content-type": "application/json", "idempotency-key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const doubt = { question, isSeen, cause: null };
+  doubts.add(doubt);
+  setTimeout(() => { doubt.cause ??= "the shop has not answered"; }, LATE_MS);
+  try {
+    do {
+      try {
+        return await request(path, ACTION_TIMEOUT_MS, { method: "POST", headers, body: JSON.stringify(body) });
+      } catch (error) {
+        if (error.isRefusal) throw error;
+        doubt.cause = error.message;
+      }
+      await new Promise((resolve) => setTimeout(resolve, REPEAT_MS));
+    } while (!isSeen());
+  } finally {
+    doubts.delete(doubt);
+  }
+}
+
+function showDoubts() {
+  const open = [...doubts].filter(({ cause, isSeen }) => cause && !isSeen());
+  const lines = open.map(({ question, cause }) => `It is not yet known whether ${question}: ${cause}. Still trying.`);
+  write("#doubts", [...new Set(lines)].join("\n"));
 }
 
 // Does something to an order, and returns whether that worked.
 async function act(verb, id, action) {
   say("");
+  found = null;
   try {
     await action();
     followed = id;
     return true;
   } catch (error) {
-    say(`Could not ${verb} ${id ? `“${id.slice(0, 128)}”` : "the order"}: ${error.message}.`);
+    say(`Could not ${verb} ${id ? quote(id) : "the order"}: ${error.message}.`);
     return false;
   }
 }
 
 // The table
 
+// Ignores the second half of a double click or tap, and any click before the last one has its answer.
+function onSingleClick(button, action) {
+  let ignoreUntil = 0;
+  button.onclick = async (event) => {
+    const now = performance.now();
+    if (event.detail > 1 || now < ignoreUntil) return;
+    ignoreUntil = Infinity;
+    await action();
+    ignoreUntil = now + DOUBLE_CLICK_MS;
+  };
+}
+
 function addRow(id) {
   const row = find("template").content.firstElementChild.cloneNode(true);
   const [pay, extend] = row.querySelectorAll("button");
   write(".id", id, row);
   pay.ariaLabel = `Pay ${id}`;
-  pay.onclick = () => act("pay", id, () => post(`${pathOf(id)}/pay`));
+  onSingleClick(pay, () => act("pay", id, () => change(`${quote(id)} was paid`, `${pathOf(id)}/pay`, {}, () => row.className === "paid")));
   extend.ariaLabel = `Extend 10 s for ${id}`;
-  extend.onclick = () => act("extend", id, () => post(`${pathOf(id)}/extend`, { by_ms: 10_000 }));
+  onSingleClick(extend, () => act("extend", id, () => change(`${quote(id)} was extended`, `${pathOf(id)}/extend`, { by_ms: 10_000 })));
   find("tbody").append(row);
   shown.set(id, { row, deadline: -Infinity });
 }
@@ -82,8 +126,9 @@ function updateRow(order) {
   write(".quantity", order.quantity, entry.row);
   write(".coupon", order.coupon ?? "", entry.row);
   write(".status", order.status, entry.row);
+  entry.remainingMs = order.remaining_ms;
   // Replies take varying time, and following each would make the countdown stutter.
-  const deadline = performance.now() + order.remaining_ms;
+  const deadline = performance.now() + (order.remaining_ms ?? Infinity);
   if (deadline < entry.deadline || deadline > entry.deadline + 500) entry.deadline = deadline;
 }
 
@@ -117,7 +162,7 @@ function showOrders(orders) {
     shown.get(requested).row.scrollIntoView({ block: "nearest" });
     requested = null;
   }
-  countDown();
+  tick();
 }
 
 // As 0:07, 29:59, 3:00:00 or 12 d.
@@ -127,10 +172,19 @@ function formatTime(ms) {
   return new Date(seconds * 1000).toISOString().slice(11, 19).replace(/^(00:)?0?/, "");
 }
 
-function countDown() {
-  for (const { row, deadline } of shown.values()) {
-    write(".left", row.className === "pending" ? formatTime(deadline - performance.now()) : "", row);
+// On the dashboard, an operator can cancel an order's timeout, or pause the queue so that it is late.
+function timeLeft({ row, deadline, remainingMs }) {
+  if (row.className !== "pending") return "";
+  if (remainingMs === null) return "no limit";
+  return remainingMs === 0 ? "overdue" : formatTime(deadline - performance.now());
+}
+
+function tick() {
+  for (const [id, entry] of shown) {
+    write(".left", timeLeft(entry), entry.row);
+    entry.row.ariaCurrent = id === found ? "true" : null;
   }
+  showDoubts();
 }
 
 // An order that the view leaves out. It is unknown if the shop has started again with other data.
@@ -193,7 +247,8 @@ form.onsubmit = async (event) => {
   if (performance.now() < ignoreUntil) return;
   ignoreUntil = Infinity;
   const id = fields.order.value.trim();
-  const isPlaced = await act("place", id, () => post("/orders", readOrder(id)));
+  const isNew = !shown.has(id);
+  const isPlaced = await act("place", id, () => change(`${quote(id)} was placed`, "/orders", readOrder(id), () => isNew && shown.has(id)));
   if (ignoreUntil === Infinity) ignoreUntil = isPlaced ? performance.now() + DOUBLE_CLICK_MS : 0;
   if (!isPlaced) return;
   requested = id;
@@ -206,9 +261,14 @@ find("#search").onsubmit = async (event) => {
   // An id from the API may really begin or end with a space, so the exact text comes first.
   const exists = () => request(pathOf(typed), POLL_TIMEOUT_MS).then(() => true, () => false);
   const id = typed.trim() && typed !== typed.trim() && !(await exists()) ? typed.trim() : typed;
-  if (await act("find", id, () => request(pathOf(id), ACTION_TIMEOUT_MS))) requested = id;
+  const isFound = await act("find", id, () => {
+    // A browser would drop these from the path, and ask for another page.
+    if (id === "." || id === "..") throw new Error("no order has this id");
+    return request(pathOf(id), ACTION_TIMEOUT_MS);
+  });
+  if (isFound) requested = found = id;
 };
 
 suggestId();
 poll();
-setInterval(countDown, 100);
+setInterval(tick, 100);

@@ -2,36 +2,34 @@
 
 use std::time::Duration;
 
-use axum::extract::{Path, State};
-use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::{StatusCode, header::CONTENT_TYPE, request::Parts};
 use axum::response::sse::{Event, Sse};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{Html, IntoResponse};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::Stop;
-use crate::orders::{Error, Order, Orders, Result, Stock};
-use crate::timeouts::Timeouts;
-use crate::view::{self, SharedView};
+use crate::error::{Error, Result};
+use crate::orders::{Order, Orders, RequestKey, Stock};
+use crate::view::SharedView;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const COUPON: &str = "SAVE10";
-/// How soon an event shows what another instance did.
-const REFRESH: Duration = Duration::from_millis(800);
+const EVENT_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 struct Shop {
     orders: Orders,
-    timeouts: Timeouts,
     view: SharedView,
     stop: Stop,
 }
 
-pub fn router(orders: Orders, timeouts: Timeouts, stop: Stop) -> Router {
+pub fn router(orders: Orders, stop: Stop) -> Router {
     let script = ([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"));
     Router::new()
         .route("/", get(Html(include_str!("page.html"))))
@@ -46,7 +44,6 @@ pub fn router(orders: Orders, timeouts: Timeouts, stop: Stop) -> Router {
         .with_state(Shop {
             view: SharedView::new(orders.clone()),
             orders,
-            timeouts,
             stop,
         })
 }
@@ -65,6 +62,23 @@ struct NewOrder {
 #[serde(deny_unknown_fields)]
 struct Extension {
     by_ms: Value,
+}
+
+impl FromRequestParts<Shop> for RequestKey {
+    type Rejection = Error;
+
+    async fn from_request_parts(request: &mut Parts, _: &Shop) -> Result<Self> {
+        let rule = "an Idempotency-Key must have 1 to 128 ASCII characters";
+        match request
+            .headers
+            .get("idempotency-key")
+            .map(|key| key.to_str())
+        {
+            None => Ok(Self(None)),
+            Some(Ok(key)) if (1..=128).contains(&key.len()) => Ok(Self(Some(key.to_owned()))),
+            Some(_) => Err(Error::Invalid(rule)),
+        }
+    }
 }
 
 fn check_id(id: &str) -> Result<()> {
@@ -90,42 +104,46 @@ fn read_millis(number: Value) -> Result<Duration> {
     (number.as_u64().map(Duration::from_millis)).ok_or(Error::Invalid(rule))
 }
 
-async fn place(State(shop): State<Shop>, Json(new): Json<NewOrder>) -> Result<impl IntoResponse> {
+async fn place(
+    State(shop): State<Shop>,
+    key: RequestKey,
+    Json(new): Json<NewOrder>,
+) -> Result<impl IntoResponse> {
     check_id(&new.id)?;
     if new.coupon.as_ref().is_some_and(|code| code != COUPON) {
         return Err(Error::Invalid("the only coupon is SAVE10"));
     }
     let wait = new.timeout_ms.map_or(Ok(DEFAULT_TIMEOUT), read_millis)?;
     let quantity = new.quantity.map_or(Ok(1), read_quantity)?;
-    // axum drops a handler whose client hangs up, which must not come between these two steps.
-    let placing = tokio::spawn(async move {
-        let order = (shop.orders.place(new.id, wait, quantity, new.coupon)).await?;
-        shop.timeouts.add(&order).await;
-        Ok((StatusCode::CREATED, Json(order)))
-    });
-    placing.await.expect("it does not panic")
+    (shop
+        .orders
+        .place(new.id.clone(), wait, quantity, new.coupon, key))
+    .await?;
+    Ok((StatusCode::CREATED, Json(shop.orders.find(new.id).await?)))
 }
 
 async fn pay(State(shop): State<Shop>, Path(id): Path<String>) -> Result<Json<Order>> {
-    let order = shop.orders.pay(id).await?;
-    shop.timeouts.cancel(&order).await;
-    Ok(Json(order))
+    shop.orders.pay(id.clone()).await?;
+    shop.orders.find(id).await.map(Json)
 }
 
 async fn extend(
     State(shop): State<Shop>,
     Path(id): Path<String>,
+    key: RequestKey,
     Json(Extension { by_ms }): Json<Extension>,
 ) -> Result<Json<Order>> {
-    shop.orders.extend(id, read_millis(by_ms)?).await.map(Json)
+    let by = read_millis(by_ms)?;
+    shop.orders.extend(id.clone(), by, key).await?;
+    shop.orders.find(id).await.map(Json)
 }
 
 async fn show(State(shop): State<Shop>, Path(id): Path<String>) -> Result<Json<Order>> {
-    shop.orders.expire_if_due(id).await.map(Json)
+    shop.orders.find(id).await.map(Json)
 }
 
 async fn stock(State(shop): State<Shop>) -> Result<Json<Stock>> {
-    shop.orders.stock().await.map(Json)
+    shop.orders.database.read(Stock::read).await.map(Json)
 }
 
 async fn view(State(shop): State<Shop>) -> Result<impl IntoResponse> {
@@ -135,30 +153,10 @@ async fn view(State(shop): State<Shop>) -> Result<impl IntoResponse> {
 
 /// Each event is the whole view, so a client that missed some or reconnected is right again at once.
 async fn events(State(shop): State<Shop>) -> impl IntoResponse {
-    let mut changes = shop.orders.changes.subscribe();
-    changes.mark_changed();
-    let views = stream::unfold((shop.view, changes), |(view, mut changes)| async {
-        let _ = timeout(REFRESH, changes.changed()).await;
-        // After this wait, the shared view includes the change.
-        sleep(view::MAX_AGE).await;
+    let views = stream::unfold(shop.view, |view| async {
+        sleep(EVENT_INTERVAL).await;
         let event = view.json().await.map(|json| Event::default().data(json));
-        Some((event, (view, changes)))
+        Some((event, view))
     });
     Sse::new(views.take_until(shop.stop.wait()))
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let status = match self {
-            Error::Unknown => StatusCode::NOT_FOUND,
-            Error::Repeated | Error::Paid | Error::Lacking(_) => StatusCode::CONFLICT,
-            Error::TooLate => StatusCode::GONE,
-            Error::Invalid(_) | Error::TooFar => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::Database(_) => {
-                tracing::warn!(error = %self, "a request failed");
-                StatusCode::SERVICE_UNAVAILABLE
-            }
-        };
-        (status, self.to_string()).into_response()
-    }
 }

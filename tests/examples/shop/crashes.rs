@@ -1,4 +1,5 @@
-//! Customers pay near their deadlines while the shop is killed and restarted.
+//! Customers pay near their deadlines while two instances are killed and restarted. The shop's
+//! release of stock is not idempotent, so an expiry that ran twice would show in the stock.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,31 +8,19 @@ use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use duewheel_support::example::{Example, PATIENCE};
-use duewheel_support::redis_server::Redis;
 use duewheel_support::server::free_port;
 use duewheel_support::wait::wait_until;
 use fastrand::Rng;
-use rusqlite::Connection;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use super::{SHOP, left};
+use super::{SHOP, database, left, timeouts};
 use crate::service::{client, status_and_text};
 
 const CUSTOMERS: u64 = 100;
 const ORDERS: u64 = 2_000;
-const ORDERS_PER_KILL: usize = 200;
-
-#[test]
-fn one_instance_on_a_file_loses_nothing() {
-    trade_through_kills(1, &[]);
-}
-
-#[test]
-fn two_instances_on_redis_lose_nothing() {
-    let redis = Redis::start("");
-    trade_through_kills(2, &["--queue", &redis.url()]);
-}
+/// On average.
+const ORDERS_PER_KILL: u64 = 100;
 
 /// What a customer was told.
 struct Receipt {
@@ -42,14 +31,18 @@ struct Receipt {
     was_paid: Option<bool>,
 }
 
-fn trade_through_kills(instances: usize, args: &[&str]) {
+#[test]
+fn the_stock_adds_up_however_two_instances_are_killed() {
+    let seed = fastrand::u64(..);
+    println!("the kills have the seed {seed}");
+    let mut rng = Rng::with_seed(seed);
     let data = tempdir().unwrap();
-    let addresses = Vec::from_iter((0..instances).map(|_| format!("127.0.0.1:{}", free_port())));
+    let addresses = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
     let start = |address: &String| {
-        let place = ["--data", data.path().to_str().unwrap(), "--listen", address];
-        Example::spawn(&SHOP, &[&place, args].concat())
+        let args = ["--data", data.path().to_str().unwrap(), "--listen", address];
+        Example::spawn(&SHOP, &args)
     };
-    // Together, so that they race to create the table.
+    // Together, so that they race to create the database.
     let mut shops: Vec<_> = addresses.iter().map(start).collect();
     for shop in &mut shops {
         shop.stdout.wait_for("Listening");
@@ -66,16 +59,19 @@ fn trade_through_kills(instances: usize, args: &[&str]) {
         drop(sender);
         for receipt in finished {
             receipts.push(receipt);
-            if receipts.len() % ORDERS_PER_KILL == 0 {
-                let victim = receipts.len() / ORDERS_PER_KILL % instances;
-                drop(shops.remove(victim));
-                shops.insert(victim, start(&addresses[victim]));
-                shops[victim].stdout.wait_for("Listening");
+            if rng.u64(..ORDERS_PER_KILL) == 0 {
+                let victims = rng.choice([0..1, 1..2, 0..2]).unwrap();
+                shops.drain(victims.clone());
+                for victim in victims.clone() {
+                    shops.insert(victim, start(&addresses[victim]));
+                }
+                for shop in &mut shops[victims] {
+                    shop.stdout.wait_for("Listening");
+                }
             }
         }
     });
 
-    // From the file, since asking the shop about an overdue order would cancel it.
     wait_until("no order is pending", || {
         !(statuses(data.path()).values()).any(|status| status == "pending")
     });
@@ -98,6 +94,11 @@ fn trade_through_kills(instances: usize, args: &[&str]) {
         paid > ORDERS / 4 && refused > 0,
         "both sides of the race ran"
     );
+    // A second delivery would come only after the lease, so make sure that none is left to come.
+    let counts = async { timeouts(data.path()).await.counts().await.unwrap() };
+    let counts = tokio::runtime::Runtime::new().unwrap().block_on(counts);
+    let unfinished = counts.waiting + counts.due + counts.leased + counts.dead;
+    assert_eq!((counts.done, unfinished), (ORDERS - paid, 0));
     for address in &addresses {
         let response = client().get(format!("http://{address}/stock")).call();
         let (_, text) = response.and_then(status_and_text).unwrap();
@@ -106,7 +107,7 @@ fn trade_through_kills(instances: usize, args: &[&str]) {
 }
 
 fn statuses(data: &Path) -> HashMap<String, String> {
-    let table = Connection::open(data.join("orders.db")).unwrap();
+    let table = database(data);
     let mut query = table.prepare("SELECT id, status FROM orders").unwrap();
     let rows = query.query_map([], |row| row.try_into()).unwrap();
     rows.map(Result::unwrap).collect()

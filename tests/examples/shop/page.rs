@@ -4,16 +4,19 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
 
+use duewheel::tasks::Cancel;
 use duewheel_support::browser::{Page, click};
 use duewheel_support::example::{Example, PATIENCE};
 use duewheel_support::server::free_port;
 use fantoccini::Locator;
 use nix::sys::signal::Signal;
+use serde_json::json;
 use tempfile::{TempDir, tempdir};
 
 use super::customer::Customer;
-use super::{SHOP, left, open};
+use super::{SHOP, left, open, timeouts};
 use crate::service::{HOUR_MS, Service};
 
 const ENTER: &str = "\u{e007}";
@@ -53,10 +56,9 @@ async fn a_customer_orders_pays_extends_and_sees_expiry_through_a_crash() {
     page.wait_for_seconds_left("chairs-19", |now| now < before)
         .await;
     page.screenshot("shop").await;
-    for _ in 0..3 {
-        click(page.in_row("chairs-19", "button[.='Extend 10 s']").await).await;
-    }
-    page.wait_for_seconds_left("chairs-19", |now| now > 120)
+    let before = page.seconds_left("chairs-19").await;
+    click(page.in_row("chairs-19", "button[.='Extend 10 s']").await).await;
+    page.wait_for_seconds_left("chairs-19", |now| now > before)
         .await;
 
     page.place("lamp-17", "1", "5", false).await;
@@ -120,11 +122,19 @@ async fn a_phone_shows_the_countdown_and_both_buttons_beside_the_id() {
     );
     page.in_row("other", "td[.='pending']").await;
     assert_eq!(button.rectangle().await.unwrap(), before);
+
+    let viewport = page.find("//meta[@name='viewport']").await;
+    page.run("arguments[0].content = 'width=320'", &viewport)
+        .await;
+    page.screenshot("shop-320").await;
+    let overflowing = "return [arguments[0].clientWidth, ...[...document.querySelectorAll('html, header, header *, form, tbody td')]
+        .filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.outerHTML)]";
+    assert_eq!(page.run(overflowing, &root).await, json!([320]));
 }
 
 #[tokio::test]
-async fn a_double_click_or_a_double_enter_places_one_order() {
-    let (shop, _data) = new_shop();
+async fn a_double_click_or_a_double_enter_acts_once() {
+    let (shop, data) = new_shop();
     let page = Page::open(&shop.url("/")).await;
     page.type_in("seconds", "600").await;
     for (id, pause_ms) in [("quick-double", 0), ("slow-double", 250)] {
@@ -141,6 +151,62 @@ async fn a_double_click_or_a_double_enter_places_one_order() {
     page.screenshot("shop-double").await;
     page.shows("problem", "").await;
     assert_eq!(shop.json("/stock"), left(9_997, 5_000));
+
+    let queue = timeouts(data.path()).await;
+    for (id, pause_ms) in [("quick-double", 0), ("slow-double", 250)] {
+        let due = async || queue.status(id).await.unwrap().unwrap().due;
+        let (first, before) = (due().await, page.seconds_left(id).await);
+        page.point_at(page.in_row(id, "button[2]").await).await;
+        page.click_in_place(&[0, pause_ms]).await;
+        page.wait_for_seconds_left(id, |now| now > before).await;
+        assert_eq!(due().await, first + Duration::from_secs(10));
+    }
+}
+
+#[tokio::test]
+async fn an_outcome_is_called_unknown_until_it_is_known() {
+    let (shop, _data) = new_shop();
+    let page = Page::open(&shop.url("/")).await;
+    let root = page.find("/html").await;
+    // Each request reaches the shop. The class of the root says what becomes of its reply.
+    let network = "const root = arguments[0], send = fetch;
+        window.fetch = async (...request) => {
+            const reply = await send(...request);
+            while (root.className === 'late') await new Promise((resolve) => setTimeout(resolve, 20));
+            if (root.className === 'lost') throw new TypeError();
+            return root.className === 'gateway' ? new Response('', { status: 504 }) : reply;
+        }";
+    page.run(network, &root).await;
+    let set_network = async |state: &str| {
+        let script = format!("arguments[0].className = '{state}'");
+        page.run(&script, &root).await
+    };
+    let doubt_ends = async |question: &str| {
+        let message = format!("It is not yet known whether “A1” was {question}. Still trying.");
+        page.shows("doubts", &message).await;
+        page.screenshot("shop-unknown").await;
+        set_network("").await;
+        page.shows("doubts", "").await;
+        assert_eq!(
+            page.find("//*[@id='problem']").await.text().await.unwrap(),
+            ""
+        );
+    };
+
+    set_network("lost").await;
+    page.place("A1", "1", "3600", false).await;
+    doubt_ends("placed: the shop did not answer").await;
+
+    set_network("gateway").await;
+    click(page.in_row("A1", "button[2]").await).await;
+    doubt_ends("extended: the server answered 504").await;
+    shop.assert_pending_for("A1", HOUR_MS + 10_000);
+
+    set_network("late").await;
+    click(page.in_row("A1", "button[1]").await).await;
+    doubt_ends("paid: the shop has not answered").await;
+    page.in_row("A1", "td[.='paid']").await;
+    assert_eq!(shop.json("/stock"), left(9_999, 5_000));
 }
 
 #[tokio::test]
@@ -175,22 +241,28 @@ async fn an_order_can_be_paid_with_eight_tabs_open() {
 }
 
 #[tokio::test]
-async fn a_pending_order_can_be_paid_however_many_are_newer() {
+async fn any_order_can_be_found_and_paid_however_many_are_newer() {
     let (shop, _data) = new_shop();
-    assert_eq!(
-        [
-            shop.create("urgent", HOUR_MS / 2),
-            shop.create("distant", 2 * HOUR_MS)
-        ],
-        [201; 2]
-    );
-    for number in 0..110 {
-        assert_eq!(shop.create(&format!("newer-{number}"), HOUR_MS), 201);
+    for number in 0..102 {
+        assert_eq!(shop.create(&format!("n{number}"), HOUR_MS), 201);
     }
     let page = Page::open(&shop.url("/")).await;
-    page.pay("urgent").await;
-    page.type_in("wanted", &format!("distant {ENTER}")).await;
-    page.pay("distant").await;
+    page.pay("n0").await;
+    // The first is in neither of the view's lists, and the second is already on the page.
+    for id in ["n51", "n101"] {
+        page.type_in("wanted", &format!("{id} {ENTER}")).await;
+        let row = page
+            .find(&format!("//tr[@aria-current][td[1]='{id}']"))
+            .await;
+        assert!(page.is_in_view(&row).await);
+        page.screenshot("shop-found").await;
+        page.pay(id).await;
+    }
+    for id in ["..", ".", "n102"] {
+        page.type_in("wanted", &format!("{id}{ENTER}")).await;
+        let message = format!("Could not find “{id}”: no order has this id.");
+        page.shows("problem", &message).await;
+    }
 }
 
 #[tokio::test]
@@ -257,17 +329,18 @@ async fn the_page_recovers_from_a_bad_gateway() {
 
 #[tokio::test]
 async fn a_failure_is_shown_in_view_names_its_order_and_is_cleared() {
-    let (shop, _data) = new_shop();
-    // Ten years is the limit, so extending this order soon fails.
-    assert_eq!(shop.create("far", 10 * 365 * 24 * HOUR_MS), 201);
+    let (shop, data) = new_shop();
+    assert_eq!(shop.create("far", HOUR_MS), 201);
+    let (queue, ten_years) = (
+        timeouts(data.path()).await,
+        Duration::from_hours(10 * 365 * 24),
+    );
+    assert!(queue.postpone("far", ten_years).await.unwrap());
     for number in 0..40 {
         assert_eq!(shop.create(&format!("newer-{number}"), HOUR_MS), 201);
     }
     let page = Page::open(&shop.url("/")).await;
-    let extend = page.in_row("far", "button[2]").await;
-    click(extend.clone()).await;
-    page.run("for (let i = 0; i < 10; i++) arguments[0].click()", &extend)
-        .await;
+    click(page.in_row("far", "button[2]").await).await;
     let message = "Could not extend “far”: a deadline can be at most 10 years away.";
     let problem = page.shows("problem", message).await;
     assert!(page.is_in_view(&problem).await);
@@ -277,7 +350,7 @@ async fn a_failure_is_shown_in_view_names_its_order_and_is_cleared() {
 
 #[tokio::test]
 async fn a_row_shows_its_time_as_a_clock_and_names_its_buttons_by_order() {
-    let (shop, _data) = new_shop();
+    let (shop, data) = new_shop();
     let page = Page::open(&shop.url("/")).await;
     for (id, timeout_ms, start, length) in [
         ("A1", HOUR_MS / 2, "29:", 5),
@@ -293,4 +366,12 @@ async fn a_row_shows_its_time_as_a_clock_and_names_its_buttons_by_order() {
                 .await;
         }
     }
+
+    let queue = timeouts(data.path()).await;
+    assert_eq!(queue.cancel("A1").await.unwrap(), Cancel::Cancelled(()));
+    page.in_row("A1", "td[5][.='no limit']").await;
+    queue.pause().await.unwrap();
+    assert!(queue.reschedule("B2", Duration::ZERO).await.unwrap());
+    page.in_row("B2", "td[5][.='overdue']").await;
+    page.screenshot("shop-operated").await;
 }

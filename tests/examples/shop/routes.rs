@@ -85,9 +85,36 @@ fn a_refusal_names_its_cause_and_holds_nothing() {
         shop.get("/orders/B2").0,
         shop.pay("B2"),
         shop.extend("B2", 1),
+        shop.pay(&"x".repeat(600)),
+        shop.extend(&"x".repeat(600), 1),
     ];
-    assert_eq!(unknown, [404; 3]);
+    assert_eq!(unknown, [404; 5]);
     assert_eq!(shop.json("/stock"), left(9, 0));
+}
+
+#[test]
+fn a_request_that_is_repeated_with_its_key_takes_effect_once() {
+    let data = tempdir().unwrap();
+    let shops = [(); 2].map(|()| open(data.path(), &SMALL));
+    let post = |shop: &Service, path, key, body: Value| {
+        let request = shop.client.post(shop.url(path));
+        let request = request.header("idempotency-key", key);
+        let response = request
+            .content_type("application/json")
+            .send(body.to_string());
+        response.unwrap().status().as_u16()
+    };
+    for shop in &shops {
+        let order = |quantity| json!({"id": "A1", "timeout_ms": HOUR_MS, "quantity": quantity});
+        assert_eq!(post(shop, "/orders", "refused", order(11)), 409);
+        assert_eq!(post(shop, "/orders", "first", order(2)), 201);
+        assert_eq!(post(shop, "/orders", "other", order(2)), 409);
+        assert_eq!(post(shop, "/orders", "", order(2)), 422);
+        let by = json!({"by_ms": HOUR_MS});
+        assert_eq!(post(shop, "/orders/A1/extend", "second", by), 200);
+        shop.assert_pending_for("A1", 2 * HOUR_MS);
+        assert_eq!(shop.json("/stock"), left(8, 1));
+    }
 }
 
 #[test]
@@ -156,7 +183,7 @@ fn events_show_an_expiry_and_end_at_shutdown() {
 }
 
 #[tokio::test]
-async fn the_dashboard_opens_only_through_the_link_that_is_printed() {
+async fn the_page_links_to_the_dashboard_which_needs_the_printed_password() {
     let data = tempdir().unwrap();
     let mut shop = open(data.path(), &[]);
     assert_eq!(shop.create("A1", HOUR_MS), 201);
@@ -165,6 +192,8 @@ async fn the_dashboard_opens_only_through_the_link_that_is_printed() {
 
     let line = shop.process.stdout.wait_for("dashboard");
     let page = Page::open(line.rsplit(' ').next().unwrap()).await;
+    page.browser.goto(&shop.url("/")).await.unwrap();
+    click(page.find("//a[.='dashboard']").await).await;
     click(page.find("//tr[td[@data-label='waiting']='1']//a").await).await;
     page.in_row("A1", "td[.='waiting']").await;
     click(page.find("//*[@id='pause']").await).await;
