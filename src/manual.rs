@@ -1,12 +1,15 @@
 //! Compiles and runs the examples in the manual.
 
-#[cfg(feature = "with-sqlx-0_9")]
+#[cfg(all(feature = "with-sqlx-0_9", feature = "with-sqlx-sqlite-0_9"))]
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-#[cfg(feature = "tasks")]
+#[cfg(feature = "sqlite")]
 #[doc = include_str!("../docs/guides/time-out-an-order.md")]
 struct TimeOutAnOrder;
+#[cfg(feature = "tasks")]
+#[doc = include_str!("../docs/guides/time-out-an-order-on-redis.md")]
+struct TimeOutAnOrderOnRedis;
 #[cfg(feature = "tasks")]
 #[doc = include_str!("../docs/guides/retry-a-webhook.md")]
 struct RetryAWebhook;
@@ -28,7 +31,7 @@ struct Schedules;
 #[cfg(feature = "admin")]
 #[doc = include_str!("../docs/dashboard.md")]
 struct Dashboard;
-#[cfg(feature = "sqlite")]
+#[cfg(all(feature = "with-sqlx-0_9", feature = "with-sqlx-sqlite-0_9"))]
 #[doc = include_str!("../docs/sqlite.md")]
 struct Sqlite;
 #[cfg(feature = "redis")]
