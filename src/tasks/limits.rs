@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::backend::{MAX_NAME_BYTES, QueueStore};
+use super::model::SCHEDULE_GROUP;
 use super::model::time::{MAX_DELAY, When, ceil_millis};
 use super::task::Time;
 use crate::error::{Error, Kind};
@@ -34,12 +35,25 @@ pub(super) fn out_of_range() -> Error {
 }
 
 pub(super) fn check_id(id: &str) -> Result<(), Error> {
-    if (1..=MAX_ID_BYTES).contains(&id.len()) {
+    check_length("an id", id)
+}
+
+pub(super) fn check_group(name: &str) -> Result<(), Error> {
+    if name.starts_with(SCHEDULE_GROUP) {
+        return Err(Kind::InvalidInput.error(format!(
+            "a group's name must not start with {SCHEDULE_GROUP:?}"
+        )));
+    }
+    check_length("a group's name", name)
+}
+
+fn check_length(what: &str, text: &str) -> Result<(), Error> {
+    if (1..=MAX_ID_BYTES).contains(&text.len()) {
         return Ok(());
     }
     Err(Kind::InvalidInput.error(format!(
-        "an id must be 1 to {MAX_ID_BYTES} bytes, and this one is {}",
-        id.len()
+        "{what} must be 1 to {MAX_ID_BYTES} bytes, and this one is {}",
+        text.len()
     )))
 }
 

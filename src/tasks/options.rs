@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use super::model::time::{MAX_DELAY, NEVER, ceil_millis};
-use super::model::{Policy, RateLimit};
+use super::model::{GroupPolicy, Policy, RateLimit};
 use crate::client::payload;
 use crate::error::{Error, Kind};
+
+/// A group keeps the time of each claim that still counts.
+const MAX_GROUP_RATE: u32 = 10_000;
 
 /// The settings of one [`TaskQueue`](super::TaskQueue) handle. They are not stored: a lease
 /// follows the options of the handle that claimed it.
@@ -19,6 +22,7 @@ pub struct Options {
     remember_done: Duration,
     keep_dead: Duration,
     rate_limit: Option<(u32, Duration)>,
+    pub(super) groups: GroupPolicy,
     pub(super) max_payload: usize,
     pub(super) retry_undecodable: bool,
 }
@@ -31,6 +35,7 @@ impl Default for Options {
             remember_done: Duration::from_secs(60 * 60),
             keep_dead: Duration::MAX,
             rate_limit: None,
+            groups: GroupPolicy::DEFAULT,
             max_payload: payload::DEFAULT_MAX_BYTES,
             retry_undecodable: true,
         }
@@ -84,6 +89,30 @@ impl Options {
         self
     }
 
+    /// How many tasks of one [group](super::Task::group) may be leased at once, over all instances: at least 1, which is
+    /// the default. A task that waits for its turn spends no attempt.
+    ///
+    /// Give every handle that claims from a queue the same options for groups. A change reaches a full group once one of
+    /// its leases has ended.
+    pub fn group_concurrency(mut self, tasks: u32) -> Self {
+        self.groups.concurrency = tasks;
+        self
+    }
+
+    /// As [`rate_limit`](Self::rate_limit), for each group by itself. `claims` is from 1 to 10,000, and the window is
+    /// rounded up to whole milliseconds.
+    pub fn group_rate_limit(mut self, claims: u32, window: Duration) -> Self {
+        self.groups.rate_limit = Some((claims, ceil_millis(window.min(MAX_DELAY))));
+        self
+    }
+
+    /// Whether a task that has started keeps its place in its group through retries and snoozes, until it is done, dead or
+    /// removed. With a concurrency of 1, no later task of the group then overtakes it. The default is off.
+    pub fn ordered_groups(mut self, is_ordered: bool) -> Self {
+        self.groups.is_ordered = is_ordered;
+        self
+    }
+
     /// The most bytes of JSON that `add` accepts, up to 256 MiB. The default is 1 MiB.
     pub fn max_payload(mut self, bytes: usize) -> Self {
         self.max_payload = bytes;
@@ -117,6 +146,16 @@ impl Options {
         if (self.rate_limit).is_some_and(|(claims, window)| claims == 0 || window.is_zero()) {
             return refuse(
                 "rate_limit needs at least 1 claim and a window of more than zero: to stop claims, pause the queue",
+            );
+        }
+        if self.groups.concurrency == 0 {
+            return refuse("group_concurrency must be at least 1");
+        }
+        let is_bad =
+            |(claims, window_ms)| !(1..=MAX_GROUP_RATE).contains(&claims) || window_ms == 0;
+        if self.groups.rate_limit.is_some_and(is_bad) {
+            return refuse(
+                "group_rate_limit needs 1 to 10000 claims and a window of more than zero",
             );
         }
         payload::check_limit(self.max_payload)?;

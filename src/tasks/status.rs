@@ -17,7 +17,7 @@ use crate::error::{Error, Kind};
 pub enum State {
     /// Its due time has not come.
     Waiting,
-    /// It can be claimed.
+    /// It can be claimed, once its group allows that.
     Due,
     /// A consumer has it.
     Leased,
@@ -80,6 +80,9 @@ impl FromStr for State {
 pub struct Status {
     /// Its id.
     pub id: String,
+    /// Its [group](super::Task::group).
+    #[serde(default)]
+    pub group: Option<String>,
     /// Where it is in its life.
     pub state: State,
     /// Its version.

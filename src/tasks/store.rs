@@ -248,6 +248,7 @@ impl Store {
         Ok(Handle {
             policy: options.policy()?,
             rate_limit: options.limit(),
+            groups: options.groups,
             schedules: Default::default(),
             max_payload: options.max_payload,
             retry_undecodable: options.retry_undecodable,

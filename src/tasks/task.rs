@@ -20,6 +20,7 @@ pub struct Task<T> {
     pub(super) id: String,
     pub(super) payload: T,
     pub(super) headers: BTreeMap<String, String>,
+    pub(super) group: Option<String>,
     pub(super) time: Time,
     pub(super) priority: u8,
     pub(super) version: u64,
@@ -41,6 +42,7 @@ impl<T> Task<T> {
             id: id.into(),
             payload,
             headers: BTreeMap::new(),
+            group: None,
             time: Time::After(Duration::ZERO),
             priority: 0,
             version: 0,
@@ -73,6 +75,15 @@ impl<T> Task<T> {
         self
     }
 
+    /// Puts it in a group, such as its order, its user or its merchant. The name is any text of 1 to 512 bytes.
+    ///
+    /// By default a group runs one task at a time: see [`Options::group_concurrency`](super::Options::group_concurrency).
+    /// Groups take turns. Within a priority, a group's next task goes behind all that is due already.
+    pub fn group(mut self, name: impl Into<String>) -> Self {
+        self.group = Some(name.into());
+        self
+    }
+
     /// Sets a header: text that travels beside the payload, such as a `traceparent`. The handler
     /// reads it with [`Lease::header`](super::Lease::header).
     ///
@@ -101,6 +112,9 @@ pub enum OnDuplicate {
     Replace,
     /// The one with the higher priority, then the earlier due time, then the one that is there.
     KeepBest,
+    /// The new one, as if its version were one above the stored one, unless it is higher still. So it runs whether the id
+    /// is waiting, leased, done or dead, and can be cancelled until it is due. With a delay, that is debouncing.
+    Supersede,
 }
 
 /// What [`add`](super::TaskQueue::add) did.

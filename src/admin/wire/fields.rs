@@ -37,6 +37,7 @@ pub(super) fn write_rule<S: Serializer>(rule: &OnDuplicate, to: S) -> Result<S::
         OnDuplicate::KeepFirst => "keep_first",
         OnDuplicate::Replace => "replace",
         OnDuplicate::KeepBest => "keep_best",
+        OnDuplicate::Supersede => "supersede",
     })
 }
 
@@ -46,6 +47,7 @@ pub(super) fn read_rule<'de, D: Deserializer<'de>>(field: D) -> Result<OnDuplica
         "keepfirst" => Ok(OnDuplicate::KeepFirst),
         "replace" => Ok(OnDuplicate::Replace),
         "keepbest" => Ok(OnDuplicate::KeepBest),
+        "supersede" => Ok(OnDuplicate::Supersede),
         _ => Err(Error::unknown_variant(
             &text,
             &["keep_first", "replace", "keep_best"],

@@ -31,8 +31,8 @@ use futures_core::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::model::{
-    Cancelling, Edit, Edited, Ending, Headers, Job, NewTask, Policy, RateLimit, Record, Suspects,
-    Transition,
+    Cancelling, Edit, Edited, Ending, GroupPolicy, Headers, Job, NewTask, Policy, RateLimit,
+    Record, Suspects, Transition,
 };
 use super::{Added, Counts, Page, State, Stats, Status};
 use crate::error::{Error, Kind};
@@ -42,7 +42,7 @@ use schedules::MAX_PAGE_SCHEDULES;
 pub use schedules::{
     MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule,
 };
-pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo, QueueNames};
+pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo, QueueNames, Removed};
 
 /// Of a queue's name.
 pub const MAX_NAME_BYTES: usize = 128;
@@ -115,7 +115,7 @@ pub trait Backend: fmt::Debug + Send + Sync {
 /// Every call answers only once its effects are committed. If the store must first catch up with
 /// the clock, say by ending many expired leases, it does so in bounded steps within the call.
 ///
-/// While the queue has a copy's marker, `add`, `cancel`, `remove`, `edit` and reading a schedule by
+/// While the queue has a copy's marker, `add`, `cancel`, `remove`, `remove_from_group`, `edit` and reading a schedule by
 /// name fail with [`copy_is_unfinished`], since the copy could undo what they did.
 pub trait QueueStore: Send + Sync {
     /// Gives one outcome for each task.
@@ -143,6 +143,9 @@ pub trait QueueStore: Send + Sync {
     fn cancel(&self, id: String, decodable: Decodable) -> Answer<'_, Cancelling>;
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>>;
+
+    /// One bounded step of applying `Entry::remove_if_in` to the group's ids.
+    fn remove_from_group(&self, group: String) -> Answer<'_, Removed>;
 
     fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited>;
 
@@ -230,6 +233,7 @@ pub struct Claim {
     /// For every lease that this claim makes.
     pub token: u64,
     pub policy: Policy,
+    pub groups: GroupPolicy,
     pub suspects: Suspects,
     pub rate_limit: Option<RateLimit>,
     /// The claim ignores the schedules that are next due at or before this time.
@@ -258,6 +262,7 @@ pub struct ClaimedTask {
     pub lease: LeaseId,
     pub payload: Arc<str>,
     pub headers: Headers,
+    pub group: Option<Arc<str>>,
     pub version: u64,
     pub priority: u8,
     pub attempt: u32,
@@ -276,6 +281,7 @@ impl ClaimedTask {
             },
             payload: job.payload.clone().unwrap_or_default(),
             headers: job.headers.clone(),
+            group: job.group.clone(),
             version: job.version,
             priority: job.priority,
             attempt: job.attempts,

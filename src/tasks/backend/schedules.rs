@@ -73,7 +73,7 @@ pub struct ScheduleWrite {
     pub expected: Option<u64>,
     /// `None` removes it.
     pub new: Option<StoredSchedule>,
-    /// To add, as `add` does. They have only an id, a payload and a time.
+    /// To add, as `add` does. They have only an id, a payload, a time and perhaps a group.
     pub tasks: Vec<NewTask>,
     /// The time from which `new` was worked out.
     pub as_of_ms: u64,

@@ -53,6 +53,12 @@ mod calls {
             id: &str,
         ) -> impl Future<Output = Result<Option<Status>, Error>> + Send;
 
+        fn remove_group(
+            &mut self,
+            target: Target<'_>,
+            group: &str,
+        ) -> impl Future<Output = Result<u64, Error>> + Send;
+
         /// If the lease is not in force, it fails and keeps the transaction from committing.
         fn ack(
             &mut self,

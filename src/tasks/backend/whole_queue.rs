@@ -98,6 +98,12 @@ pub struct BulkStep {
     pub next: Option<String>,
 }
 
+/// One step of removing a group.
+pub struct Removed {
+    pub count: u64,
+    pub has_more: bool,
+}
+
 /// Some of a queue's records, as they are stored: a lease in them may have expired.
 pub struct Exported {
     /// With their ids. They keep to the limits on one call, except that one record may be larger.

@@ -68,6 +68,7 @@ pub(super) async fn claim(
             limit,
             token: next_token(),
             policy: handle.policy,
+            groups: handle.groups,
             suspects,
             rate_limit: handle.rate_limit,
             schedule_floor_ms: handle.schedules.floor_ms(&handle.shared.background),

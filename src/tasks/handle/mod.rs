@@ -12,7 +12,7 @@ use super::backend::QueueStore;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use super::backend::transaction::Target;
 use super::background::Background;
-use super::model::{Policy, RateLimit};
+use super::model::{GroupPolicy, Policy, RateLimit};
 use super::observe::Health;
 use super::observe::metrics::{Metrics, Samplers};
 pub use schedule_progress::ScheduleProgress;
@@ -24,6 +24,7 @@ pub struct Handle {
     pub store: Arc<dyn QueueStore>,
     pub policy: Policy,
     pub rate_limit: Option<RateLimit>,
+    pub groups: GroupPolicy,
     pub schedules: ScheduleProgress,
     pub max_payload: usize,
     pub retry_undecodable: bool,

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::limits;
-use super::model::Ending;
 use super::model::time::system_time;
+use super::model::{Ending, users_group};
 use crate::client::payload;
 use crate::error::Error;
 pub(super) use completer::Completer;
@@ -75,6 +75,11 @@ impl<T> Lease<T> {
     /// The value of the task's [header](super::Task::header) with exactly this name.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.state.claim.headers.get(name)
+    }
+
+    /// The task's [group](super::Task::group).
+    pub fn group(&self) -> Option<&str> {
+        users_group(&self.state.claim.group)
     }
 
     /// The task's version.

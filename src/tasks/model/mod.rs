@@ -4,8 +4,9 @@
 //! restates it in that server's language, and the model test compares the two answer by answer.
 //!
 //! A [`Record`] is all that is kept for one id, and [`Entry`] has the rules that change it. The
-//! one rule that involves several ids, the order of delivery, is `Job::rank`.
+//! order of delivery is `Job::rank`, and `group` has the rules that involve several ids.
 
+mod group;
 mod headers;
 mod rate;
 mod record;
@@ -13,6 +14,7 @@ mod request;
 mod rules;
 pub mod time;
 
+pub use group::{Group, GroupPolicy, Members, SCHEDULE_GROUP, alarms, users_group};
 pub use headers::Headers;
 pub use rate::{LoggedClaim, RateLimit};
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Headers;
 use super::time::system_time;
+use super::{Headers, users_group};
 use crate::tasks::{State, Status};
 
 /// One version of a task.
@@ -15,6 +15,9 @@ pub struct Job {
     pub payload: Option<Arc<str>>,
     /// Dropped with the payload.
     pub headers: Headers,
+    pub group: Option<Arc<str>>,
+    /// A handle with `ordered_groups` has claimed it, so it holds a place in its group until it is done or dead.
+    pub keeps_turn: bool,
     pub version: u64,
     pub due_ms: u64,
     /// Counts up with each add, and breaks ties in the order of delivery.
@@ -91,6 +94,7 @@ impl Job {
         };
         Status {
             id: id.to_owned(),
+            group: users_group(&self.group).map(str::to_owned),
             state,
             version: self.version,
             priority: self.priority,

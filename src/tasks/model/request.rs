@@ -12,6 +12,7 @@ pub struct NewTask {
     pub id: String,
     pub payload: Arc<str>,
     pub headers: Headers,
+    pub group: Option<Arc<str>>,
     pub when: When,
     pub priority: u8,
     pub version: u64,
@@ -33,9 +34,13 @@ pub struct Policy {
 #[derive(Clone, Copy)]
 pub enum Edit {
     Reschedule(When),
-    Postpone { by_ms: u64 },
+    Postpone {
+        by_ms: u64,
+    },
     SetPriority(u8),
     Revive,
+    /// Drops a due task that has used no attempt, as `cancel` drops a waiting one.
+    Withdraw,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,6 +99,7 @@ impl Edit {
             Self::Postpone { .. } => "postpone",
             Self::SetPriority(_) => "set_priority",
             Self::Revive => "revive",
+            Self::Withdraw => "withdraw",
         }
     }
 }

@@ -4,12 +4,12 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Headers;
 use super::record::{ActiveLease, Ended, Job, Phase, Record};
 use super::request::{Cancelling, Edit, Edited, Ending, NewTask, Policy};
 use super::time::{MAX_DELAY, When, floor_millis, is_set_back};
+use super::{GroupPolicy, Headers};
 use crate::Cancel;
-use crate::tasks::{Added, OnDuplicate, Status};
+use crate::tasks::{Added, OnDuplicate, State, Status};
 
 const LEASE_EXPIRED: &str = "the lease expired";
 const OUT_OF_ATTEMPTS: &str = "out of attempts";
@@ -30,6 +30,8 @@ pub enum Transition {
     Dead,
     /// A higher version took over from it, at the end of its lease or while it was dead.
     Superseded,
+    /// It failed with an error, and a higher version took over, which keeps that error as its last.
+    FailedAndSuperseded,
 }
 
 impl Transition {
@@ -41,6 +43,7 @@ impl Transition {
             "retried" => Self::Retried,
             "dead" => Self::Dead,
             "superseded" => Self::Superseded,
+            "failed_and_superseded" => Self::FailedAndSuperseded,
             _ => return None,
         })
     }
@@ -125,9 +128,11 @@ impl Entry {
     /// `arrival` must be higher than any before it in the queue.
     pub fn add(&mut self, task: &NewTask, arrival: u64, policy: Policy) -> Added {
         let now_ms = self.now_ms();
-        let new = Job {
+        let mut new = Job {
             payload: Some(task.payload.clone()),
             headers: task.headers.clone(),
+            group: task.group.clone(),
+            keeps_turn: false,
             version: task.version,
             due_ms: task.when.due_ms(self.now),
             arrival,
@@ -141,6 +146,10 @@ impl Entry {
             self.record = Some(Record::new(new, Phase::Waiting));
             return Added::New;
         };
+        if task.on_duplicate == OnDuplicate::Supersede {
+            let stored = record.successor().unwrap_or(&record.job).version;
+            new.version = new.version.max(stored.saturating_add(1));
+        }
         if let Some(old) = record.pending() {
             return replace_or_keep(old, new, task.on_duplicate, now_ms);
         }
@@ -161,10 +170,12 @@ impl Entry {
     }
 
     /// Leases a task that the store has found to be first among the due ones.
-    pub fn claim(&mut self, token: u64, policy: Policy) -> Option<&Job> {
+    pub fn claim(&mut self, token: u64, policy: Policy, groups: GroupPolicy) -> Option<&Job> {
         let record = self.record.as_mut()?;
         record.job.attempts = record.job.attempts.saturating_add(1);
         record.job.fell_due = true;
+        record.job.keeps_turn =
+            (record.job.group.as_ref()).is_some_and(|group| groups.of(group).is_ordered);
         record.phase = Phase::Leased(Box::new(ActiveLease {
             token,
             since_ms: floor_millis(self.now),
@@ -204,11 +215,24 @@ impl Entry {
         status
     }
 
+    /// Frees the id if its present version is in this group, whatever its successor's.
+    pub fn remove_if_in(&mut self, group: &str) -> bool {
+        let is_member = |record: &mut Record| record.job.group.as_deref() == Some(group);
+        self.record.take_if(is_member).is_some()
+    }
+
     pub fn edit(&mut self, edit: Edit) -> Edited {
         let (now, now_ms) = (self.now, self.now_ms());
         let Some(record) = &mut self.record else {
             return Edited::WrongState;
         };
+        if matches!(edit, Edit::Withdraw)
+            && record.state(now_ms) == State::Due
+            && record.job.attempts == 0
+        {
+            self.record = record.earlier.take().map(|done| *done);
+            return Edited::Changed;
+        }
         let is_dead = matches!(record.phase, Phase::Dead(_));
         match (edit, record.pending()) {
             (Edit::Reschedule(when), Some(job)) => {
@@ -278,9 +302,19 @@ impl Entry {
             at_ms: floor_millis(time),
             forget_ms: floor_millis(time).saturating_add(length_ms),
         };
-        if let Some(successor) = lease.successor {
-            supersede(record, successor, kept_for(lease.remember_ms));
-            return self.transitions.push(Transition::Superseded);
+        if let Some(mut successor) = lease.successor {
+            let failure = match ending {
+                // An expiry has a transition of its own.
+                Ending::Retry { error, .. } if expiries == 0 => error,
+                Ending::Bury { reason } => Some(reason),
+                _ => None,
+            };
+            self.transitions.push(match failure {
+                Some(_) => Transition::FailedAndSuperseded,
+                None => Transition::Superseded,
+            });
+            successor.error = failure.map(Arc::new);
+            return supersede(record, successor, kept_for(lease.remember_ms));
         }
         let job = &mut record.job;
         job.expiries = expiries;
@@ -302,6 +336,7 @@ impl Entry {
             Ending::Release => return give_back(job, job.due_ms),
             Ending::Bury { reason } => job.error = Some(Arc::new(reason)),
         }
+        job.keeps_turn = false;
         record.phase = Phase::Dead(kept_for(lease.keep_dead_ms));
         self.transitions.push(Transition::Dead);
     }
@@ -330,6 +365,7 @@ fn replace_or_keep(old: &mut Job, mut new: Job, rule: OnDuplicate, now_ms: u64) 
         (Ordering::Equal, _) => {
             new.attempts = old.attempts;
             new.expiries = old.expiries;
+            new.keeps_turn = old.keeps_turn && new.group == old.group;
             new.fell_due = old.has_fallen_due(now_ms);
             new.error = old.error.take();
         }
@@ -351,6 +387,7 @@ fn finish(record: &mut Record, ended: Ended) {
     record.job.payload = None;
     record.job.headers = Headers::default();
     record.job.error = None;
+    record.job.keeps_turn = false;
     record.phase = Phase::Done(ended);
     record.earlier = None;
 }

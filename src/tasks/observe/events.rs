@@ -26,6 +26,9 @@ fn report(queue: &str, event: &Event) {
             tracing::debug!(queue, id, "task will be retried");
             metrics::count(queue, Counted::Retried, 1);
         }
+        Transition::FailedAndSuperseded => {
+            tracing::warn!(queue, id, "task failed, and a higher version took over");
+        }
         Transition::Superseded => tracing::debug!(queue, id, "task superseded"),
     }
 }

@@ -4,6 +4,7 @@ mod copy;
 
 use super::backend::{Bulk, QueueChange};
 use super::handle::Handle;
+use super::limits::check_group;
 use super::{State, Stats, Store, TaskQueue, schedules};
 use crate::error::Error;
 
@@ -69,6 +70,29 @@ impl<T> TaskQueue<T> {
         let count = take_steps(self.handle(), Bulk::Purge(state)).await?;
         tracing::debug!(queue = self.name(), %state, count, "tasks purged");
         Ok(count)
+    }
+
+    /// [Removes](Self::remove) every task of a [group](super::Task::group), in any state, and returns how many. It reads
+    /// no other task. An id is in the group of its present version, so a successor goes with the task that it follows.
+    ///
+    /// It works in small steps, between which other calls go on. If it fails or is dropped, some
+    /// tasks may have been removed.
+    pub async fn remove_group(&self, name: &str) -> Result<u64, Error> {
+        check_group(name)?;
+        let mut count = 0;
+        loop {
+            let step = self
+                .handle()
+                .store
+                .remove_from_group(name.to_owned())
+                .await?;
+            count += step.count;
+            if !step.has_more {
+                tracing::debug!(queue = self.name(), group = name, count, "group removed");
+                return Ok(count);
+            }
+            tokio::task::yield_now().await;
+        }
     }
 }
 

@@ -11,7 +11,8 @@ use super::cancel::Cancellation;
 use super::{TaskQueue, is_changed};
 use crate::Cancel;
 use crate::error::Error;
-use crate::tasks::backend::sqlite::{poll_once, user};
+use crate::tasks::backend::sqlite::poll_once;
+use crate::tasks::backend::sqlite::user::{self, run_blocking};
 use crate::tasks::limits::{self, check_id, postponement};
 use crate::tasks::model::Edit;
 use crate::tasks::{Added, Lease, Status, Task};
@@ -34,7 +35,11 @@ impl<T> TaskQueue<T> {
         T: Serialize,
     {
         let task = self.prepare(task)?;
-        user::add(&task, self.handle.policy).run_blocking(transaction, self.handle.target())
+        run_blocking(
+            user::add(&task, self.handle.policy),
+            transaction,
+            self.handle.target(),
+        )
     }
 
     /// As [`cancel`](Self::cancel), in your transaction. After `Cancelled` the task is not
@@ -48,7 +53,7 @@ impl<T> TaskQueue<T> {
         loop {
             let call = user::cancel(id, cancellation.decodable());
             if let Some(outcome) =
-                cancellation.read(call.run_blocking(transaction, self.handle.target())?)?
+                cancellation.read(run_blocking(call, transaction, self.handle.target())?)?
             {
                 return Ok(outcome);
             }
@@ -83,7 +88,17 @@ impl<T> TaskQueue<T> {
         id: &str,
     ) -> Result<Option<Status>, Error> {
         check_id(id)?;
-        user::remove(id).run_blocking(transaction, self.handle.target())
+        run_blocking(user::remove(id), transaction, self.handle.target())
+    }
+
+    /// As [`remove_group`](Self::remove_group), in your transaction.
+    pub fn blocking_remove_group_in(
+        &self,
+        transaction: &Connection,
+        name: &str,
+    ) -> Result<u64, Error> {
+        limits::check_group(name)?;
+        run_blocking(user::RemoveGroup(name), transaction, self.handle.target())
     }
 
     fn blocking_edit_in(
@@ -93,7 +108,11 @@ impl<T> TaskQueue<T> {
         edit: Edit,
     ) -> Result<bool, Error> {
         check_id(id)?;
-        is_changed(user::edit(id, edit).run_blocking(transaction, self.handle.target())?)
+        is_changed(run_blocking(
+            user::edit(id, edit),
+            transaction,
+            self.handle.target(),
+        )?)
     }
 }
 
@@ -111,7 +130,11 @@ impl<T> Lease<T> {
     pub fn blocking_ack_in(&self, transaction: &Connection) -> Result<(), Error> {
         let state = self.state();
         let ack = async {
-            user::ack(&state.claim.lease).run_blocking(transaction, state.handle.target())
+            run_blocking(
+                user::ack(&state.claim.lease),
+                transaction,
+                state.handle.target(),
+            )
         };
         match poll_once(state.end_in_transaction(ack)) {
             Poll::Ready(result) => result,

@@ -105,6 +105,16 @@ impl<T> TaskQueue<T> {
         check_id(id)?;
         transaction.remove(self.handle.target(), id).await
     }
+
+    /// As [`remove_group`](Self::remove_group), in your transaction.
+    pub async fn remove_group_in(
+        &self,
+        transaction: &mut impl Transaction,
+        name: &str,
+    ) -> Result<u64, Error> {
+        limits::check_group(name)?;
+        transaction.remove_group(self.handle.target(), name).await
+    }
 }
 
 impl<T> Lease<T> {

@@ -116,6 +116,7 @@ impl<T: Serialize> TaskQueue<T> {
 
     fn prepare(&self, task: Task<T>) -> Result<NewTask, Error> {
         check_id(&task.id)?;
+        task.group.as_deref().map_or(Ok(()), limits::check_group)?;
         let headers = Headers::new(task.headers);
         headers.check()?;
         Ok(NewTask {
@@ -123,6 +124,7 @@ impl<T: Serialize> TaskQueue<T> {
             when: limits::when(task.time, &*self.handle.store)?,
             payload: payload::encode(&task.payload, self.handle.max_payload)?.into(),
             id: task.id,
+            group: task.group.map(Arc::from),
             priority: task.priority,
             version: task.version,
             on_duplicate: task.on_duplicate,

@@ -183,6 +183,7 @@ pub(super) fn occurrence(name: &str, due_ms: u64, payload: &Arc<str>) -> NewTask
         id: format!("{name}@{due_ms}"),
         payload: payload.clone(),
         headers: Headers::default(),
+        group: None,
         when: When::At(Duration::from_millis(due_ms)),
         priority: 0,
         version: 0,

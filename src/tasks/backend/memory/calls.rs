@@ -12,7 +12,7 @@ use super::queue::{CatchingUp, Queue};
 use crate::error::Error;
 use crate::tasks::backend::{
     Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, Observer, QueueChange,
-    QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite, bad_cursor,
+    QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery, ScheduleWrite, bad_cursor,
     copy_is_unfinished,
 };
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, Entry, NewTask, Policy, Record};
@@ -148,6 +148,10 @@ impl QueueStore for MemoryQueue {
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>> {
         self.apply(id, |entry, id| entry.remove(id))
+    }
+
+    fn remove_from_group(&self, group: String) -> Answer<'_, Removed> {
+        self.run_change(move |queue, context| queue.remove_from_group(&group, context))
     }
 
     fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {

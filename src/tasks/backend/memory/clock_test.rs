@@ -8,7 +8,7 @@ use super::state::StoreState;
 use crate::tasks::OnDuplicate;
 use crate::tasks::backend::{Claim, Claimed};
 use crate::tasks::model::time::When;
-use crate::tasks::model::{NewTask, Policy, Suspects};
+use crate::tasks::model::{GroupPolicy, NewTask, Policy, Suspects};
 
 const TICK: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -25,6 +25,7 @@ const CLAIM: Claim = Claim {
     limit: 1,
     token: 1,
     policy: POLICY,
+    groups: GroupPolicy::DEFAULT,
     suspects: Suspects::Claim,
     rate_limit: None,
     schedule_floor_ms: 0,
@@ -43,6 +44,7 @@ fn run<R>(
 fn add(state: &mut StoreState, now: Duration, id: &str, delay: Duration) {
     let task = NewTask {
         headers: Default::default(),
+        group: None,
         id: id.to_owned(),
         payload: "null".into(),
         when: When::After(delay),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use slab::Slab;
 
+use super::groups::Groups;
 use crate::id_hash::IdHash;
 use crate::tasks::Counts;
 use crate::tasks::model::time::{NEVER, is_set_back};
@@ -62,7 +63,10 @@ pub(super) struct Index {
     /// An ordered set serves as the heap, since any item may have to be taken out. An imported
     /// task can share its rank with one that was added here.
     due: BTreeSet<(Rank, Position)>,
-    /// No due time in `due` is later than this, so an earlier clock has been set back.
+    /// The same for the tasks that have a group. A claim finds those through `groups`.
+    due_in_groups: BTreeSet<(Rank, Position)>,
+    pub groups: Groups,
+    /// No due time in those sets is later than this, so an earlier clock has been set back.
     latest_due_ms: u64,
     /// Likewise, no lease was granted or renewed later than this.
     latest_lease_ms: u64,
@@ -146,6 +150,8 @@ impl Index {
         for priority in 0..=u8::MAX {
             let positions = self
                 .due_from(priority, now_ms + 1)
+                .into_iter()
+                .flatten()
                 .map(|(_, position)| position);
             early.extend(positions.take(limit - early.len()));
         }
@@ -173,11 +179,12 @@ impl Index {
         ahead
     }
 
-    /// The due time and position of each due item of one priority, from `first_ms` on.
-    fn due_from(&self, priority: u8, first_ms: u64) -> impl Iterator<Item = (u64, Position)> {
+    /// The due time and position of each due item of one priority, from `first_ms` on. Each of the two is in order.
+    fn due_from(&self, priority: u8, first_ms: u64) -> [impl Iterator<Item = (u64, Position)>; 2] {
         let first = ((Reverse(priority), first_ms, 0), 0);
         let last = ((Reverse(priority), u64::MAX, u64::MAX), Position::MAX);
-        (self.due.range(first..=last)).map(|&((_, due_ms, _), position)| (due_ms, position))
+        let entry = |&((_, due_ms, _), position): &(Rank, Position)| (due_ms, position);
+        [&self.due, &self.due_in_groups].map(|due| due.range(first..=last).map(entry))
     }
 
     /// Moves an unchanged record between `timers` and `due`, by what the time is now.
@@ -193,7 +200,10 @@ impl Index {
         *count_of(&mut self.counts, phase) += 1;
         node.timer = match phase {
             Phase::Waiting if job.due_ms <= now_ms => {
-                self.due.insert((job.rank(), position));
+                match job.group {
+                    None => self.due.insert((job.rank(), position)),
+                    Some(_) => self.due_in_groups.insert((job.rank(), position)),
+                };
                 self.latest_due_ms = self.latest_due_ms.max(job.due_ms);
                 None
             }
@@ -206,13 +216,20 @@ impl Index {
                 (*forget_ms != NEVER).then(|| self.retention.insert(*forget_ms, position))
             }
         };
+        self.groups
+            .insert(&node.item.record, node.timer.is_none(), position);
     }
 
     fn unlink(&mut self, position: Position) {
         let node = &self.nodes[position as usize];
         let Record { job, phase, .. } = &node.item.record;
         *count_of(&mut self.counts, phase) -= 1;
+        self.groups
+            .remove(&node.item.record, node.timer.is_none(), position);
         match (phase, &node.timer) {
+            (Phase::Waiting, None) if job.group.is_some() => {
+                self.due_in_groups.remove(&(job.rank(), position));
+            }
             (Phase::Waiting, None) => _ = self.due.remove(&(job.rank(), position)),
             (Phase::Waiting, Some(key)) => _ = self.timers.remove(key),
             (Phase::Leased(_), Some(key)) => _ = self.expiries.remove(key),
@@ -243,22 +260,18 @@ impl Index {
         Ok(self.retention.step(now_ms, STEP_BUDGET)?.value)
     }
 
-    /// The first due item in the order of delivery, or the one that follows `after`.
-    pub fn next_due(&self, after: Option<Position>) -> Option<Position> {
-        let next = match after {
-            None => self.due.first(),
-            Some(after) => {
-                let key = (self.get(after).record.job.rank(), after);
-                self.due.range((Excluded(key), Unbounded)).next()
-            }
-        };
-        next.map(|&(_, position)| position)
+    /// The first due item that has no group, or the one that follows `after`.
+    pub fn next_due(&self, after: Option<(Rank, Position)>) -> Option<(Rank, Position)> {
+        match after {
+            None => self.due.first().copied(),
+            Some(after) => self.due.range((Excluded(after), Unbounded)).next().copied(),
+        }
     }
 
     /// The earliest due time among the due items.
     pub fn oldest_due_ms(&self) -> Option<u64> {
-        let first = |priority| Some(self.due_from(priority, 0).next()?.0);
-        (0..=u8::MAX).filter_map(first).min()
+        let sets = (0..=u8::MAX).flat_map(|priority| self.due_from(priority, 0));
+        sets.filter_map(|mut due| Some(due.next()?.0)).min()
     }
 
     /// The earliest due time among the waiting items.
@@ -276,7 +289,7 @@ impl Index {
     }
 
     pub fn counts(&self) -> Counts {
-        let due = self.due.len() as u64;
+        let due = (self.due.len() + self.due_in_groups.len()) as u64;
         Counts {
             waiting: self.counts.waiting - due,
             due,

@@ -8,6 +8,7 @@ mod clock;
 #[cfg(test)]
 mod clock_test;
 mod context;
+mod groups;
 mod index;
 mod queue;
 mod state;

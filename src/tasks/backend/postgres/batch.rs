@@ -167,5 +167,6 @@ pub(super) fn rule_name(rule: OnDuplicate) -> &'static str {
         OnDuplicate::KeepFirst => "keep_first",
         OnDuplicate::Replace => "replace",
         OnDuplicate::KeepBest => "keep_best",
+        OnDuplicate::Supersede => "supersede",
     }
 }

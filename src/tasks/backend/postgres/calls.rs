@@ -105,13 +105,17 @@ impl QueueStore for Arc<Queue> {
         })
     }
 
+    fn remove_from_group(&self, _: String) -> Answer<'_, crate::tasks::backend::Removed> {
+        todo!()
+    }
+
     fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {
         let mut row = row(edit.name(), id);
         match edit {
             Edit::Reschedule(when) => row.when = Some(when),
             Edit::Postpone { by_ms } => row.when = Some(When::After(Duration::from_millis(by_ms))),
             Edit::SetPriority(priority) => row.priority = Some(priority),
-            Edit::Revive => {}
+            Edit::Revive | Edit::Withdraw => {}
         }
         self.run_row(row, answers::read_edited)
     }

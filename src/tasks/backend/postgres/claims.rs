@@ -276,6 +276,7 @@ fn read_tasks(row: &Row, tokens: &[i64]) -> Result<Vec<ClaimedTask>, Error> {
             },
             payload: (*payloads.get(index)?).into(),
             headers: read_headers(*headers.get(index)?)?,
+            group: None,
             version: versions.get(index)?.parse().ok()?,
             priority: (*priorities.get(index)?).try_into().ok()?,
             attempt: attempts.get(index)?.cast_unsigned(),

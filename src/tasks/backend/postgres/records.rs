@@ -117,6 +117,8 @@ impl JobColumns {
             None => None,
         };
         Some(Job {
+            group: None,
+            keeps_turn: false,
             payload: self.payload.map(Arc::from),
             headers: read_headers(self.headers.as_deref())?,
             version: self.version,

@@ -108,6 +108,10 @@ impl<E: Executor> Calls for E {
         )
     }
 
+    async fn remove_group(&mut self, _: Target<'_>, _: &str) -> Result<u64, Error> {
+        todo!()
+    }
+
     async fn ack(&mut self, target: Target<'_>, lease: &LeaseId) -> Result<(), Error> {
         let token = lease.token.to_string();
         query(self, ACK, target, &lease.task, &[&token])

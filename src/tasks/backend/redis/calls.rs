@@ -99,10 +99,15 @@ impl QueueStore for RedisQueue {
         self.run_row(row(&scripts::REMOVE, id), replies::read_status)
     }
 
+    fn remove_from_group(&self, _: String) -> Answer<'_, crate::tasks::backend::Removed> {
+        todo!()
+    }
+
     fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {
         let request = match edit {
             Edit::Reschedule(when) => row(&scripts::RESCHEDULE, (id, time(when))),
             Edit::SetPriority(priority) => row(&scripts::SET_PRIORITY, (id, priority)),
+            Edit::Withdraw => todo!(),
             Edit::Revive => row(&scripts::REVIVE, id),
             Edit::Postpone { by_ms } => {
                 row(&scripts::POSTPONE, (id, by_ms, floor_millis(MAX_DELAY)))

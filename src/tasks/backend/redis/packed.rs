@@ -49,6 +49,7 @@ pub(super) fn terms(task: &NewTask, remember_ms: u64) -> [u8; 16] {
         OnDuplicate::KeepFirst => 0,
         OnDuplicate::Replace => 1,
         OnDuplicate::KeepBest => 2,
+        OnDuplicate::Supersede => 3,
     };
     let first = u64::from(is_delay) << 56 | micros;
     let second = u64::from(task.priority) << 56 | rule << 48 | retention(remember_ms);
@@ -135,6 +136,7 @@ pub(super) fn claimed(lease: LeaseId, mut record: &[u8], is_suspect: bool) -> Op
     let (headers, payload) = read_body(record.get(extras_length? as usize..)?)?;
     Some(ClaimedTask {
         lease,
+        group: None,
         payload,
         headers,
         version: version?,

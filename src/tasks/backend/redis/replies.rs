@@ -238,6 +238,8 @@ fn read_job(value: Value) -> Parsed<Job> {
         parse::<(_, _, _, Vec<u8>, _, _, Option<Vec<u8>>, Option<String>, _)>(value)?;
     let (headers, payload) = body.as_deref().map(read_body).transpose()?.unzip();
     Ok(Job {
+        group: None,
+        keeps_turn: false,
         payload,
         headers: headers.unwrap_or_default(),
         version: packed::number(&version),

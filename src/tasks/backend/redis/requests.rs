@@ -48,6 +48,7 @@ pub(super) fn claim_row(claim: Claim, lane: Lane, receipt: Receipt) -> Request {
         limit,
         token,
         policy,
+        groups: _,
         suspects,
         rate_limit,
         schedule_floor_ms,

@@ -16,8 +16,8 @@ use super::{Database, Sqlite, poll_once};
 use crate::error::Error;
 use crate::tasks::backend::{
     Answer, Bulk, BulkStep, CLOCK_CHECK_INTERVAL, Claim, Claimed, Decodable, Exported, LeaseId,
-    Observer, QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
-    bad_cursor, copy_is_unfinished,
+    Observer, QueueChange, QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery,
+    ScheduleWrite, bad_cursor, copy_is_unfinished,
 };
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, Entry, NewTask, Policy, Record};
 use crate::tasks::{Added, Counts, Page, State, Stats, Status};
@@ -154,6 +154,10 @@ impl QueueStore for SqliteQueue {
 
     fn remove(&self, id: String) -> Answer<'_, Option<Status>> {
         self.apply(id, Payload::Needed, |entry, id| entry.remove(id))
+    }
+
+    fn remove_from_group(&self, group: String) -> Answer<'_, Removed> {
+        self.run_change(Access::Writes, move |queue| queue.remove_from_group(&group))
     }
 
     fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {

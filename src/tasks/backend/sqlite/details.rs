@@ -37,6 +37,8 @@ pub(super) struct Details {
     #[serde(skip_serializing_if = "is_default")]
     fell_due: bool,
     #[serde(skip_serializing_if = "is_default")]
+    keeps_turn: bool,
+    #[serde(skip_serializing_if = "is_default")]
     headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -59,6 +61,8 @@ struct Version {
     arrival: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<String>,
     details: Details,
 }
 
@@ -74,6 +78,7 @@ impl Details {
                 at_ms: next_change_ms(job, phase),
                 arrival: job.arrival,
                 payload: job.payload.as_deref().map(str::to_owned),
+                group: job.group.as_deref().map(str::to_owned),
                 details: Self::of_job(job, phase),
             })
         };
@@ -90,6 +95,7 @@ impl Details {
             attempts: job.attempts,
             expiries: job.expiries,
             fell_due: job.fell_due,
+            keeps_turn: job.keeps_turn,
             headers: job.headers.to_map(),
             error: job.error.as_deref().cloned(),
             ..Self::default()
@@ -116,11 +122,11 @@ impl Details {
         lane: i64,
         at_ms: u64,
         arrival: u64,
-        payload: Option<Arc<str>>,
+        [payload, group]: [Option<Arc<str>>; 2],
     ) -> Option<Record> {
         let read = |version: Box<Version>, lane| {
-            let payload = version.payload.map(Arc::from);
-            (version.details).into_record(lane, version.at_ms, version.arrival, payload)
+            let texts = [version.payload, version.group].map(|text| text.map(Arc::from));
+            (version.details).into_record(lane, version.at_ms, version.arrival, texts)
         };
         let ended = self.ended_ms.map(|ended_ms| Ended {
             at_ms: ended_ms,
@@ -146,6 +152,8 @@ impl Details {
         };
         let job = Job {
             payload,
+            group,
+            keeps_turn: self.keeps_turn,
             headers: Headers::new(self.headers),
             version: self.version,
             due_ms: self.due_ms.unwrap_or(at_ms),

@@ -13,15 +13,18 @@ use crate::client::payload::shorten;
 use crate::tasks::model::time::{NEVER, floor_millis};
 use crate::tasks::model::{Ended, Entry, Headers, Job, Phase, Record};
 
-// A *lane* is a queue's waiting tasks of one priority, which are those below these, or its tasks in one of these states.
+// A *lane* is a queue's waiting tasks of one priority, which are those below `LEASED`, or its tasks in one of these states.
+// The waiting tasks that have a group are in lanes of their own, below 0.
+/// Those that keep their turn in their group.
+pub(super) const KEPT: i64 = -257;
 pub(super) const LEASED: i64 = 256;
 pub(super) const DONE: i64 = 257;
 pub(super) const DEAD: i64 = 258;
 
-pub(super) const TASK_COLUMNS: usize = 9;
+pub(super) const TASK_COLUMNS: usize = 10;
 macro_rules! task_columns {
     () => {
-        "t.row, t.id, t.lane, t.at_ms, t.arrival, t.revision, t.details, t.payload, t.checksum"
+        "t.row, t.id, t.lane, t.at_ms, t.arrival, t.revision, t.details, t.payload, t.checksum, t.group_name"
     };
 }
 pub(super) use task_columns;
@@ -56,6 +59,8 @@ pub(super) struct Stored {
     pub place: Place,
     pub id: Arc<str>,
     pub revision: i64,
+    /// The group that it must leave, since it is damaged.
+    pub lost_group: Option<String>,
     /// Until they are joined, the record's payload is empty, which JSON never is.
     pub parts: Option<Parts>,
     pub record: Record,
@@ -69,7 +74,7 @@ impl Stored {
         let number = |column: usize| columns[column].as_i64().unwrap_or_default();
         let bytes = |column: usize| columns[column].as_bytes().ok();
         let [row, lane, at_ms, arrival, revision] = [0, 2, 3, 4, 5].map(number);
-        let [id, details, payload] = [1, 6, 7].map(bytes);
+        let [id, details, payload, group] = [1, 6, 7, 9].map(bytes);
         let place = Place {
             lane,
             at_ms,
@@ -79,18 +84,20 @@ impl Stored {
         let intact = || {
             let sum = checksum(
                 &[queue, lane, at_ms, arrival, revision],
-                &[id, details, payload],
+                &[id, details, payload, group],
             );
             let details = details.filter(|_| i64::from(sum) == number(8))?;
             let details: Details = serde_json::from_slice(details).ok()?;
             let parts = details.parts;
             let payload = payload.map(str::from_utf8).transpose().ok()?;
             let payload = payload.or(parts.map(|_| "")).map(Arc::from);
+            let group = group.map(str::from_utf8).transpose().ok()?.map(Arc::from);
             let at_ms = match at_ms {
                 i64::MAX => NEVER,
                 at_ms => at_ms.cast_unsigned(),
             };
-            let record = details.into_record(lane, at_ms, arrival.cast_unsigned(), payload)?;
+            let record =
+                details.into_record(lane, at_ms, arrival.cast_unsigned(), [payload, group])?;
             Some((record, parts))
         };
         let intact = intact();
@@ -101,6 +108,9 @@ impl Stored {
             place,
             id: String::from_utf8_lossy(id.unwrap_or_default()).into(),
             revision,
+            lost_group: group
+                .filter(|_| is_damaged)
+                .map(|name| String::from_utf8_lossy(name).into()),
             parts,
             record,
             is_damaged,
@@ -114,7 +124,10 @@ impl Stored {
             Ok(payload) if self.parts.is_some_and(is_intact) => {
                 self.record.job.payload = Some(payload.into());
             }
-            _ => (self.record, self.is_damaged) = (set_aside(bytes, now), true),
+            _ => {
+                self.lost_group = self.record.job.group.as_deref().map(str::to_owned);
+                (self.record, self.is_damaged) = (set_aside(bytes, now), true);
+            }
         }
     }
 }
@@ -128,6 +141,8 @@ fn set_aside(payload: &[u8], now: Duration) -> Record {
     let job = Job {
         payload: Some("".into()),
         headers: Headers::default(),
+        group: None,
+        keeps_turn: false,
         version: 0,
         due_ms: now_ms,
         arrival: 0,

@@ -25,16 +25,36 @@ CREATE TABLE duewheel_tasks (
   row INTEGER PRIMARY KEY,
   queue INTEGER NOT NULL,
   id TEXT NOT NULL,
-  lane INTEGER NOT NULL,      -- 255 - priority if waiting, 256 if leased, 257 done, 258 dead
+  lane INTEGER NOT NULL,      -- 255 - priority if waiting, 256 if leased, 257 done, 258 dead. Waiting in a group: -1 - priority,
+                              -- or -257 if it keeps its turn
   at_ms INTEGER NOT NULL,     -- when it is due, its lease ends, or it is forgotten
   arrival INTEGER NOT NULL,
   revision INTEGER NOT NULL,  -- the queue's, when anything but a renewal last changed it
   details TEXT NOT NULL,      -- a JSON object with the rest
   payload TEXT,               -- null if it is done, or in duewheel_parts
-  checksum INTEGER NOT NULL
+  checksum INTEGER NOT NULL,
+  group_name TEXT
 );
 CREATE UNIQUE INDEX duewheel_tasks_by_id ON duewheel_tasks (queue, id);
 CREATE INDEX duewheel_tasks_in_order ON duewheel_tasks (queue, lane, at_ms, arrival);
+CREATE INDEX duewheel_tasks_by_group ON duewheel_tasks (queue, group_name, lane, at_ms, arrival) WHERE group_name IS NOT NULL;
+
+-- One row for each group that is not idle. src/tasks/model/group.rs describes it.
+CREATE TABLE duewheel_groups (
+  queue INTEGER NOT NULL,
+  name TEXT NOT NULL,
+  alarm_ms INTEGER,
+  reopens_ms INTEGER,
+  turn_lane INTEGER,          -- 255 - priority
+  turn_ms INTEGER,
+  turn_arrival INTEGER,
+  served INTEGER NOT NULL DEFAULT 0,
+  counted_until_ms TEXT,      -- a JSON array
+  PRIMARY KEY (queue, name)
+) WITHOUT ROWID;
+CREATE INDEX duewheel_groups_by_alarm ON duewheel_groups (queue, alarm_ms) WHERE alarm_ms IS NOT NULL;
+CREATE INDEX duewheel_groups_by_reopening ON duewheel_groups (queue, reopens_ms) WHERE reopens_ms IS NOT NULL;
+CREATE INDEX duewheel_groups_by_turn ON duewheel_groups (queue, turn_lane, turn_ms, turn_arrival) WHERE turn_lane IS NOT NULL;
 
 -- Large payloads, in consecutive parts. These fill their pages, and a change to the task does not write them again.
 CREATE TABLE duewheel_parts (part INTEGER PRIMARY KEY, bytes BLOB NOT NULL);

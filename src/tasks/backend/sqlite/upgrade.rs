@@ -118,6 +118,8 @@ fn read(row: &Row<'_>) -> rusqlite::Result<Record> {
         arrival: unsigned(row, 7)?,
         attempts: row.get(8)?,
         expiries: 0,
+        group: None,
+        keeps_turn: false,
         fell_due: row.get(9)?,
         payload: row.get(10)?,
         headers: (headers.transpose().map_err(|error| bad(17, error.into()))?).unwrap_or_default(),

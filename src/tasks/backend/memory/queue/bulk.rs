@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CatchingUp, Context, Position, Queue, SCAN_STEP};
 use crate::tasks::State;
-use crate::tasks::backend::{Bulk, MAX_CALL_TASKS};
+use crate::tasks::backend::{Bulk, MAX_CALL_TASKS, Removed};
 use crate::tasks::model::{Edit, Record};
 
 /// Where a bulk call has got to, and how things stood at its first step.
@@ -64,6 +64,17 @@ impl Queue {
             .has_changed_since(position, cursor.start_revision)
             && record.state(cursor.start_ms) == state
             && record.state(now_ms) == state
+    }
+
+    pub fn remove_from_group(&mut self, group: &str, context: &mut Context<'_>) -> Removed {
+        let members = Vec::from_iter(self.index.groups.members(group).take(MAX_CALL_TASKS));
+        let remove = |&&position: &&Position| {
+            self.apply(position, context, |entry| entry.remove_if_in(group))
+        };
+        Removed {
+            count: members.iter().filter(remove).count() as u64,
+            has_more: members.len() == MAX_CALL_TASKS,
+        }
     }
 
     pub fn import(&mut self, records: Vec<(String, Record)>, context: &mut Context<'_>) {

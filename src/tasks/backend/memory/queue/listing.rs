@@ -21,6 +21,7 @@ impl Queue {
             && self.schedules.is_empty()
         {
             (self.listing, self.claim_log) = (None, ClaimLog::default());
+            self.index.groups = Default::default();
         }
         if let Some(listing) = &mut self.listing {
             listing.apply(change, context.now_ms());

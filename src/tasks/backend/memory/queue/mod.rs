@@ -4,21 +4,20 @@
 //! Nothing runs in the background. A call first lets time act on the records that it needs.
 
 mod bulk;
+mod claim;
 mod claim_log;
 mod inspection;
 mod listing;
 mod schedules;
-
-use std::time::Duration;
 
 use tokio::sync::watch;
 
 use super::context::Context;
 use super::index::{Index, Item, Position};
 use crate::tasks::Added;
-use crate::tasks::backend::{Claim, Claimed, ClaimedTask, Listing, MAX_CALL_TASKS};
-use crate::tasks::model::time::{NEVER, until};
-use crate::tasks::model::{Entry, NewTask, Phase, Policy, Record, Suspects, is_suspect};
+use crate::tasks::backend::Listing;
+use crate::tasks::model::time::NEVER;
+use crate::tasks::model::{Entry, NewTask, Phase, Policy, Record, alarms};
 use crate::wheel::NotYet;
 use claim_log::ClaimLog;
 use schedules::Schedules;
@@ -29,8 +28,6 @@ const CATCH_UP_STEP: usize = 512;
 const SCAN_STEP: usize = 16_384;
 /// Done ids forgotten for each task added. More than one, so that forgetting keeps up.
 const FORGET_PER_ADD: usize = 2;
-/// Done ids forgotten by a claim that finds nothing to do.
-const FORGET_WHEN_IDLE: usize = 64;
 
 /// The step was spent on catching up with the clock, and the call must be made again.
 #[derive(Debug)]
@@ -56,6 +53,7 @@ impl Queue {
     /// Whether it has no handle, and nothing to keep but its listing.
     pub fn is_unused(&self) -> bool {
         self.index.is_empty()
+            && self.index.groups.is_empty()
             && self.schedules.is_empty()
             && self.claim_log.is_empty()
             && self.wake_up.is_closed()
@@ -85,79 +83,6 @@ impl Queue {
             self.apply_to_id(&task.id, context, |entry| entry.add(task, arrival, policy))
         };
         tasks.iter().map(add).collect()
-    }
-
-    pub fn claim(
-        &mut self,
-        claim: Claim,
-        context: &mut Context<'_>,
-    ) -> Result<Claimed, CatchingUp> {
-        // The first task is known only once every due one is ranked.
-        let next_ms = self.catch_up(context)?;
-        if self.stops_claims() {
-            // The change that ends this wakes the consumers.
-            return Ok(Claimed::Nothing {
-                wait: Duration::MAX,
-            });
-        }
-        let now_ms = context.now_ms();
-        let schedule_ms = (self.next_schedule_ms(claim.schedule_floor_ms, now_ms)).unwrap_or(NEVER);
-        if schedule_ms <= now_ms && claim.stops_for_schedules {
-            return Ok(Claimed::ScheduleIsDue);
-        }
-        let until_schedule = until(schedule_ms, context.now);
-        let mut most = claim.limit.min(MAX_CALL_TASKS);
-        if let Some(limit) = claim.rate_limit {
-            let (allowed, wait) = self.claim_log.allowance(limit, context.now_us());
-            if allowed == 0 {
-                let wait = wait.min(until_schedule);
-                return Ok(Claimed::Nothing { wait });
-            }
-            most = most.min(allowed as usize);
-        }
-        let (mut tasks, mut passed) = (Vec::new(), None);
-        while tasks.len() < most
-            && let Some(position) = self.index.next_due(passed)
-        {
-            let is_suspect = is_suspect(&self.index.get(position).record.job, claim.policy);
-            match claim.suspects {
-                Suspects::PassOver if is_suspect => passed = Some(position),
-                Suspects::StopBefore if is_suspect && tasks.is_empty() => {
-                    return Ok(Claimed::SuspectIsNext);
-                }
-                Suspects::StopBefore if is_suspect => break,
-                _ => tasks.extend(self.lease(position, claim, is_suspect, context)),
-            }
-        }
-        if !tasks.is_empty() {
-            if let Some(limit) = claim.rate_limit {
-                (self.claim_log).record(tasks.len() as u64, limit, context.now_us());
-            }
-            return Ok(Claimed::Tasks(tasks));
-        }
-        // While done ids remain to be freed the consumer comes straight back. That ends the work
-        // soon, after which an idle queue writes nothing.
-        let next_ms = match self.forget(FORGET_WHEN_IDLE, context) {
-            Some(_) => next_ms,
-            None => now_ms + 1,
-        };
-        self.asleep_until_ms = self.asleep_until_ms.max(next_ms);
-        let wait = until(next_ms, context.now).min(until_schedule);
-        Ok(Claimed::Nothing { wait })
-    }
-
-    fn lease(
-        &mut self,
-        position: Position,
-        Claim { token, policy, .. }: Claim,
-        is_suspect: bool,
-        context: &mut Context<'_>,
-    ) -> Option<ClaimedTask> {
-        let task = self.index.get(position).id.clone();
-        self.apply(position, context, |entry| {
-            let job = entry.claim(token, policy)?;
-            Some(ClaimedTask::new(task, token, job, is_suspect))
-        })
     }
 
     /// Ranks what has fallen due and ends expired leases. Gives the time at which there may be more.
@@ -238,6 +163,9 @@ impl Queue {
         let result = rule(&mut entry);
         context.report(id, entry.transitions);
         if entry.record.as_ref() != Some(record) {
+            if alarms(Some(record), entry.record.as_ref()).any(|(_, ms)| ms == 0) {
+                self.wake_for(0);
+            }
             entry
                 .record
                 .iter()
@@ -249,11 +177,14 @@ impl Queue {
 
     /// Wakes the consumers if they would sleep past this record's due time or lease expiry.
     fn wake_if_sooner(&mut self, record: &Record) {
-        let wake_ms = match &record.phase {
+        self.wake_for(match &record.phase {
             Phase::Waiting => record.job.due_ms,
             Phase::Leased(lease) => lease.until_ms,
             Phase::Done(_) | Phase::Dead(_) => NEVER,
-        };
+        });
+    }
+
+    fn wake_for(&mut self, wake_ms: u64) {
         if wake_ms < self.asleep_until_ms {
             self.asleep_until_ms = 0;
             self.wake_up.send_replace(());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rusqlite::Row;
 
-use super::super::rows::{DEAD, DONE, LEASED, Place};
+use super::super::rows::{DEAD, DONE, KEPT, LEASED, Place};
 use super::super::sql::{Result, Stop, corrupt, time};
 use super::{Payload, Queue};
 use crate::tasks::State;
@@ -21,7 +21,7 @@ macro_rules! places_where {
     };
 }
 
-fn read_place(row: &Row<'_>) -> rusqlite::Result<Place> {
+pub(super) fn read_place(row: &Row<'_>) -> rusqlite::Result<Place> {
     let number = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_i64().ok());
     match [number(0)?, number(1)?, number(2)?, number(3)?] {
         [Some(lane), Some(at_ms), Some(arrival), Some(row)] => Ok(Place {
@@ -38,7 +38,7 @@ impl Queue<'_, '_> {
     /// The first row of each lane that has any, in order of lane.
     pub(super) fn fronts(&mut self) -> Result<Vec<Place>> {
         const FRONT: &str = places_where!("lane > ? ORDER BY lane, at_ms, arrival LIMIT 1");
-        let (mut fronts, mut lane) = (Vec::new(), -1);
+        let (mut fronts, mut lane) = (Vec::new(), i64::MIN);
         while lane < DEAD
             && let Some(front) = self.sql.row(FRONT, [self.row.number, lane], read_place)?
         {
@@ -91,8 +91,8 @@ impl Queue<'_, '_> {
         most: usize,
     ) -> Result<Vec<Place>> {
         let (lanes, from_ms, to_ms) = match state {
-            State::Waiting => (0..=LEASED - 1, self.now() + 1, i64::MAX),
-            State::Due => (0..=LEASED - 1, 0, due_by_ms),
+            State::Waiting => (KEPT..=LEASED - 1, self.now() + 1, i64::MAX),
+            State::Due => (KEPT..=LEASED - 1, 0, due_by_ms),
             State::Leased => (LEASED..=LEASED, 0, i64::MAX),
             State::Done => (DONE..=DONE, self.now() + 1, i64::MAX),
             State::Dead => (DEAD..=DEAD, self.now() + 1, i64::MAX),

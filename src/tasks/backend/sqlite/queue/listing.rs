@@ -23,6 +23,10 @@ impl Queue<'_, '_> {
         if matches!(change, QueueChange::Forget) && self.is_empty()? {
             self.clear_claim_log()?;
             (self.sql).write(
+                "DELETE FROM duewheel_groups WHERE queue = ?",
+                [self.row.number],
+            )?;
+            (self.sql).write(
                 "DELETE FROM duewheel_queues WHERE number = ?",
                 [self.row.number],
             )?;

@@ -5,6 +5,7 @@
 mod bulk;
 mod claim;
 mod claim_log;
+mod groups;
 mod inspection;
 mod lanes;
 mod listing;
@@ -174,9 +175,11 @@ impl Queue<'_, '_> {
             Some(_) => self.sql.number(NEXT_PART, [])?,
             None => 0,
         };
-        for (sql, values) in Change::new(self.row, id, before, after, next_part).statements() {
+        let change = Change::new(self.row, id, before, after, next_part);
+        for (sql, values) in change.statements() {
             self.sql.write(sql, bind(&values))?;
         }
+        (change.alarms.iter()).for_each(|&(_, ms)| self.note_work(ms));
         if let Some(record) = after.filter(|record| record.ended().is_none()) {
             self.note_work(next_change_ms(&record.job, &record.phase));
         }

@@ -24,6 +24,7 @@ use crate::tasks::backend::transaction::{ELSEWHERE, Target};
 use crate::tasks::backend::{Decodable, LeaseId, copy_is_unfinished, system_now};
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, Entry, NewTask, Policy, Record};
 use crate::tasks::{Added, Status};
+pub(crate) use with_rusqlite::run_blocking;
 
 /// Takes the write lock, and changes nothing.
 const TAKE_LOCK: &str = "DELETE FROM duewheel_lost_leases WHERE 0";
@@ -38,7 +39,7 @@ const LOAD: &str = concat!(
 /// Makes the commit fail. Where foreign keys are off, it rolls the transaction back at once instead.
 const FORBID_COMMIT: &str = "INSERT OR ROLLBACK INTO duewheel_lost_leases (missing) SELECT CASE WHEN foreign_keys THEN 0 END FROM pragma_foreign_keys";
 
-trait Driver {
+pub(crate) trait Driver {
     /// Text comes as a blob, since damage can have left it no UTF-8.
     async fn query(
         &mut self,
@@ -52,6 +53,15 @@ trait Driver {
             _ => Err(damaged()),
         }
     }
+}
+
+/// What an `_in` call does.
+pub(crate) trait Work: Sized {
+    type Output;
+
+    /// The driver must be in a transaction.
+    async fn run(self, driver: &mut impl Driver, target: Target<'_>)
+    -> Result<Self::Output, Error>;
 }
 
 /// It is also given the arrival of a task that it adds.
@@ -107,8 +117,9 @@ pub fn ack(lease: &LeaseId) -> Call<'_, ()> {
     }
 }
 
-impl<R> Call<'_, R> {
-    /// The driver must be in a transaction.
+impl<R> Work for Call<'_, R> {
+    type Output = R;
+
     async fn run(self, driver: &mut impl Driver, target: Target<'_>) -> Result<R, Error> {
         let database = open_database(target)?;
         // First, so that the answer does not come from a snapshot which another connection has since overtaken.
@@ -160,6 +171,31 @@ impl<R> Call<'_, R> {
             )));
         }
         Ok(result)
+    }
+}
+
+pub struct RemoveGroup<'a>(pub &'a str);
+
+impl Work for RemoveGroup<'_> {
+    type Output = u64;
+
+    async fn run(self, driver: &mut impl Driver, target: Target<'_>) -> Result<u64, Error> {
+        const MEMBERS: &str =
+            "SELECT id FROM duewheel_queues JOIN duewheel_tasks INDEXED BY duewheel_tasks_by_group
+            ON queue = number WHERE name = ?1 AND group_name = ?2";
+        // No id is empty, so this only takes the lock and makes the checks, which an empty group needs too.
+        remove("").run(driver, target).await?;
+        let mut count = 0;
+        for row in driver
+            .query(MEMBERS, &[text(target.queue), text(self.0)])
+            .await?
+        {
+            let id =
+                String::from_utf8_lossy(ValueRef::from(&row[0]).as_bytes().unwrap_or_default());
+            let removal = call(&id, Payload::Unused, |entry, _| entry.remove_if_in(self.0));
+            count += u64::from(removal.run(driver, target).await?);
+        }
+        Ok(count)
     }
 }
 

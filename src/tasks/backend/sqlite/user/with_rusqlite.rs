@@ -7,7 +7,7 @@ use rusqlite::types::{Value, ValueRef};
 
 use super::super::poll_once;
 use super::super::sql::bind;
-use super::{Call, Driver, explain, open_database};
+use super::{Driver, Work, explain, open_database};
 use crate::error::Error;
 use crate::tasks::backend::transaction::Target;
 
@@ -31,38 +31,40 @@ impl Driver for &Connection {
     }
 }
 
-impl<R> Call<'_, R> {
-    /// Outside a transaction, it commits by itself.
-    pub fn run_blocking(self, mut connection: &Connection, target: Target<'_>) -> Result<R, Error> {
-        open_database(target)?;
-        let is_alone = connection.is_autocommit();
-        let [begin, keep, undo] = match is_alone {
-            true => ["BEGIN", "COMMIT", "ROLLBACK"],
-            false => [
-                "SAVEPOINT duewheel",
-                "RELEASE duewheel",
-                "ROLLBACK TO duewheel; RELEASE duewheel",
-            ],
-        };
-        connection.execute_batch(begin).map_err(failure)?;
-        let Poll::Ready(result) = poll_once(self.run(&mut connection, target)) else {
-            unreachable!("rusqlite's calls block");
-        };
-        let kept = result.and_then(|result| {
-            connection
-                .execute_batch(keep)
-                .map(|()| result)
-                .map_err(failure)
+/// Outside a transaction, it commits by itself.
+pub(crate) fn run_blocking<W: Work>(
+    work: W,
+    mut connection: &Connection,
+    target: Target<'_>,
+) -> Result<W::Output, Error> {
+    open_database(target)?;
+    let is_alone = connection.is_autocommit();
+    let [begin, keep, undo] = match is_alone {
+        true => ["BEGIN", "COMMIT", "ROLLBACK"],
+        false => [
+            "SAVEPOINT duewheel",
+            "RELEASE duewheel",
+            "ROLLBACK TO duewheel; RELEASE duewheel",
+        ],
+    };
+    connection.execute_batch(begin).map_err(failure)?;
+    let Poll::Ready(result) = poll_once(work.run(&mut connection, target)) else {
+        unreachable!("rusqlite's calls block");
+    };
+    let kept = result.and_then(|result| {
+        connection
+            .execute_batch(keep)
+            .map(|()| result)
+            .map_err(failure)
+    });
+    kept.inspect_err(|error| {
+        // A refused acknowledgement has left what forbids the commit. SQLite may have rolled back already.
+        let _ = connection.execute_batch(if error.is_lease_lost() && !is_alone {
+            keep
+        } else {
+            undo
         });
-        kept.inspect_err(|error| {
-            // A refused acknowledgement has left what forbids the commit. SQLite may have rolled back already.
-            let _ = connection.execute_batch(if error.is_lease_lost() && !is_alone {
-                keep
-            } else {
-                undo
-            });
-        })
-    }
+    })
 }
 
 fn failure(error: rusqlite::Error) -> Error {

@@ -5,7 +5,7 @@ use rusqlite::types::{Value, ValueRef};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, Row, Sqlite, SqliteConnection, TypeInfo, ValueRef as _};
 
-use super::{Call, Driver, explain, open_database};
+use super::{Driver, Work, explain, open_database};
 use crate::error::Error;
 use crate::tasks::backend::transaction::{Calls, Target};
 use crate::tasks::backend::{Decodable, LeaseId};
@@ -45,16 +45,16 @@ fn own(row: &SqliteRow, column: usize) -> sqlx::Result<Value> {
 }
 
 /// Outside a transaction, the call commits by itself.
-async fn run<R>(
+async fn run<W: Work>(
     connection: &mut SqliteConnection,
     target: Target<'_>,
-    call: Call<'_, R>,
-) -> Result<R, Error> {
+    work: W,
+) -> Result<W::Output, Error> {
     open_database(target)?;
     if !connection.is_in_transaction() {
         match connection.begin().await {
             Ok(mut transaction) => {
-                let result = call.run(&mut *transaction, target).await?;
+                let result = work.run(&mut *transaction, target).await?;
                 return transaction.commit().await.map(|()| result).map_err(failure);
             }
             // sqlx does not know of a transaction that a statement began.
@@ -62,7 +62,7 @@ async fn run<R>(
             Err(error) => return Err(failure(error)),
         }
     }
-    call.run(connection, target).await
+    work.run(connection, target).await
 }
 
 fn code_of(error: &sqlx::Error) -> Option<i32> {
@@ -109,6 +109,14 @@ macro_rules! make_calls_on {
                 id: &str,
             ) -> Result<Option<Status>, Error> {
                 run(self, target, super::remove(id)).await
+            }
+
+            async fn remove_group(
+                &mut self,
+                target: Target<'_>,
+                group: &str,
+            ) -> Result<u64, Error> {
+                run(self, target, super::RemoveGroup(group)).await
             }
 
             async fn ack(&mut self, target: Target<'_>, lease: &LeaseId) -> Result<(), Error> {
