@@ -1,10 +1,11 @@
-//! Tells a partner about payments, and tries again after 15 s, 15 s, 30 s, 3 min and 10 min, and then
-//! every half hour for a day. It keeps to the partner's rate limit, and waiting for that costs no attempt.
+//! Tells many merchants about their payments, from one queue. Each merchant is a group, so it hears of
+//! them in order and within its rate, and one that is slow or down does not hold up the others. A failure is
+//! tried again after 15 s, 15 s, 30 s, 3 min and 10 min, and then every half hour for a day.
 //!
-//! `cargo run --example webhooks --features sqlite -- --speed 15` starts it, with a partner on this
-//! machine that fails in the way that each payment asks for (`partner.rs`).
+//! `cargo run --example webhooks --features sqlite -- --speed 15` starts it, with merchants on this
+//! machine that fail in the way that each payment asks for (`merchants.rs`).
 
-mod partner;
+mod merchants;
 
 use std::io::{IsTerminal, stderr};
 use std::sync::Arc;
@@ -22,11 +23,11 @@ use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Notify};
 use tracing::info;
 
-use partner::{Behavior, Partner};
+use merchants::{Behavior, Merchants};
 
 const RETRY_SECONDS: [u64; 6] = [15, 15, 30, 3 * 60, 10 * 60, 30 * 60];
 
-/// Sends payment notifications to a partner that is not always well.
+/// Sends payment notifications to merchants that are not always well.
 #[derive(Parser)]
 struct Args {
     /// Where to serve HTTP; port 0 picks a free port
@@ -38,14 +39,14 @@ struct Args {
     /// Divides the waits between attempts
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     speed: u32,
-    /// How long the partner has to answer
+    /// How long a merchant has to answer
     #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]
     timeout: u64,
-    /// How many notifications are sent at once
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
+    /// How many merchants are called at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..))]
     concurrency: u16,
-    /// How many requests the partner takes in a second, from all instances together
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+    /// How many requests each merchant takes in a second, from all instances together
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=10_000))]
     rate: u32,
 }
 
@@ -53,7 +54,8 @@ struct Args {
 #[serde(deny_unknown_fields)]
 struct Payment {
     id: String,
-    partner: Behavior,
+    merchant: String,
+    behavior: Behavior,
 }
 
 #[tokio::main]
@@ -68,14 +70,17 @@ async fn main() -> Result<()> {
     ctrlc::set_handler(move || signal.notify_one())?; // Ctrl-C or SIGTERM.
 
     let store = (Store::open(&args.store).await).context("cannot open --store")?;
-    let options = Options::default().rate_limit(args.rate, Duration::from_secs(1));
+    // A group runs one task at a time by default. Being ordered, it also waits for that task's retries.
+    let options = Options::default()
+        .ordered_groups(true)
+        .group_rate_limit(args.rate, Duration::from_secs(1));
     let queue: TaskQueue<Payment> = store.queue("webhooks", options).await?;
     let worker = queue
         .worker()
         .concurrency(args.concurrency.into())
         .retry_delays(RETRY_SECONDS.map(|wait| Duration::from_secs(wait) / args.speed));
 
-    let partner = Partner::start(Duration::from_secs(args.timeout)).await?;
+    let merchants = Merchants::start(Duration::from_secs(args.timeout)).await?;
     let app = Router::new()
         .route("/payments", post(add))
         .route("/payments/{id}", get(show))
@@ -85,15 +90,15 @@ async fn main() -> Result<()> {
         .with_context(|| format!("cannot listen on {}", args.listen))?;
     println!(
         r#"Listening on http://{address}
-Report a payment to a partner that is "healthy", "flaky", "down", "gone" or "hanging":
-  curl -w '\n' http://{address}/payments -H 'content-type: application/json' -d '{{"id": "P1", "partner": "flaky"}}'
+Report a payment, for a merchant that is "healthy", "flaky", "down", "gone" or "hanging":
+  curl -w '\n' http://{address}/payments -H 'content-type: application/json' -d '{{"id": "P1", "merchant": "M1", "behavior": "flaky"}}'
   curl -w '\n' http://{address}/payments/P1
   curl -w '\n' http://{address}/health"#,
         address = listener.local_addr()?,
     );
     tokio::spawn(axum::serve(listener, app).into_future());
 
-    let handler = move |lease| deliver(partner.clone(), lease);
+    let handler = move |lease| deliver(merchants.clone(), lease);
     worker.run_until(stop.notified(), handler).await;
     store.close().await?;
     info!("stopped");
@@ -101,11 +106,11 @@ Report a payment to a partner that is "healthy", "flaky", "down", "gone" or "han
 }
 
 /// The worker marks the task done after `Ok`. After `Err` it keeps the error and tries again.
-async fn deliver(partner: Partner, lease: Lease<Payment>) -> Result<()> {
-    match partner.notify(lease.payload()).await? {
+async fn deliver(merchants: Merchants, lease: Lease<Payment>) -> Result<()> {
+    match merchants.notify(lease.payload()).await? {
         status if status.is_success() => info!("delivered"),
-        StatusCode::GONE => lease.bury("the partner answered 410 Gone").await?,
-        status => bail!("the partner answered {status}"),
+        StatusCode::GONE => lease.bury("the merchant answered 410 Gone").await?,
+        status => bail!("the merchant answered {status}"),
     }
     Ok(())
 }
@@ -115,7 +120,8 @@ type Refusal = (StatusCode, String);
 
 /// A payment that is reported twice is sent once, because the queue knows its id.
 async fn add(State(queue): Queue, Json(payment): Json<Payment>) -> Result<StatusCode, Refusal> {
-    let task = Task::new(payment.id.clone(), payment);
+    let merchant = payment.merchant.clone();
+    let task = Task::new(payment.id.clone(), payment).group(merchant);
     queue.add(task).await.map_err(refusal)?;
     Ok(StatusCode::ACCEPTED)
 }

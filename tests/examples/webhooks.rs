@@ -16,7 +16,7 @@ use crate::service::Service;
 
 static WEBHOOKS: LazyLock<PathBuf> = LazyLock::new(|| example::build("webhooks"));
 
-const REQUEST: &str = "the partner got a request";
+const REQUEST: &str = "a merchant got a request";
 /// The default grace, a second each for the worker and the store, and time for a busy machine.
 const STOP_LIMIT: Duration = Duration::from_secs(20 + 2 + 4);
 
@@ -26,8 +26,13 @@ fn start(store: &str, flags: &str) -> Service {
     Service::start(&WEBHOOKS, &args)
 }
 
-fn report(service: &Service, id: &str, partner: &str) {
-    let payment = json!({"id": id, "partner": partner}).to_string();
+/// To a merchant that has no other payment.
+fn report(service: &Service, id: &str, behavior: &str) {
+    report_to(service, id, id, behavior);
+}
+
+fn report_to(service: &Service, merchant: &str, id: &str, behavior: &str) {
+    let payment = json!({"id": id, "merchant": merchant, "behavior": behavior}).to_string();
     assert_eq!(service.post("/payments", &payment).0, 202);
 }
 
@@ -56,7 +61,7 @@ fn terminate(service: &mut Service) -> Duration {
 }
 
 #[test]
-fn a_partner_that_is_down_is_tried_by_the_schedule() {
+fn a_merchant_that_is_down_is_tried_by_the_schedule() {
     let mut service = start("memory:", "--speed 200");
     report(&service, "P1", "down");
     let times = [(); 6].map(|()| {
@@ -75,16 +80,16 @@ fn a_partner_that_is_down_is_tried_by_the_schedule() {
 }
 
 #[test]
-fn a_partner_that_stays_down_is_given_up() {
+fn a_merchant_that_stays_down_is_given_up() {
     let service = start("memory:", "--speed 1000000 --rate 1000");
     report(&service, "P1", "down");
-    let error = "the partner answered 503 Service Unavailable";
+    let error = "the merchant answered 503 Service Unavailable";
     let expected = json!({"state": "dead", "attempts": 60, "last_error": error});
     assert_eq!(wait_for(&service, "P1", "dead"), expected);
 }
 
 #[test]
-fn a_flaky_partner_is_told_at_the_third_attempt_and_not_again() {
+fn a_flaky_merchant_is_told_at_the_third_attempt_and_not_again() {
     let service = start("memory:", "--speed 1000");
     report(&service, "P1", "flaky");
     let delivered = wait_for(&service, "P1", "done");
@@ -97,7 +102,7 @@ fn a_flaky_partner_is_told_at_the_third_attempt_and_not_again() {
 fn a_refusal_for_good_is_dead_at_once() {
     let service = start("memory:", "");
     report(&service, "P1", "gone");
-    let error = "the partner answered 410 Gone";
+    let error = "the merchant answered 410 Gone";
     let expected = json!({"state": "dead", "attempts": 1, "last_error": error});
     assert_eq!(wait_for(&service, "P1", "dead"), expected);
 }
@@ -111,7 +116,7 @@ fn a_hang_times_out_and_frees_its_slot() {
     wait_for(&service, "P2", "done");
     let hung = service.json("/payments/P1");
     let error = hung["last_error"].as_str().unwrap();
-    assert!(error.starts_with("the partner did not answer"), "{error}");
+    assert!(error.starts_with("the merchant did not answer"), "{error}");
 }
 
 #[tokio::test]
@@ -176,20 +181,61 @@ fn the_printed_requests_succeed_and_bad_ones_name_their_cause() {
         [202, 200, 200]
     );
     assert_eq!(service.get("/payments/P2").0, 404);
-    for (id, partner, cause) in [("", "healthy", "id"), ("P2", "slow", "flaky")] {
-        let payment = json!({"id": id, "partner": partner}).to_string();
+    for (id, merchant, behavior, cause) in [
+        ("", "M1", "healthy", "id"),
+        ("P2", "", "healthy", "group"),
+        ("P2", "M1", "slow", "flaky"),
+    ] {
+        let payment = json!({"id": id, "merchant": merchant, "behavior": behavior}).to_string();
         let (status, text) = service.post("/payments", &payment);
         assert!(status == 422 && text.contains(cause), "{status} {text}");
     }
 }
 
 #[test]
-fn a_burst_keeps_to_the_partners_rate_and_spends_no_attempt_on_waiting() {
-    let (service, started) = (start("memory:", "--rate 3"), Instant::now());
+fn a_merchant_hears_of_its_payments_in_order_through_retries_and_a_refusal() {
+    let mut service = start("memory:", "--speed 100");
+    for (id, behavior) in [("P1", "flaky"), ("P2", "gone"), ("P3", "healthy")] {
+        report_to(&service, "M1", id, behavior);
+    }
+    for id in ["P1", "P1", "P1", "P2", "P3"] {
+        let request = service.process.log.wait_for(REQUEST);
+        assert!(request.contains(id), "expected {id}: {request}");
+    }
+}
+
+#[test]
+fn merchants_that_hang_or_are_down_hold_up_only_their_own_payments() {
+    let service = start("memory:", "--timeout 3600 --concurrency 2");
+    for behavior in ["hanging", "down"] {
+        for number in 1..=3 {
+            report_to(
+                &service,
+                behavior,
+                &format!("{behavior}-{number}"),
+                behavior,
+            );
+        }
+    }
+    report(&service, "P1", "healthy");
+    wait_for(&service, "P1", "done");
+    for id in ["hanging-2", "down-2"] {
+        assert_eq!(wait_for(&service, id, "due")["attempts"], 0);
+    }
+}
+
+#[test]
+fn a_burst_keeps_to_its_merchants_rate_spends_no_attempt_and_lets_others_pass() {
+    let (mut service, started) = (start("memory:", "--rate 3"), Instant::now());
     let ids = ["P1", "P2", "P3", "P4", "P5", "P6", "P7"];
-    ids.iter().for_each(|id| report(&service, id, "healthy"));
+    for id in ids {
+        report_to(&service, "busy", id, "healthy");
+    }
+    report_to(&service, "quiet", "P8", "healthy");
     for id in ids {
         assert_eq!(wait_for(&service, id, "done")["attempts"], 1);
     }
     assert!(started.elapsed() >= Duration::from_secs(2));
+    let requests = [(); 8].map(|()| service.process.log.wait_for(REQUEST));
+    assert!(requests[7].contains("P7"), "{requests:?}");
 }

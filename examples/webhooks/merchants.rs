@@ -1,7 +1,7 @@
-//! A partner's server on a loopback port, and the client that calls it.
+//! A server on a loopback port that plays every merchant, and the client that calls it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use crate::Payment;
 
-/// How the partner treats a notification.
+/// How the merchant treats a notification.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Behavior {
@@ -32,14 +32,14 @@ pub enum Behavior {
 }
 
 #[derive(Clone)]
-pub struct Partner {
+pub struct Merchants {
     client: Client<HttpConnector, String>,
     url: String,
-    /// How long it has to answer.
+    /// How long a merchant has to answer.
     patience: Duration,
 }
 
-impl Partner {
+impl Merchants {
     pub async fn start(patience: Duration) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}/", listener.local_addr()?);
@@ -53,24 +53,37 @@ impl Partner {
         })
     }
 
-    /// A crash can repeat a notification, so it carries the id by which a partner would drop that.
+    /// A crash can repeat a notification, so it carries the id by which a merchant would drop that.
     pub async fn notify(&self, payment: &Payment) -> Result<StatusCode> {
         let request = Request::post(&self.url)
             .header("content-type", "application/json")
             .body(serde_json::to_string(payment)?)?;
         let answer = timeout(self.patience, self.client.request(request)).await;
-        Ok(answer.context("the partner did not answer")??.status())
+        Ok(answer.context("the merchant did not answer")??.status())
     }
 }
 
-async fn answer(flaky_requests: State<Arc<AtomicU32>>, Json(payment): Json<Payment>) -> StatusCode {
-    tracing::info!(id = payment.id, behavior = ?payment.partner, "the partner got a request");
-    match payment.partner {
+/// How many flaky requests each merchant has had.
+type Counts = State<Arc<Mutex<HashMap<String, u32>>>>;
+
+async fn answer(counts: Counts, Json(payment): Json<Payment>) -> StatusCode {
+    let Payment {
+        id,
+        merchant,
+        behavior,
+    } = payment;
+    tracing::info!(id, merchant, ?behavior, "a merchant got a request");
+    match behavior {
         Behavior::Healthy => StatusCode::OK,
-        Behavior::Flaky => match flaky_requests.fetch_add(1, Ordering::Relaxed) % 3 {
-            2 => StatusCode::OK,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
-        },
+        Behavior::Flaky => {
+            let mut counts = counts.lock().unwrap();
+            let count = counts.entry(merchant).or_default();
+            *count += 1;
+            match *count % 3 {
+                0 => StatusCode::OK,
+                _ => StatusCode::SERVICE_UNAVAILABLE,
+            }
+        }
         Behavior::Down => StatusCode::SERVICE_UNAVAILABLE,
         Behavior::Gone => StatusCode::GONE,
         Behavior::Hanging => std::future::pending().await,
