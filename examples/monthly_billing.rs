@@ -63,8 +63,7 @@ async fn main() -> Result<()> {
     for run in std::iter::successors(first, |&run| monthly.next_after(run)).take(6) {
         println!("coming run: {}", local(run, &zone)?);
     }
-    let worker = queue.worker().concurrency(1); // So that missed months are billed in order.
-    worker.run_until(stop.notified(), bill).await;
+    queue.worker().run_until(stop.notified(), bill).await;
     Ok(store.close().await?)
 }
 

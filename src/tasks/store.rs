@@ -50,6 +50,7 @@ impl Store {
             suspects: Default::default(),
             workers: Default::default(),
             samplers: Samplers::default(),
+            declared: Default::default(),
         };
         Self {
             backend: Arc::new(backend),

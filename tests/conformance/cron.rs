@@ -339,10 +339,16 @@ async fn an_ambiguous_expression_that_is_stored_goes_on_running() {
     use futures::StreamExt;
 
     const KEY: &str = "duewheel:{jobs}:schedules";
-    let fixture = Fixture::open(Kind::Redis).await;
+    let mut fixture = Fixture::open(Kind::Redis).await;
     let queue = fixture.jobs().await;
     let secondly = Schedule::cron("* * * * * *", "UTC").unwrap();
-    queue.schedule("tick", secondly, 0).await.unwrap();
+    queue
+        .schedule("tick", secondly.overlap(true), 0)
+        .await
+        .unwrap();
+    // Or this instance would put its own definition back.
+    fixture.reopen().await;
+    let queue = fixture.jobs().await;
     let mut redis = redis::Client::open(&*fixture.url).unwrap();
     // As release 0.2 stored it. Either day field may match, so it is due on every day.
     let edit = r#"local record = redis.call('HGET', KEYS[1], 'tick')

@@ -4,10 +4,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use duewheel::tasks::{Missed, Schedule, Scheduled};
+use duewheel::tasks::{Added, Lease, Missed, Schedule, Scheduled, State};
 use duewheel_support::stores::{Fixture, Kind};
 use duewheel_support::tasks::*;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use tokio::time::sleep;
 
 use crate::schedules::time_in;
@@ -35,7 +35,7 @@ async fn run(queue: &Queue) -> Vec<SystemTime> {
 async fn each_policy_deals_with_a_downtime_and_a_minute_late_is_not_missed() {
     for (missed, late_ms, hours) in [
         (Missed::RunOnce, 60_001, &[3][..]),
-        (Missed::RunOnce, 60_000, &[2, 3]),
+        (Missed::RunOnce, 60_000, &[3]),
         (Missed::Skip, 60_001, &[]),
         (Missed::Skip, 60_000, &[3]),
         (Missed::RunAll, 60_001, &[0, 1, 2, 3]),
@@ -59,7 +59,7 @@ async fn run_all_catches_up_the_latest_thousand_after_a_year_of_the_shortest_per
     sleep_until(&fixture, now).await;
     assert_eq!(
         run(&queue).await,
-        Vec::from_iter((0..=7_000).rev().map(|back| now - millis(10) * back))
+        Vec::from_iter((0..1_000).rev().map(|back| now - millis(10) * back))
     );
 }
 
@@ -71,36 +71,88 @@ async fn a_pause_is_a_downtime_even_with_a_consumer() {
         sleep_until(&fixture, first + HOUR * 5 + HOUR / 2).await;
         queue.resume().await.unwrap();
     };
-    let two = queue.consumer().take(2).map(|lease| lease.unwrap().due());
+    let two = queue.consumer().take(2).then(async |lease| {
+        let lease = lease.unwrap();
+        lease.ack().await.unwrap();
+        lease.due()
+    });
     let (times, ()) = tokio::join!(two.collect::<Vec<_>>(), resume);
     assert_eq!(times, [first + HOUR * 5, first + HOUR * 6]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_busy_worker_or_consumer_misses_none() {
-    let (fixture, queue, first) = scheduled(Schedule::every(HOUR).missed(Missed::Skip)).await;
-    let slow = async |_| {
-        sleep(HOUR * 10).await;
-        Ok::<_, String>(())
-    };
-    let worker = queue.worker().concurrency(1).timeout(FAR);
-    worker
-        .shutdown_grace(Duration::ZERO)
-        .run_until(sleep_until(&fixture, first + HOUR * 5 + HOUR / 2), slow)
-        .await;
-    assert_eq!(
-        run(&queue).await,
-        Vec::from_iter((0..=5).map(|hour| first + HOUR * hour))
-    );
+async fn a_busy_worker_catches_up_as_missed_says() {
+    const PERIOD: Duration = millis(250);
+    for (missed, periods) in [
+        (Missed::RunOnce, [0, 20, 21]),
+        (Missed::Skip, [0, 21, 22]),
+        (Missed::RunAll, [0, 1, 2]),
+    ] {
+        let (_fixture, queue, first) = scheduled(Schedule::every(PERIOD).missed(missed)).await;
+        let (note, noted) = std::sync::mpsc::channel();
+        let slow_at_first = move |lease: Lease<u32>| {
+            note.send(lease.due()).unwrap();
+            let length = millis(if lease.due() == first { 5_100 } else { 1 });
+            sleep(length).map(Ok::<_, String>)
+        };
+        let worker = queue.worker().concurrency(1);
+        worker.run_until(sleep(secs(7)), slow_at_first).await;
+        let times = Vec::from_iter(noted.try_iter().take(3));
+        assert_eq!(times, periods.map(|n| first + PERIOD * n), "{missed:?}");
+    }
+}
 
+#[tokio::test(start_paused = true)]
+async fn a_consumer_that_is_busy_with_other_work_keeps_a_run_waiting() {
+    let (fixture, queue, first) = scheduled(Schedule::every(HOUR).missed(Missed::Skip)).await;
+    add(&queue, task("other")).await;
     let mut consumer = queue.consumer();
-    drop(consumer.next().await);
-    queue
-        .schedule("later", Schedule::every(HOUR / 2).missed(Missed::Skip), 0)
-        .await
-        .unwrap();
-    sleep(HOUR * 3 + HOUR / 4).await;
-    assert_eq!(run(&queue).await.len(), 3 + 6);
+    consumer.next().await.unwrap().unwrap().ack().await.unwrap();
+    sleep_until(&fixture, first + HOUR * 3 + HOUR / 2).await;
+    assert_eq!(run(&queue).await, [first]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn run_all_keeps_the_first_run_and_the_latest_thousand() {
+    let (_fixture, queue, first) = scheduled(Schedule::every(HOUR).missed(Missed::RunAll)).await;
+    let backlog = numbered(6).map(|task| task.priority(1));
+    queue.add_all(backlog).await.unwrap();
+    for _ in 0..6 {
+        sleep(HOUR * 200).await;
+        claim(&queue).await.ack().await.unwrap();
+    }
+    let hours = [0].into_iter().chain(200..1_200);
+    let expected = Vec::from_iter(hours.map(|hour| first + HOUR * hour));
+    assert_eq!(run(&queue).await, expected);
+
+    // The runs that have ended no longer count.
+    sleep(HOUR * 1_000).await;
+    assert_eq!(run(&queue).await.len(), 1_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replaced_run_that_a_crash_left_behind_goes_with_the_next_occurrence() {
+    let (fixture, queue, first) = scheduled(Schedule::every(HOUR)).await;
+    sleep_until(&fixture, first).await;
+    let long = claim(&queue).await;
+    let miss_one = async || {
+        sleep(HOUR).await;
+        assert_nothing_due(&queue).await;
+        queue
+            .list(State::Due, None, 9)
+            .await
+            .unwrap()
+            .tasks
+            .remove(0)
+            .id
+    };
+    let replaced = miss_one().await;
+    miss_one().await;
+    // As if it had never been withdrawn.
+    assert_eq!(add(&queue, task(&replaced)).await, Added::New);
+    miss_one().await;
+    long.ack().await.unwrap();
+    assert_eq!(run(&queue).await, [first + HOUR * 3]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,6 +192,7 @@ async fn a_year_of_a_monthly_schedule_runs_on_the_dot() {
     for _ in 0..12 {
         let lease = consumer.next().await.unwrap().unwrap();
         assert_eq!((lease.due(), fixture.now().await), (expected, expected));
+        lease.ack().await.unwrap();
         expected = monthly.next_after(expected).unwrap();
     }
 }

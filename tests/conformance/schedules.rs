@@ -1,8 +1,9 @@
-//! Stored schedules. What takes a minute or more to show is in `missed`.
+//! Stored schedules. What takes a minute or more to show is in `missed`, and see also `schedule_runs` and
+//! `schedule_changes`.
 
 use std::time::{Duration, SystemTime};
 
-use duewheel::tasks::{Lease, Missed, Schedule, Scheduled, State, Store};
+use duewheel::tasks::{Missed, Schedule, Scheduled, State, Store};
 use duewheel_support::sleeper::next_lease;
 use duewheel_support::stores::Fixture;
 use duewheel_support::tasks::*;
@@ -11,30 +12,32 @@ use futures::{StreamExt, stream};
 
 on_every_store!(
     each_occurrence_is_one_task_however_many_instances_run,
-    one_that_dies_or_hangs_does_not_hold_up_the_next,
     the_result_says_what_happened_and_a_lower_version_changes_nothing,
     instances_that_start_together_store_it_once,
     a_change_keeps_what_was_due_and_takes_effect_from_the_next,
-    a_pause_adds_nothing_and_unschedule_keeps_what_was_due,
     many_are_listed_copied_run_and_deleted,
     bad_input_is_refused_and_stores_nothing,
 );
 on_durable_stores!(a_restart_neither_loses_nor_repeats_an_occurrence);
 
-const PERIOD: Duration = millis(20);
+pub const PERIOD: Duration = millis(20);
 /// Its first occurrence is in 2069.
-const NEVER_IN_A_TEST: Duration = secs(100 * 365 * 24 * 3600);
+pub const NEVER_IN_A_TEST: Duration = secs(100 * 365 * 24 * 3600);
+
+fn each() -> Schedule {
+    Schedule::every(PERIOD).missed(Missed::RunAll)
+}
 
 pub fn time_in(id: &str) -> SystemTime {
     past(id.rsplit_once('@').unwrap().1.parse().unwrap())
 }
 
-async fn next_of(queue: &Queue) -> SystemTime {
+pub async fn next_of(queue: &Queue) -> SystemTime {
     queue.schedules().await.unwrap()[0].next.unwrap()
 }
 
 #[track_caller]
-fn assert_consecutive(first: SystemTime, times: &[SystemTime]) {
+pub fn assert_consecutive(first: SystemTime, times: &[SystemTime]) {
     assert_eq!(
         times,
         Vec::from_iter((0..times.len() as u32).map(|n| first + PERIOD * n))
@@ -44,10 +47,7 @@ fn assert_consecutive(first: SystemTime, times: &[SystemTime]) {
 async fn each_occurrence_is_one_task_however_many_instances_run(fixture: Fixture) {
     let forgetful = lasting().remember_done(Duration::ZERO);
     let queues = join_all([(); 3].map(|()| fixture.instance(forgetful.clone()))).await;
-    queues[0]
-        .schedule("tick", Schedule::every(PERIOD), 7)
-        .await
-        .unwrap();
+    queues[0].schedule("tick", each(), 7).await.unwrap();
     let first = next_of(&queues[0]).await;
     let mut leases = stream::select_all(queues.iter().map(Queue::consumer));
     let mut times = Vec::new();
@@ -66,19 +66,6 @@ async fn each_occurrence_is_one_task_however_many_instances_run(fixture: Fixture
     assert_eq!(status.next, status.last.map(|last| last + PERIOD));
 }
 
-async fn one_that_dies_or_hangs_does_not_hold_up_the_next(fixture: Fixture) {
-    let queue = fixture.jobs().await;
-    queue
-        .schedule("tick", Schedule::every(PERIOD), 0)
-        .await
-        .unwrap();
-    let (first, mut consumer) = (next_of(&queue).await, queue.consumer());
-    let mut next = async || eventually(consumer.next()).await.unwrap().unwrap();
-    let (dead, hung) = (next().await, next().await);
-    dead.bury("broken").await.unwrap();
-    assert_consecutive(first, &[&dead, &hung, &next().await].map(Lease::due));
-}
-
 async fn the_result_says_what_happened_and_a_lower_version_changes_nothing(fixture: Fixture) {
     let queue = fixture.jobs().await;
     let rare = || Schedule::every(NEVER_IN_A_TEST).version(2);
@@ -87,6 +74,11 @@ async fn the_result_says_what_happened_and_a_lower_version_changes_nothing(fixtu
         (rare(), 1, Scheduled::Unchanged),
         (rare(), 2, Scheduled::Replaced),
         (rare().missed(Missed::Skip), 2, Scheduled::Replaced),
+        (
+            rare().missed(Missed::Skip).overlap(true),
+            2,
+            Scheduled::Replaced,
+        ),
         (Schedule::every(PERIOD).version(1), 3, Scheduled::Outdated),
         (rare().version(u64::MAX), 4, Scheduled::Replaced),
         (rare(), 1, Scheduled::Outdated),
@@ -123,44 +115,18 @@ async fn instances_that_start_together_store_it_once(fixture: Fixture) {
 
 async fn a_change_keeps_what_was_due_and_takes_effect_from_the_next(fixture: Fixture) {
     let queue = fixture.jobs().await;
-    queue
-        .schedule("tick", Schedule::every(PERIOD), 1)
-        .await
-        .unwrap();
+    queue.schedule("tick", each(), 1).await.unwrap();
     let first = next_of(&queue).await;
     fixture.pass(PERIOD * 3).await;
-    queue
-        .schedule("tick", Schedule::every(PERIOD), 2)
-        .await
-        .unwrap();
+    queue.schedule("tick", each(), 2).await.unwrap();
     let (changed, mut consumer, mut times) = (next_of(&queue).await, queue.consumer(), Vec::new());
     while times.last() < Some(&changed) {
         let lease = eventually(consumer.next()).await.unwrap().unwrap();
         assert_eq!(*lease.payload(), if lease.due() < changed { 1 } else { 2 });
         times.push(lease.due());
+        lease.ack().await.unwrap();
     }
     assert!(times.len() > 3);
-    assert_consecutive(first, &times);
-}
-
-async fn a_pause_adds_nothing_and_unschedule_keeps_what_was_due(fixture: Fixture) {
-    let queue = fixture.jobs().await;
-    queue.pause().await.unwrap();
-    queue
-        .schedule("tick", Schedule::every(PERIOD), 0)
-        .await
-        .unwrap();
-    let first = next_of(&queue).await;
-    fixture.pass(PERIOD * 3).await;
-    assert!(queue.claim().await.unwrap().is_none());
-    assert_eq!(counts(&queue).await, [0; 5]);
-
-    assert!(queue.unschedule("tick").await.unwrap());
-    let removed = fixture.now().await;
-    queue.resume().await.unwrap();
-    fixture.pass(PERIOD * 3).await;
-    let times = Vec::from_iter(drain(&queue).await.iter().map(|id| time_in(id)));
-    assert!(times.len() >= 3 && times.last() <= Some(&removed));
     assert_consecutive(first, &times);
 }
 
@@ -224,10 +190,7 @@ async fn bad_input_is_refused_and_stores_nothing(fixture: Fixture) {
 
 async fn a_restart_neither_loses_nor_repeats_an_occurrence(mut fixture: Fixture) {
     let queue = fixture.jobs().await;
-    queue
-        .schedule("tick", Schedule::every(PERIOD), 0)
-        .await
-        .unwrap();
+    queue.schedule("tick", each(), 0).await.unwrap();
     let (first, mut times) = (next_of(&queue).await, Vec::new());
     for _ in 0..4 {
         fixture.reopen().await;

@@ -1,5 +1,6 @@
 //! One queue of one store, without its payload type: the state that every stage of a task's life shares.
 
+mod declared;
 mod schedule_progress;
 mod turns;
 mod workers;
@@ -15,6 +16,7 @@ use super::background::Background;
 use super::model::{GroupPolicy, Policy, RateLimit};
 use super::observe::Health;
 use super::observe::metrics::{Metrics, Samplers};
+pub use declared::{Declaration, Declared};
 pub use schedule_progress::ScheduleProgress;
 pub use turns::{Turn, Turns};
 pub use workers::{IN_HANDLER, Workers};
@@ -39,6 +41,7 @@ pub struct Shared {
     pub suspects: Turns,
     pub workers: Workers,
     pub samplers: Samplers,
+    pub declared: Declared,
 }
 
 impl Handle {

@@ -14,6 +14,7 @@ pub struct ScheduleProgress {
     floor: Mutex<Option<Floor>>,
     pub has_warned_of_unknown: AtomicBool,
     pub is_failing: AtomicBool,
+    pub has_keeper: AtomicBool,
 }
 
 #[derive(Clone, Copy)]

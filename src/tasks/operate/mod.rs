@@ -34,8 +34,8 @@ impl<T> TaskQueue<T> {
     /// it outlasts a restart.
     ///
     /// Tasks that were claimed before run on. All other calls work, and tasks still fall due, so
-    /// they become too late to cancel as usual. Schedules stand still meanwhile, so a long pause makes
-    /// them [miss](super::Missed) occurrences. Changing or removing one first adds its due occurrences.
+    /// they become too late to cancel as usual. Schedules stand still meanwhile, so a pause makes
+    /// them [miss](super::Missed) occurrences. Changing one first deals with its due occurrences.
     pub async fn pause(&self) -> Result<(), Error> {
         self.handle().store.change(QueueChange::Pause).await?;
         tracing::warn!(queue = self.name(), "queue paused");

@@ -1,76 +1,164 @@
-//! Storing, removing and listing schedules. `queue/schedules.rs` says what each call promises.
+//! Storing, changing, removing and listing schedules. `queue/schedules.rs` says what each call promises.
 
-use super::advance::{Batch, occurrence};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
 use super::definition::Definition;
-use super::occurrences::runs_alone;
+use super::draft::{Draft, Room};
 use super::rewind::next_occurrence;
-use super::whole_queue::Pages;
-use super::{Schedule, ScheduleStatus, Scheduled};
+use super::schedule::END_MS;
+use super::whole_queue::{Pages, write_all};
+use super::{Schedule, ScheduleStatus, Scheduled, keeper, runs};
 use crate::error::{Error, Kind};
-use crate::tasks::backend::next_token;
 use crate::tasks::backend::{ScheduleQuery, ScheduleWrite, StoredSchedule};
 use crate::tasks::handle::Handle;
 use crate::tasks::model::time::floor_millis;
 
-/// Leaves room in an id for the `@` and the time.
+/// Leaves room in an id for the `@` and the time, and in a group's name for its prefix.
 const MAX_NAME_BYTES: usize = 480;
 
 pub async fn store(
-    handle: &Handle,
+    handle: &Arc<Handle>,
     name: &str,
     schedule: Schedule,
     payload: String,
 ) -> Result<Scheduled, Error> {
     check_name(name).and(schedule.check())?;
-    let mut definition = Definition::new(&schedule, payload);
-    loop {
+    let definition = Definition::new(&schedule, payload);
+    // First, or the keeper could take this change for another instance's.
+    (handle.shared.declared).forget_if(&handle.name, name, |old| old.version <= schedule.version);
+    let outcome = loop {
         let (stored, now_ms) = read(handle, name).await?;
-        let outcome = match stored
-            .as_ref()
-            .map(|stored| Definition::decode(&stored.definition))
-            .transpose()?
-        {
-            None => Scheduled::New,
-            Some(old) if old.version > definition.version => return Ok(Scheduled::Outdated),
-            Some(old) if old.is_same_as(&definition) => Scheduled::Unchanged,
-            Some(_) => Scheduled::Replaced,
+        let Some(stored) = stored else {
+            let draft = Draft::new(name, definition.clone(), now_ms);
+            match try_replace(handle, draft, &definition).await? {
+                true => break Scheduled::New,
+                false => continue,
+            }
         };
-        if let (Scheduled::Unchanged, Some(stored)) = (outcome, &stored) {
-            return write_back(handle, stored).await.map(|()| outcome);
+        let draft = Draft::of(&stored, now_ms)?;
+        if draft.definition.version > definition.version {
+            return Ok(Scheduled::Outdated);
+        } else if draft.definition.is_same_as(&definition) {
+            write_back(handle, &stored).await?;
+            break Scheduled::Unchanged;
+        } else if try_replace(handle, draft, &definition).await? {
+            break Scheduled::Replaced;
         }
-        let replace = |write: &mut ScheduleWrite| {
-            let last_ms = write.new.as_ref().and_then(|old| old.last_ms);
-            let next_ms = next_occurrence(&schedule.rule, last_ms, now_ms);
-            definition.utc_offset_s = schedule.rule.utc_offset_s(next_ms);
-            write.new = Some(StoredSchedule {
-                name: name.to_owned(),
-                revision: next_token(),
-                next_ms,
-                last_ms,
-                definition: definition.encode(),
-            });
-        };
-        if try_change(handle, name, stored, now_ms, replace).await? {
-            tracing::debug!(
-                queue = handle.name,
-                schedule = name,
-                ?outcome,
-                "schedule stored"
-            );
-            return Ok(outcome);
+    };
+    if outcome != Scheduled::Unchanged {
+        let queue = &handle.name;
+        tracing::debug!(queue, schedule = name, ?outcome, "schedule stored");
+    }
+    keeper::declare(handle, name, &definition);
+    Ok(outcome)
+}
+
+/// The occurrences that are due already are dealt with by the old definition, so that none is lost.
+/// False if it must be tried again: someone else was first, or more were due than one call can add.
+pub(super) async fn try_replace(
+    handle: &Handle,
+    mut draft: Draft,
+    definition: &Definition,
+) -> Result<bool, Error> {
+    if draft.is_due() {
+        draft.look_at_runs(handle).await?;
+        match draft.definition.rule() {
+            Ok(old) => {
+                draft.advance(&handle.name, &old, &mut Room::of_one_call());
+                if draft.is_due() {
+                    return draft.commit(handle).await.map(|_| false);
+                }
+            }
+            // This build knows only the occurrence whose time is stored.
+            Err(_) => draft.admit(&handle.name, &[draft.next_ms], true),
         }
     }
+    let rule = definition.rule()?;
+    let next_ms = match draft.is_paused && draft.next_ms <= draft.now_ms {
+        // What the pause has missed is still to be dealt with.
+        true => rule.first_from(draft.next_ms).unwrap_or(END_MS),
+        false => next_occurrence(&rule, draft.last_ms, draft.now_ms),
+    };
+    draft.definition = definition.clone();
+    draft.set_next(&rule, next_ms);
+    draft.commit(handle).await
 }
 
 pub async fn remove(handle: &Handle, name: &str) -> Result<bool, Error> {
     check_name(name)?;
-    while let (stored @ Some(_), now_ms) = read(handle, name).await? {
-        if try_change(handle, name, stored, now_ms, |write| write.new = None).await? {
+    (handle.shared.declared).forget_if(&handle.name, name, |_| true);
+    // Before, so that a call which fails halfway can be repeated while the runs are still listed.
+    if let (Some(stored), _) = read(handle, name).await? {
+        withdraw_runs(handle, &stored).await?;
+    }
+    while let (Some(stored), _) = read(handle, name).await? {
+        if write_all(handle, vec![ScheduleWrite::removing(&stored)]).await? {
             tracing::debug!(queue = handle.name, schedule = name, "schedule removed");
+            // And after, for a run that was added meanwhile.
+            return withdraw_runs(handle, &stored).await.map(|()| true);
+        }
+    }
+    Ok(false)
+}
+
+async fn withdraw_runs(handle: &Handle, stored: &StoredSchedule) -> Result<(), Error> {
+    // A damaged schedule can be removed too.
+    let times = match Draft::of(stored, 0) {
+        Ok(draft) => draft.runs.times,
+        Err(_) => Vec::from_iter(stored.last_ms),
+    };
+    let ids = Vec::from_iter(times.into_iter().map(|ms| runs::id(&stored.name, ms)));
+    runs::withdraw(handle, ids).await
+}
+
+pub async fn retain(handle: &Handle, names: HashSet<String>) -> Result<Vec<String>, Error> {
+    let (mut removed, mut pages) = (Vec::new(), Pages::of(handle));
+    while let Some(page) = pages.next().await? {
+        let mut others = Vec::from_iter(page.schedules.into_iter().map(|stored| stored.name));
+        others.retain(|name| !names.contains(name));
+        let found = try_join_all(others.iter().map(|name| remove(handle, name))).await?;
+        let others = others.into_iter().zip(found);
+        removed.extend(others.filter_map(|(name, was_found)| was_found.then_some(name)));
+    }
+    Ok(removed)
+}
+
+pub async fn set_paused(handle: &Handle, name: &str, is_paused: bool) -> Result<bool, Error> {
+    check_name(name)?;
+    while let (Some(stored), now_ms) = read(handle, name).await? {
+        let mut draft = Draft::of(&stored, now_ms)?;
+        draft.is_paused = is_paused;
+        if draft.commit(handle).await? {
+            match is_paused {
+                true => tracing::warn!(queue = handle.name, schedule = name, "schedule paused"),
+                false => tracing::debug!(queue = handle.name, schedule = name, "schedule resumed"),
+            }
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+pub async fn run_now(handle: &Handle, name: &str) -> Result<Option<String>, Error> {
+    check_name(name)?;
+    while let (Some(stored), now_ms) = read(handle, name).await? {
+        let mut draft = Draft::of(&stored, now_ms)?;
+        let latest_ms = draft.runs.times.last().copied().max(draft.last_ms);
+        draft.look_at_runs(handle).await?;
+        if draft.is_due()
+            && let Ok(rule) = draft.definition.rule()
+        {
+            draft.advance(&handle.name, &rule, &mut Room::of_one_call());
+        }
+        let ms = (draft.runs.unstarted()).unwrap_or_else(|| draft.add_extra_run(latest_ms));
+        if draft.commit(handle).await? {
+            return Ok(Some(runs::id(name, ms)));
+        }
+    }
+    Ok(None)
 }
 
 pub async fn list(handle: &Handle) -> Result<Vec<ScheduleStatus>, Error> {
@@ -91,31 +179,6 @@ pub async fn page(handle: &Handle, after: String) -> Result<(Vec<ScheduleStatus>
     Ok((statuses.collect::<Result<_, _>>()?, page.has_more))
 }
 
-#[cfg(feature = "admin")]
-pub async fn run_now(handle: &Handle, name: &str) -> Result<Option<String>, Error> {
-    check_name(name)?;
-    while let (Some(stored), now_ms) = read(handle, name).await? {
-        let payload = Definition::decode(&stored.definition)?.payload.into();
-        let task = occurrence(name, now_ms, &payload);
-        let mut id = task.id.clone();
-        let add = |write: &mut ScheduleWrite| {
-            if let Some(overdue) = write.tasks.last() {
-                id.clone_from(&overdue.id);
-            } else if let Some(new) = &mut write.new
-                    // It may have an occurrence at this very millisecond.
-                    && new.last_ms != Some(now_ms)
-            {
-                (new.revision, new.last_ms) = (next_token(), Some(now_ms));
-                write.tasks.push(task);
-            }
-        };
-        if try_change(handle, name, Some(stored), now_ms, add).await? {
-            return Ok(Some(id));
-        }
-    }
-    Ok(None)
-}
-
 fn check_name(name: &str) -> Result<(), Error> {
     match (1..=MAX_NAME_BYTES).contains(&name.len()) {
         true => Ok(()),
@@ -126,72 +189,13 @@ fn check_name(name: &str) -> Result<(), Error> {
 }
 
 /// With the store's time in milliseconds.
-async fn read(handle: &Handle, name: &str) -> Result<(Option<StoredSchedule>, u64), Error> {
+pub(super) async fn read(
+    handle: &Handle,
+    name: &str,
+) -> Result<(Option<StoredSchedule>, u64), Error> {
     let query = ScheduleQuery::Named(name.to_owned());
     let mut page = handle.store.read_schedules(query).await?;
     Ok((page.schedules.pop(), floor_millis(page.now)))
-}
-
-/// Makes a change, together with adding the occurrences that were due before it, so that none is lost.
-/// False if it must be tried again: someone else was first, or more were due than one call can add.
-async fn try_change(
-    handle: &Handle,
-    name: &str,
-    stored: Option<StoredSchedule>,
-    now_ms: u64,
-    change: impl FnOnce(&mut ScheduleWrite),
-) -> Result<bool, Error> {
-    let mut batch = Batch::default();
-    let next_ms = stored
-        .as_ref()
-        .and_then(|stored| batch.advance(&handle.name, stored, now_ms).ok());
-    let is_caught_up = next_ms.is_none_or(|next_ms| next_ms > now_ms);
-    if batch.writes.is_empty() {
-        batch.writes.push(ScheduleWrite {
-            name: name.to_owned(),
-            expected: stored.as_ref().map(|stored| stored.revision),
-            new: stored.clone(),
-            tasks: Vec::new(),
-            as_of_ms: now_ms,
-            is_allowed_when_full: false,
-        });
-    }
-    let write = &mut batch.writes[0];
-    // The schedule may be what filled the store, and the deploy that changes it must be able to start.
-    write.is_allowed_when_full = stored.is_some();
-    if is_caught_up {
-        change(write);
-    }
-    if let Some(old) = stored.filter(|old| next_ms.is_none() && old.next_ms <= now_ms) {
-        keep_stored_occurrence(&handle.name, &old, write, now_ms);
-    }
-    Ok(batch.commit(handle).await? && is_caught_up)
-}
-
-/// For an overdue schedule whose times this build cannot work out. If the write replaces or removes it,
-/// the one occurrence whose time is stored can still run.
-fn keep_stored_occurrence(
-    queue: &str,
-    old: &StoredSchedule,
-    write: &mut ScheduleWrite,
-    now_ms: u64,
-) {
-    let (schedule, mut from_ms) = (&old.name, old.next_ms);
-    if write.new.as_ref().is_some_and(|new| new.next_ms == from_ms) {
-        return;
-    }
-    if let Ok(definition) = Definition::decode(&old.definition)
-        && runs_alone(definition.missed, from_ms, now_ms)
-    {
-        write
-            .tasks
-            .push(occurrence(schedule, from_ms, &definition.payload.into()));
-        if let Some(new) = &mut write.new {
-            new.last_ms = Some(from_ms);
-        }
-        from_ms += 1;
-    }
-    tracing::warn!(queue, schedule, from_ms, "missed occurrences will not run");
 }
 
 /// Stores a schedule again as it is. On Redis that waits for the replicas, which an earlier call may have

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::schedule::{Missed, Rule, Schedule};
 use crate::error::{Error, Kind};
 use crate::tasks::model::time::ceil_millis;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Definition {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub every_ms: Option<u64>,
@@ -24,8 +24,19 @@ pub(super) struct Definition {
     pub utc_offset_s: Option<i32>,
     pub version: u64,
     pub missed: Missed,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overlap: bool,
     /// JSON.
     pub payload: String,
+    /// The times of the [runs](super::runs) that may be open. If there are none, the last occurrence may be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<u64>,
+    /// During a pause, the next occurrence. The store has the end of time in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused_next_ms: Option<u64>,
+    /// What a later release has added, which pausing or running its schedule must not lose.
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
 }
 
 impl Definition {
@@ -46,7 +57,11 @@ impl Definition {
             utc_offset_s: None,
             version: schedule.version,
             missed: schedule.missed,
+            overlap: schedule.overlap,
             payload,
+            runs: Vec::new(),
+            paused_next_ms: None,
+            unknown: Map::new(),
         }
     }
 
@@ -64,7 +79,7 @@ impl Definition {
     }
 
     /// Fails if this build cannot work out its occurrences.
-    pub fn schedule(&self) -> Result<Schedule, Error> {
+    pub fn rule(&self) -> Result<Rule, Error> {
         let schedule = match (self.every_ms, &self.cron, &self.zone) {
             (Some(period_ms), ..) => Schedule::every(Duration::from_millis(period_ms)),
             #[cfg(feature = "cron")]
@@ -80,12 +95,13 @@ impl Definition {
             _ => return Err(Kind::Incompatible.error("it was stored by a later release")),
         };
         schedule.check()?;
-        Ok(schedule.missed(self.missed))
+        Ok(schedule.rule)
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
         (self.every_ms, &self.cron, &self.zone) == (other.every_ms, &other.cron, &other.zone)
             && (self.version, self.missed) == (other.version, other.missed)
+            && self.overlap == other.overlap
             && is_same_json(&self.payload, &other.payload)
     }
 }

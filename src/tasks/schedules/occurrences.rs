@@ -1,11 +1,8 @@
-//! Which occurrences of a schedule are to run now. Times are milliseconds since 1970.
+//! Which occurrences of a schedule are due. Times are milliseconds since 1970.
 
-use super::schedule::{END_MS, Missed, Rule, Schedule};
+use std::ops::RangeInclusive;
 
-/// An occurrence that is first noticed later than this is missed.
-const MISSED_AFTER_MS: u64 = 60_000;
-/// The most missed occurrences that `RunAll` catches up.
-const MOST_CAUGHT_UP: usize = 1_000;
+use super::schedule::{END_MS, Rule};
 
 pub(super) struct Due {
     pub times: Vec<u64>,
@@ -15,21 +12,15 @@ pub(super) struct Due {
     pub has_dropped: bool,
 }
 
-/// Up to `most` occurrences, from `next_ms` to `now_ms`.
-pub(super) fn due(schedule: &Schedule, next_ms: u64, now_ms: u64, most: usize) -> Due {
-    let rule = &schedule.rule;
+/// The first `most` of the latest `kept` occurrences in `span`, which starts with one and ends now.
+pub(super) fn due(rule: &Rule, span: RangeInclusive<u64>, kept: usize, most: usize) -> Due {
+    let (next_ms, now_ms) = span.into_inner();
     let first_from = |ms| rule.first_from(ms).unwrap_or(END_MS);
-    let on_time_from = now_ms.saturating_sub(MISSED_AFTER_MS);
-    let kept = match schedule.missed {
-        Missed::Skip => 0,
-        Missed::RunOnce => 1,
-        Missed::RunAll => MOST_CAUGHT_UP,
-    };
-    let mut missed = std::iter::successors(Some(next_ms), |ms| Some(first_from(ms + 1)))
-        .take_while(|&ms| ms < on_time_from);
-    let has_dropped = missed.nth(kept).is_some();
+    let mut all = std::iter::successors(Some(next_ms), |ms| Some(first_from(ms + 1)))
+        .take_while(|&ms| ms <= now_ms);
+    let has_dropped = all.nth(kept).is_some();
     let next_ms = match has_dropped {
-        true => first_from((0..kept).fold(on_time_from, |ms, _| last_before(rule, ms))),
+        true => (0..kept).fold(now_ms + 1, |ms, _| last_before(rule, ms)),
         false => next_ms,
     };
     let mut due = Due {
@@ -42,11 +33,6 @@ pub(super) fn due(schedule: &Schedule, next_ms: u64, now_ms: u64, most: usize) -
         due.next_ms = first_from(due.next_ms + 1);
     }
     due
-}
-
-/// Whether an occurrence is to run, if no other is known.
-pub(super) fn runs_alone(missed: Missed, due_ms: u64, now_ms: u64) -> bool {
-    missed != Missed::Skip || due_ms + MISSED_AFTER_MS >= now_ms
 }
 
 /// The last occurrence before `end_ms`. It searches back in doubling steps and then bisects, since

@@ -4,13 +4,11 @@
 //! long period, so it keeps the latest time from which any schedule was worked out. A claim says when that
 //! is ahead of the clock.
 
-use super::advance::Batch;
-use super::definition::Definition;
+use super::draft::{Draft, commit_all};
 use super::schedule::{END_MS, Rule};
 use super::whole_queue::Pages;
 use crate::error::Error;
-use crate::tasks::backend::next_token;
-use crate::tasks::backend::{QueueChange, ScheduleWrite, StoredSchedule};
+use crate::tasks::backend::{QueueChange, StoredSchedule};
 use crate::tasks::handle::Handle;
 use crate::tasks::model::time::{floor_millis, is_set_back};
 
@@ -25,16 +23,16 @@ pub(super) fn next_occurrence(rule: &Rule, last_ms: Option<u64>, now_ms: u64) ->
 pub(super) async fn rewind_all(handle: &Handle) -> Result<bool, Error> {
     let (mut pages, mut is_whole) = (Pages::of(handle), true);
     while let Some(page) = pages.next().await? {
-        let mut batch = Batch::default();
+        let mut drafts = Vec::new();
         for stored in &page.schedules {
             match rewind(stored, floor_millis(page.now)) {
-                Ok(write) => batch.writes.extend(write),
+                Ok(draft) => drafts.extend(draft),
                 Err(_) => is_whole = false,
             }
             tokio::task::coop::consume_budget().await;
         }
         // A write is refused only if someone else has just worked the schedule out.
-        batch.commit(handle).await?;
+        commit_all(handle, drafts).await?;
     }
     if is_whole {
         handle.store.change(QueueChange::SchedulesRewound).await?;
@@ -43,18 +41,12 @@ pub(super) async fn rewind_all(handle: &Handle) -> Result<bool, Error> {
     Ok(is_whole)
 }
 
-fn rewind(stored: &StoredSchedule, now_ms: u64) -> Result<Option<ScheduleWrite>, Error> {
-    let mut definition = Definition::decode(&stored.definition)?;
-    let rule = definition.schedule()?.rule;
-    let next_ms = next_occurrence(&rule, stored.last_ms, now_ms);
-    definition.utc_offset_s = rule.utc_offset_s(next_ms);
-    Ok((next_ms < stored.next_ms).then(|| {
-        let new = StoredSchedule {
-            revision: next_token(),
-            next_ms,
-            definition: definition.encode(),
-            ..stored.clone()
-        };
-        ScheduleWrite::over(stored, Some(new), now_ms)
+fn rewind(stored: &StoredSchedule, now_ms: u64) -> Result<Option<Draft>, Error> {
+    let mut draft = Draft::of(stored, now_ms)?;
+    let rule = draft.definition.rule()?;
+    let next_ms = next_occurrence(&rule, draft.last_ms, now_ms);
+    Ok((next_ms < draft.next_ms).then(|| {
+        draft.set_next(&rule, next_ms);
+        draft
     }))
 }

@@ -25,6 +25,7 @@ pub struct Schedule {
     pub(super) rule: Rule,
     pub(super) version: u64,
     pub(super) missed: Missed,
+    pub(super) overlap: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -34,19 +35,30 @@ pub(super) enum Rule {
     Cron(std::sync::Arc<super::cron::Cron>),
 }
 
-/// What becomes of the occurrences that are first noticed over a minute late, after downtime or a
-/// pause. Those of the last minute always run.
+/// What becomes of missed occurrences. One is *missed* if it falls due while an earlier run is running or
+/// has yet to start. So is one that is first noticed when the next is due too, or over a minute late, as after
+/// downtime or a pause.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Missed {
-    /// The latest of them runs.
+    /// The latest of them runs, unless a later occurrence does.
     #[default]
     RunOnce,
     /// None of them runs.
     Skip,
-    /// Each runs, up to the latest 1,000. They are delivered in order.
+    /// Each runs, in order, up to the latest 1,000.
     RunAll,
+}
+
+impl Missed {
+    /// How many of the latest occurrences may still run.
+    pub(super) fn most_kept(self) -> usize {
+        match self {
+            Self::RunOnce | Self::Skip => 1,
+            Self::RunAll => 1_000,
+        }
+    }
 }
 
 impl Schedule {
@@ -55,6 +67,7 @@ impl Schedule {
             rule,
             version: 0,
             missed: Missed::default(),
+            overlap: false,
         }
     }
 
@@ -96,8 +109,10 @@ impl Schedule {
         Ok(Self::new(Rule::Cron(cron.into())))
     }
 
-    /// A stored schedule is never replaced by one with a lower version. Raise it with each change, so
-    /// that an old instance which restarts cannot undo a deploy. The default is 0.
+    /// A stored schedule is never replaced by one with a lower version. The default is 0.
+    ///
+    /// Instances that give different definitions with the same version each keep putting their own back, so
+    /// a deploy needs no new version. A change that only one of the running instances makes does.
     pub fn version(mut self, version: u64) -> Self {
         self.version = version;
         self
@@ -106,6 +121,14 @@ impl Schedule {
     /// What to do about missed occurrences. The default is [`Missed::RunOnce`].
     pub fn missed(mut self, missed: Missed) -> Self {
         self.missed = missed;
+        self
+    }
+
+    /// Whether a run may start while another is running. The default is `false`.
+    ///
+    /// Runs still do not pile up: while one has yet to start, later occurrences are [`Missed`].
+    pub fn overlap(mut self, overlap: bool) -> Self {
+        self.overlap = overlap;
         self
     }
 

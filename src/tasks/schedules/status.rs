@@ -42,10 +42,16 @@ pub struct ScheduleStatus {
     pub version: u64,
     /// What it does about missed occurrences.
     pub missed: Missed,
+    /// Whether its runs may go side by side.
+    #[serde(default)]
+    pub overlap: bool,
+    /// Whether it is [paused](crate::tasks::TaskQueue::pause_schedule).
+    #[serde(default)]
+    pub paused: bool,
     /// The raw JSON that each of its tasks gets.
     pub payload: String,
     /// The first occurrence that is not yet a task. It stays in the past while the queue is paused or
-    /// has no consumer. `None` if the schedule has ended.
+    /// has no consumer. `None` if the schedule is paused or has ended.
     #[serde(rename = "next_ms", default, with = "millis::optional_time")]
     pub next: Option<SystemTime>,
     /// The latest occurrence that became a task.
@@ -61,7 +67,9 @@ impl ScheduleStatus {
             zone,
             version,
             missed,
+            overlap,
             payload,
+            paused_next_ms,
             ..
         } = Definition::decode(&stored.definition)?;
         Ok(Self {
@@ -71,6 +79,8 @@ impl ScheduleStatus {
             zone,
             version,
             missed,
+            overlap,
+            paused: paused_next_ms.is_some(),
             payload,
             next: (stored.next_ms < END_MS).then(|| system_time(stored.next_ms)),
             last: stored.last_ms.map(system_time),

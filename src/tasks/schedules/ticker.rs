@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::advance_or_warn;
+use super::{advance_or_warn, keeper};
 use crate::tasks::backend::ScheduleQuery;
 use crate::tasks::handle::Handle;
 
@@ -23,6 +23,8 @@ pub struct Ticker {
 
 impl Ticker {
     pub fn start(handle: &Arc<Handle>) -> Self {
+        // The handle through which the schedules were stored may have been dropped.
+        keeper::start(handle);
         let has_claimed = Arc::new(AtomicBool::new(false));
         let (background, ticking) = (
             &handle.shared.background,

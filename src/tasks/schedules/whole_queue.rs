@@ -1,6 +1,5 @@
 //! Listing, deleting and copying all of a queue's schedules.
 
-use super::advance::Batch;
 use crate::error::Error;
 use crate::tasks::backend::{SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule};
 use crate::tasks::handle::Handle;
@@ -32,13 +31,12 @@ impl<'a> Pages<'a> {
     }
 }
 
-/// For deleting a queue. Unlike `unschedule`, it adds no task.
+/// For deleting a queue. Unlike `unschedule`, it leaves their runs.
 pub async fn remove_all(handle: &Handle) -> Result<(), Error> {
     let mut pages = Pages::of(handle);
     while let Some(page) = pages.next().await? {
-        let mut batch = Batch::default();
-        (batch.writes).extend(page.schedules.iter().map(ScheduleWrite::removing));
-        if !batch.commit(handle).await? {
+        let writes = Vec::from_iter(page.schedules.iter().map(ScheduleWrite::removing));
+        if !write_all(handle, writes).await? {
             // A consumer has advanced one of them meanwhile.
             pages.after = Some(String::new());
         }
@@ -54,9 +52,17 @@ pub async fn copy_all(from: &Handle, to: &Handle) -> Result<(), Error> {
             expected: None,
             ..ScheduleWrite::over(stored, Some(stored.clone()), page.written_ms)
         };
-        let mut batch = Batch::default();
-        batch.writes.extend(page.schedules.iter().map(create));
-        batch.commit(to).await?;
+        let writes = Vec::from_iter(page.schedules.iter().map(create));
+        write_all(to, writes).await?;
     }
     Ok(())
+}
+
+/// False if a write was refused because someone else had changed its schedule first.
+pub(super) async fn write_all(handle: &Handle, writes: Vec<ScheduleWrite>) -> Result<bool, Error> {
+    if writes.is_empty() {
+        return Ok(true);
+    }
+    let accepted = handle.store.write_schedules(writes, handle.policy).await?;
+    Ok(!accepted.contains(&false))
 }

@@ -1,6 +1,6 @@
 //! A seeded run of schedules and rate limits, whose answers every store must give word for word.
 
-use duewheel::tasks::{Missed, Options, Schedule};
+use duewheel::tasks::{Lease, Missed, Options, Schedule};
 use duewheel_support::stores::Fixture;
 use duewheel_support::tasks::{Queue, task};
 
@@ -19,6 +19,8 @@ pub async fn run(fixture: &Fixture, clock: &Clock) -> Vec<String> {
     }
     let (mut random, mut lines, mut claims) =
         (fastrand::Rng::with_seed(16), Vec::new(), Vec::new());
+    // Those that are running, and so may hold up others.
+    let mut runs: Vec<Lease<u32>> = Vec::new();
     let mut now = millis(fixture.now().await);
     for step in 0..STEPS {
         let handle = random.usize(..queues.len());
@@ -45,6 +47,7 @@ pub async fn run(fixture: &Fixture, clock: &Clock) -> Vec<String> {
             50..53 => {
                 let missed = [Missed::RunOnce, Missed::Skip, Missed::RunAll][random.usize(..3)];
                 let schedule = Schedule::every(ms(random.u64(200..20_000))).missed(missed);
+                let schedule = schedule.overlap(random.u8(..4) == 0);
                 format!(
                     "{:?}",
                     queue
@@ -53,7 +56,16 @@ pub async fn run(fixture: &Fixture, clock: &Clock) -> Vec<String> {
                 )
             }
             53 => format!("{:?}", queue.unschedule(&name).await),
-            54..58 => format!("{:?}", queue.schedules().await),
+            54 => format!("{:?}", queue.pause_schedule(&name).await),
+            55..57 => format!("{:?}", queue.resume_schedule(&name).await),
+            57 => format!("{:?}", queue.run_schedule(&name).await),
+            58..61 => format!("{:?}", queue.schedules().await),
+            61..64 => {
+                for run in runs.drain(..) {
+                    run.ack().await.unwrap();
+                }
+                format!("{:?}", queue.counts().await)
+            }
             _ => {
                 let (most, window_ms) = LIMITS[handle];
                 let is_allowed =
@@ -62,12 +74,14 @@ pub async fn run(fixture: &Fixture, clock: &Clock) -> Vec<String> {
                 match lease {
                     Some(_) => assert!(is_allowed, "step {step} passed the limit"),
                     None => assert!(
-                        !is_allowed || queue.counts().await.unwrap().due == 0,
+                        !is_allowed || !runs.is_empty() || queue.counts().await.unwrap().due == 0,
                         "step {step} was held"
                     ),
                 }
                 claims.extend(lease.as_ref().map(|_| now));
-                format!("{lease:?}")
+                let answer = format!("{lease:?}");
+                runs.extend(lease.filter(|lease| lease.id().contains('@')));
+                answer
             }
         };
         lines.push(format!("{step}: {answer}"));

@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use duewheel::tasks::{Error, Schedule, Scheduled, Store};
+use duewheel::tasks::{Error, Missed, Schedule, Scheduled, Store};
 use tokio::time::sleep;
 
 use super::support::*;
@@ -42,13 +42,16 @@ async fn a_schedule_that_cannot_be_read_is_left_alone_and_holds_up_nothing() {
         .await
         .unwrap();
     for _ in 0..3 {
-        assert!(deliveries.next().await.unwrap().id().starts_with("known@"));
+        let run = deliveries.next().await.unwrap();
+        assert!(run.id().starts_with("known@"));
+        run.ack().await.unwrap();
     }
     assert_eq!(read(&mut client), record);
 
     assert!(queue.unschedule("known").await.unwrap());
     let stored = queue.schedules().await.unwrap()[0].next.unwrap();
-    assert!(queue.unschedule("later").await.unwrap());
+    let replaced = queue.schedule("later", Schedule::every(FAR), 0).await;
+    assert_eq!(replaced.unwrap(), Scheduled::Replaced);
     let due_ms = stored.duration_since(UNIX_EPOCH).unwrap().as_millis();
     let kept = queue.status(&format!("later@{due_ms}")).await.unwrap();
     assert!(kept.is_some(), "the occurrence that was due must still run");
@@ -112,12 +115,14 @@ async fn a_full_server_lets_an_overdue_schedule_be_changed_or_removed() {
     let large = "x".repeat(250_000);
     let store = Store::open(&server.url()).await.unwrap();
     let texts = store.queue::<String>("texts", lasting()).await.unwrap();
-    let often = || Schedule::every(millis(10));
+    let often = || Schedule::every(millis(10)).missed(Missed::RunAll);
     texts.schedule("large", often(), large).await.unwrap();
     queue.schedule("tick", often(), 0).await.unwrap();
     server.ask::<()>("CONFIG SET maxmemory 1");
     sleep(millis(100)).await;
 
+    let changed = texts.schedule("large", Schedule::every(FAR), String::new());
+    assert_eq!(changed.await.unwrap(), Scheduled::Replaced);
     assert!(texts.unschedule("large").await.unwrap());
     assert!(texts.schedules().await.unwrap().is_empty());
     let changed = queue.schedule("tick", Schedule::every(FAR), 0).await;

@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use duewheel::tasks::{Lease, Options, Schedule, Store};
+use duewheel::tasks::{Lease, Missed, Options, Schedule, Store};
 use duewheel_support::bench::work::now_ms;
 use tokio::time::sleep;
 
@@ -27,7 +27,9 @@ pub async fn instance(url: &str) -> Result<()> {
     queue
         .schedule(
             "tick",
-            Schedule::every(Duration::from_millis(PERIOD_MS)),
+            Schedule::every(Duration::from_millis(PERIOD_MS))
+                .missed(Missed::RunAll)
+                .overlap(true),
             (),
         )
         .await?;
