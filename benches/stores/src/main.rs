@@ -11,7 +11,6 @@ mod queues;
 mod rabbitmq;
 mod redis;
 mod schedules;
-mod sqlite;
 
 use anyhow::Result;
 use clap::Parser;
@@ -19,7 +18,7 @@ use duewheel_support::bench::page::Report;
 
 /// Measures duewheel's stores beside the usual designs.
 ///
-/// The section `postgres` is a program of its own: see `scripts/compare-stores postgres --help`.
+/// The sections `postgres` and `sqlite` are programs of their own, each with its own `--help`.
 #[derive(Parser)]
 enum Action {
     /// Compares the ways to time out an order, and writes the table in docs/choosing.md.
@@ -50,46 +49,27 @@ enum Action {
     /// Plays one instance for `schedules`, until it is killed.
     #[command(hide = true)]
     SchedulesInstance { url: String },
-    /// Compares `sqlite:` with an indexed table, and writes the table in docs/sqlite.md.
-    Sqlite(Report),
-    /// Takes one sample of `sqlite:` in this process, and prints its figures.
-    #[command(subcommand)]
-    SqliteSample(sqlite::Sample),
 }
 
 fn main() -> Result<()> {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    // Only the servers get the I/O driver, whose wake-ups would count as bytes that SQLite wrote.
-    runtime.enable_time();
     match Action::parse() {
         Action::Choosing(report) => choosing::report(&report),
-        Action::ChoosingService(service) => runtime.enable_io().build()?.block_on(service.run()),
-        Action::Commit(programs) => runtime.build()?.block_on(commit::report(&programs)),
+        Action::ChoosingService(service) => block_on(service.run()),
+        Action::Commit(programs) => block_on(commit::report(&programs)),
         #[cfg(feature = "operating")]
-        Action::Operating(report) => {
-            (runtime.enable_io().build()?).block_on(operating::report(&report))
-        }
+        Action::Operating(report) => block_on(operating::report(&report)),
         #[cfg(feature = "operating")]
-        Action::OperatingCopy { from, to } => {
-            (runtime.enable_io().build()?).block_on(operating::copy(&from, &to))
-        }
-        Action::Queues(arguments) => {
-            (runtime.enable_io().build()?).block_on(queues::report(&arguments))
-        }
-        Action::QueuesService { url, idle } => {
-            (runtime.enable_io().build()?).block_on(queues::service::run(&url, idle))
-        }
-        Action::Rabbitmq(report) => {
-            (runtime.enable_io().build()?).block_on(rabbitmq::report(&report))
-        }
-        Action::Redis(report) => (runtime.enable_io().build()?).block_on(redis::report(&report)),
-        Action::Schedules(report) => {
-            (runtime.enable_io().build()?).block_on(schedules::report(&report))
-        }
-        Action::SchedulesInstance { url } => {
-            (runtime.enable_io().build()?).block_on(schedules::kills::instance(&url))
-        }
-        Action::Sqlite(report) => runtime.build()?.block_on(sqlite::report(&report)),
-        Action::SqliteSample(sample) => runtime.build()?.block_on(sample.run()),
+        Action::OperatingCopy { from, to } => block_on(operating::copy(&from, &to)),
+        Action::Queues(arguments) => block_on(queues::report(&arguments)),
+        Action::QueuesService { url, idle } => block_on(queues::service::run(&url, idle)),
+        Action::Rabbitmq(report) => block_on(rabbitmq::report(&report)),
+        Action::Redis(report) => block_on(redis::report(&report)),
+        Action::Schedules(report) => block_on(schedules::report(&report)),
+        Action::SchedulesInstance { url } => block_on(schedules::kills::instance(&url)),
     }
+}
+
+fn block_on(action: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build()?.block_on(action)
 }

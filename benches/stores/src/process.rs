@@ -13,11 +13,6 @@ pub fn resident_bytes() -> Result<f64> {
     Ok((Process::myself()?.statm()?.resident * procfs::page_size()) as f64)
 }
 
-/// What all threads have passed to write calls, whether or not it has reached a disk.
-pub fn written_bytes() -> Result<u64> {
-    Ok(Process::myself()?.io()?.wchar)
-}
-
 /// The CPU time that this process and those of `group` use during `wait`. It leaves out a process
 /// that ends meanwhile.
 pub async fn cpu_time(group: i32, wait: impl Future) -> Result<Duration> {

@@ -12,8 +12,7 @@ use duewheel::tasks::{Lease, Options, Schedule, Store};
 use duewheel_support::bench::work::now_ms;
 use tokio::time::sleep;
 
-use super::is_shared;
-
+const INSTANCES: usize = 3;
 const PERIOD_MS: u64 = 10;
 const LEASE: Duration = Duration::from_millis(500);
 
@@ -70,21 +69,20 @@ impl Drop for Instance {
     }
 }
 
-/// Gives the table's cell. SQLite has one instance at a time, and `memory:` does not outlive its own.
+/// Gives the table's cell. `memory:` does not outlive its instance.
 pub async fn run(url: &str, length: Duration) -> Result<String> {
     if url == "memory:" {
         return Ok(String::new());
     }
     let directory = tempfile::tempdir()?;
     let (log, mut random) = (directory.path().join("log"), fastrand::Rng::with_seed(16));
-    let count = if is_shared(url) { 3 } else { 1 };
-    let mut instances = (0..count)
+    let mut instances = (0..INSTANCES)
         .map(|_| Instance::start(url, &log))
         .collect::<Result<Vec<_>>>()?;
     let (started, mut kills) = (Instant::now(), 0);
     while started.elapsed() < length {
         sleep(Duration::from_millis(random.u64(20..200))).await;
-        instances.swap_remove(random.usize(..count));
+        instances.swap_remove(random.usize(..INSTANCES));
         instances.push(Instance::start(url, &log)?);
         kills += 1;
     }

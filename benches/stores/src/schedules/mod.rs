@@ -63,7 +63,7 @@ pub async fn report(report: &Report) -> Result<()> {
 
 /// Whether several processes can open it.
 fn is_shared(url: &str) -> bool {
-    url.contains("://")
+    url != "memory:"
 }
 
 async fn work_for(queue: &Queue, length: Duration) {
