@@ -80,7 +80,8 @@ async fn no_flipped_bit_delivers_a_task_changed_or_early() {
     store.close().await.unwrap();
     let bytes = fs::read(original.file()).unwrap();
     // The cells of the table and of its two indexes, which lie at the ends of their pages.
-    let pages = "SELECT rootpage FROM sqlite_schema WHERE tbl_name = 'duewheel_tasks'";
+    let pages =
+        "SELECT rootpage FROM sqlite_schema WHERE tbl_name = 'duewheel_tasks' ORDER BY type DESC";
     let connection = original.connect();
     let mut pages = connection.prepare(pages).unwrap();
     let cells = Vec::from_iter(
@@ -93,6 +94,8 @@ async fn no_flipped_bit_delivers_a_task_changed_or_early() {
                     ..start + 4096
             }),
     );
+
+    let table = cells[0]..cells[0].next_multiple_of(4096);
 
     let expected = BTreeMap::from_iter((0..DUE).map(refund));
     let (mut random, mut stopped) = (fastrand::Rng::with_seed(24), Vec::new());
@@ -114,10 +117,28 @@ async fn no_flipped_bit_delivers_a_task_changed_or_early() {
             outcome.as_ref().err().is_none_or(Error::is_incompatible),
             "{outcome:?}"
         );
-        if delivered.len() < DUE - 1 {
+        if table.contains(&byte) && delivered.len() < DUE - 1 {
             stopped.push((byte, bit, outcome));
         }
     }
-    // A flip can also break the structure of a page, which no checksum of a row can help.
-    assert!(stopped.len() < FLIPS / 10, "{stopped:?}");
+    // A flip in a cell's length or key can break the structure of its page, which no checksum of a row can help.
+    assert!(stopped.len() < FLIPS / 20, "{stopped:?}");
+}
+
+#[tokio::test]
+async fn a_file_that_is_cut_short_while_open_fails_its_calls() {
+    let site = Site::new();
+    let (store, queue) = open(&site.url()).await;
+    queue.add(task("a")).await.unwrap();
+    site.connect()
+        .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+        .unwrap();
+    fs::File::options()
+        .write(true)
+        .open(site.file())
+        .unwrap()
+        .set_len(4096)
+        .unwrap();
+    assert!(queue.add(task("b")).await.unwrap_err().is_incompatible());
+    store.close().await.unwrap();
 }

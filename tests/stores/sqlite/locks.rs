@@ -98,6 +98,9 @@ async fn a_transaction_that_outlasts_a_lease_costs_no_attempt_even_beside_a_riva
             queue.status("a").await.unwrap().unwrap().state,
             State::Leased
         );
+        let (_tool, onlooker) = open(&site.url()).await;
+        assert_eq!(onlooker.counts().await.unwrap().leased, 1);
+        assert!(!rival.blocking_reschedule_in(&own, "a", HOUR).unwrap());
         own.execute_batch("COMMIT").unwrap();
         assert!(rival.claim().await.unwrap().is_none());
         finish.notify_one();
@@ -131,12 +134,16 @@ async fn a_handler_can_acknowledge_at_the_end_of_its_own_long_transaction() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_flood_of_calls_leaves_the_application_its_turns() {
+async fn floods_in_two_stores_leave_the_application_its_turns() {
     let site = Site::new();
-    let (_store, queue) = open(&site.url()).await;
-    let flood = futures::future::join_all((0..64).map(async |lane| {
+    let stores = [open(&site.url()).await, open(&site.url()).await];
+    let flood = futures::future::join_all((0..64).map(async |lane: usize| {
         for n in 0.. {
-            queue.add(task(&format!("{lane}-{n}"))).await.unwrap();
+            stores[lane % 2]
+                .1
+                .add(task(&format!("{lane}-{n}")))
+                .await
+                .unwrap();
         }
     }));
     let own = site.connect();

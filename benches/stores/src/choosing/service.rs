@@ -58,7 +58,7 @@ pub enum Kind {
     Rabbitmq,
     /// In-memory wheel: `SharedDelayMap`
     Wheel,
-    /// Wheel and file: `sqlite:`
+    /// SQLite table: `sqlite:`
     Sqlite,
 }
 

@@ -56,10 +56,10 @@ impl Backlog {
         }
     }
 
-    /// To be called while another connection has the lock.
-    pub fn prune(&mut self, database: &Database) {
+    /// To be called while another connection has the lock. False if it was too soon.
+    pub fn prune(&mut self, database: &Database) -> bool {
         if self.pruned.elapsed() < PRUNE_EVERY {
-            return;
+            return false;
         }
         self.pruned = Instant::now();
         let path = database.path.display();
@@ -92,5 +92,6 @@ impl Backlog {
                 ))));
             }
         }
+        true
     }
 }

@@ -1,5 +1,6 @@
 //! Runs statements on the store's own connection, and keeps them prepared.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use rusqlite::types::{ToSqlOutput, ValueRef};
@@ -49,6 +50,9 @@ pub(super) struct Sql<'c> {
     pub has_lock: bool,
     /// How many statements have written in it.
     pub writes: usize,
+    /// The task that a claim is leasing, and those that SQLite could not read or write even after a repair. Claims pass over them.
+    pub leasing_row: Option<i64>,
+    pub unusable_rows: HashSet<i64>,
 }
 
 impl<'c> Sql<'c> {
@@ -58,6 +62,8 @@ impl<'c> Sql<'c> {
             prepared: Vec::new(),
             has_lock: false,
             writes: 0,
+            leasing_row: None,
+            unusable_rows: HashSet::new(),
         }
     }
 
@@ -76,7 +82,7 @@ impl<'c> Sql<'c> {
             false => "BEGIN",
         };
         self.prepare(sql)?.execute([])?;
-        (self.has_lock, self.writes) = (takes_lock, 0);
+        (self.has_lock, self.writes, self.leasing_row) = (takes_lock, 0, None);
         Ok(())
     }
 

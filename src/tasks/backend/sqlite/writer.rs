@@ -124,11 +124,18 @@ impl<'a> Writer<'a> {
 
     /// Answers a call if that takes no lock, and otherwise puts it in the backlog.
     fn admit(&mut self, message: Message) {
-        let Some(mut call) = self.open(message) else {
-            return;
-        };
+        if let Some(call) = self
+            .open(message)
+            .and_then(|call| self.try_without_lock(call))
+        {
+            self.backlog.push(call);
+        }
+    }
+
+    /// Gives the call back unless it was answered.
+    fn try_without_lock(&mut self, mut call: Box<dyn Call>) -> Option<Box<dyn Call>> {
         if call.access() != Access::Reads {
-            return self.backlog.push(call);
+            return Some(call);
         }
         self.group.leases = self.lock.times;
         let ran = (self.group.sql.begin(false)).and_then(|()| call.run(&mut self.group));
@@ -139,10 +146,11 @@ impl<'a> Writer<'a> {
                     || stop.has_code(ErrorCode::DatabaseBusy)
                     || stop.has_code(ErrorCode::DatabaseCorrupt) =>
             {
-                self.backlog.push(call);
+                return Some(call);
             }
             Err(failure) => call.answer(Err(self.error(failure))),
         }
+        None
     }
 
     fn serve_backlog(&mut self) {
@@ -154,7 +162,8 @@ impl<'a> Writer<'a> {
         {
             return self.wait_for_lock();
         }
-        if ran.is_ok() && self.needs_repair {
+        let has_lock = ran.is_ok();
+        if has_lock && self.needs_repair {
             return self.repair();
         }
         let mut calls = Vec::new();
@@ -167,17 +176,22 @@ impl<'a> Writer<'a> {
                 break;
             }
         }
-        let has_run_all = ran.is_ok();
+        let has_call_failed = has_lock && ran.is_err();
         match self.end_write(ran) {
             Ok(()) => calls.into_iter().for_each(|(call, _)| call.answer(Ok(()))),
             Err(Failure::Stopped(stop))
-                if stop.has_code(ErrorCode::DatabaseCorrupt) && !has_run_all =>
+                if stop.has_code(ErrorCode::DatabaseCorrupt) && has_call_failed =>
             {
                 self.needs_repair = self
                     .repaired
                     .is_none_or(|time| time.elapsed() >= REPAIR_INTERVAL);
-                // Only the call that met the damage fails, and only if a repair has not helped.
-                if let Some((call, _)) = calls.pop_if(|_| !self.needs_repair) {
+                let sql = &mut self.group.sql;
+                let may_go_on = self.needs_repair
+                    || sql
+                        .leasing_row
+                        .is_some_and(|row| sql.unusable_rows.insert(row));
+                // Only the call that met the damage fails.
+                if let Some((call, _)) = calls.pop_if(|_| !may_go_on) {
                     call.answer(Err(self.error(Failure::Stopped(stop))));
                 }
                 self.backlog.put_back(calls);
@@ -218,7 +232,12 @@ impl<'a> Writer<'a> {
     fn wait_for_lock(&mut self) {
         let pause = self.lock.note_refused();
         (self.database.held_up_ms).store(self.lock.times.held_up_ms, Relaxed);
-        self.backlog.prune(self.database);
+        if self.backlog.prune(self.database) {
+            for (call, since) in std::mem::take(&mut self.backlog.others) {
+                let unanswered = self.try_without_lock(call).map(|call| (call, since));
+                self.backlog.others.extend(unanswered);
+            }
+        }
         for _ in 0..GROUP_LIMIT {
             match self.inbox.try_next() {
                 Some(message) => self.admit(message),

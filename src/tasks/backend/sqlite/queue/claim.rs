@@ -35,6 +35,7 @@ impl Queue<'_, '_> {
             most = most.min(allowed as usize);
         }
         let (tasks, is_suspect_next) = self.lease_due(&fronts, claim, most)?;
+        self.sql.leasing_row = None;
         if !tasks.is_empty() {
             if let Some(limit) = claim.rate_limit {
                 self.log_claim(tasks.len() as u64, limit)?;
@@ -74,6 +75,10 @@ impl Queue<'_, '_> {
                 let Some(&last) = places.last() else { break };
                 after = last;
                 for place in places {
+                    if self.sql.unusable_rows.contains(&place.row) {
+                        continue;
+                    }
+                    self.sql.leasing_row = Some(place.row);
                     let stored = self.load(place, Payload::Needed)?;
                     let is_suspect = is_suspect(&stored.record.job, claim.policy);
                     match claim.suspects {

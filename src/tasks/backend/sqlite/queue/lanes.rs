@@ -191,6 +191,9 @@ impl Queue<'_, '_> {
     /// As [`fronts_in_time`](Self::fronts_in_time), once no dead task is past its retention either. Such a one
     /// may be hiding an earlier version, whereas a done row is simply not shown.
     pub(super) fn fronts_to_show(&mut self) -> Result<Vec<Place>> {
+        if !self.sql.has_lock && self.leases.is_long_held_up(self.now_ms()) {
+            return self.fronts();
+        }
         let fronts = self.fronts_in_time()?;
         match fronts.last() {
             Some(&last) if last.lane == DEAD && last.at_ms <= self.now() => {

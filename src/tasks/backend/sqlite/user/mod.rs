@@ -142,7 +142,13 @@ impl<R> Call<'_, R> {
             stored.join_parts(&Vec::from_iter(bytes.copied()), now);
         }
 
-        let (arrival, held_up_ms) = (queue.next_arrival(), database.held_up_ms.load(Relaxed));
+        // This very transaction may be holding up another process's renewal, so only an acknowledgement takes a lease for expired.
+        let held_up_ms = if self.is_ack {
+            database.held_up_ms.load(Relaxed)
+        } else {
+            0
+        };
+        let arrival = queue.next_arrival();
         let (result, changed) = decide(stored.as_ref(), now, held_up_ms, |entry| {
             (self.rule)(entry, arrival)
         });

@@ -44,23 +44,27 @@ fn own(row: &SqliteRow, column: usize) -> sqlx::Result<Value> {
     }
 }
 
-/// Outside a transaction, the call commits by itself.
+/// In a savepoint, so that a call which fails or is dropped leaves nothing. Outside a transaction, it commits by itself.
 async fn run<R>(
     connection: &mut SqliteConnection,
     target: Target<'_>,
     call: Call<'_, R>,
 ) -> Result<R, Error> {
     open_database(target)?;
-    if !connection.is_in_transaction() {
-        match connection.begin().await {
-            Ok(mut transaction) => {
-                let result = call.run(&mut *transaction, target).await?;
-                return transaction.commit().await.map(|()| result).map_err(failure);
+    let is_nested = connection.is_in_transaction();
+    match connection.begin().await {
+        Ok(mut transaction) => {
+            let result = call.run(&mut *transaction, target).await;
+            // A refused acknowledgement has left what forbids the commit.
+            if result.is_ok() || is_nested && result.as_ref().is_err_and(Error::is_lease_lost) {
+                let committed = transaction.commit().await.map_err(failure);
+                return result.and_then(|result| committed.map(|()| result));
             }
-            // sqlx does not know of a transaction that a statement began.
-            Err(error) if code_of(&error) == Some(SQLITE_ERROR) => {}
-            Err(error) => return Err(failure(error)),
+            return result;
         }
+        // sqlx does not know of a transaction that a statement began.
+        Err(error) if code_of(&error) == Some(SQLITE_ERROR) => {}
+        Err(error) => return Err(failure(error)),
     }
     call.run(connection, target).await
 }
