@@ -54,6 +54,7 @@ impl Headers {
 /// The durable stores keep headers as the text of a JSON object, or as nothing.
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
 impl Headers {
+    #[cfg(any(feature = "redis", feature = "postgres"))]
     pub fn to_json(&self) -> Option<String> {
         let encode = |map| serde_json::to_string(map).expect("text always encodes");
         self.0.as_deref().map(encode)

@@ -15,7 +15,7 @@ use super::{Database, spawn};
 use crate::error::{Error, Kind};
 use crate::tasks::backend::BackupScope;
 
-/// The connection that backups take turns on. It is opened with the store, so that it can still read a file that has
+/// The connection that backups and checkpoints take turns on. It is opened with the store, so that it can still read a file that has
 /// been deleted.
 pub(super) type Reader = Mutex<Connection>;
 

@@ -14,9 +14,10 @@ use crate::tasks::backend::Opening;
 
 pub(super) const FORMAT: i64 = 3;
 
+const DURABLE: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
 /// The store checkpoints by itself, between transactions. The automatic one is for large payloads.
-const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -32768;
-    PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 12000; PRAGMA journal_size_limit = 50331648";
+const SETTINGS: &str = "PRAGMA cache_size = -32768; PRAGMA temp_store = MEMORY;
+    PRAGMA wal_autocheckpoint = 16000; PRAGMA journal_size_limit = 67108864";
 
 /// What a database holds of ours.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ enum Found {
     Current,
 }
 
-/// Gives the store's connection, which never waits for a lock, and a second one for reading.
+/// Gives the store's connection, which never waits for a lock, and a second one for backups and checkpoints.
 pub(super) fn open(
     path: &Path,
     opening: Opening,
@@ -53,7 +54,10 @@ pub(super) fn open(
         }
         (found, _) => found,
     };
-    connection.execute_batch(SETTINGS).map_err(fail)?;
+    (connection
+        .execute_batch(DURABLE)
+        .and_then(|()| connection.execute_batch(SETTINGS)))
+    .map_err(fail)?;
     let mode = turn_log_on(&connection, time_limit).map_err(fail)?;
     if mode != "wal" {
         let message = format!(
@@ -69,6 +73,7 @@ pub(super) fn open(
     keep_log_on_close(&connection, false).map_err(fail)?;
     let reader = connect(path, time_limit).map_err(fail)?;
     identify(&reader, path)?;
+    reader.execute_batch(DURABLE).map_err(fail)?;
     Ok([connection, reader])
 }
 

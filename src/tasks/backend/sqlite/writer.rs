@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout_at;
 
 use super::backlog::{Backlog, Waiting};
+use super::checkpoints::Checkpoints;
 use super::failure::stopped;
 use super::group::Group;
 use super::lock::LockHistory;
@@ -24,10 +25,6 @@ use crate::error::Error;
 
 /// A group closes at this many calls or writes, which bounds how long it keeps the lock.
 const GROUP_LIMIT: usize = 1024;
-/// The log is copied into the file at about this many pages.
-const CHECKPOINT_PAGES: usize = 8_000;
-/// Beyond one for each write.
-const PAGES_PER_COMMIT: usize = 3;
 const REPAIR_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Writer<'a> {
@@ -36,8 +33,7 @@ pub(super) struct Writer<'a> {
     group: Group<'a>,
     backlog: Backlog,
     lock: LockHistory,
-    /// Roughly how many were written since the last checkpoint.
-    logged_pages: usize,
+    checkpoints: Checkpoints,
     upkeep: Upkeep,
     needs_repair: bool,
     repaired: Option<Instant>,
@@ -54,6 +50,7 @@ impl<'a> Writer<'a> {
         database: &'a Database,
         connection: &'a Connection,
         inbox: &'a mut Inbox<Message>,
+        checkpoints: Checkpoints,
         upkeep: Upkeep,
     ) -> Self {
         Self {
@@ -62,7 +59,7 @@ impl<'a> Writer<'a> {
             group: Group::new(connection),
             backlog: Backlog::new(),
             lock: LockHistory::new(),
-            logged_pages: 0,
+            checkpoints,
             upkeep,
             needs_repair: false,
             repaired: None,
@@ -205,9 +202,7 @@ impl<'a> Writer<'a> {
         if self.backlog.on_leases.is_empty() {
             self.note_caught_up();
         }
-        if self.logged_pages >= CHECKPOINT_PAGES {
-            self.checkpoint("PRAGMA wal_checkpoint(PASSIVE)");
-        }
+        self.checkpoints.after_commit(&mut self.group.sql);
     }
 
     /// Calls that arrive while a group is being written join it.
@@ -272,7 +267,6 @@ impl<'a> Writer<'a> {
     fn end_write(&mut self, ran: Result<()>) -> std::result::Result<(), Failure> {
         let committed = self.end(ran);
         self.lock.note_released();
-        self.logged_pages += self.group.sql.writes + PAGES_PER_COMMIT;
         committed
     }
 
@@ -281,12 +275,6 @@ impl<'a> Writer<'a> {
             Failure::Stopped(stop) => stopped(&self.database.path, stop),
             Failure::FileIsGone(error) => error,
         }
-    }
-
-    /// One that fails or is cut short loses nothing, and the next goes on from there.
-    fn checkpoint(&mut self, pragma: &'static str) {
-        let _ = self.group.sql.number(pragma, []);
-        self.logged_pages = 0;
     }
 
     fn repair(&mut self) {
@@ -310,7 +298,9 @@ impl<'a> Writer<'a> {
         };
         if has_stepped && self.upkeep.has_shrunk {
             // The file gets shorter only at a checkpoint.
-            self.checkpoint("PRAGMA wal_checkpoint(TRUNCATE)");
+            self.checkpoints.truncate(&mut self.group.sql);
+        } else if has_stepped {
+            self.checkpoints.after_commit(&mut self.group.sql);
         }
         self.upkeep.note_step(start, has_stepped);
     }

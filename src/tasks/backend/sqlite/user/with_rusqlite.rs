@@ -2,14 +2,27 @@
 
 use std::task::Poll;
 
-use rusqlite::Connection;
 use rusqlite::types::{Value, ValueRef};
+use rusqlite::{Connection, Statement};
 
 use super::super::poll_once;
 use super::super::sql::bind;
-use super::{Call, Driver, explain, open_database};
+use super::{Call, Driver, explain};
 use crate::error::Error;
 use crate::tasks::backend::transaction::Target;
+
+/// rusqlite's own method of this name is chosen if the program has its `cache` feature, as it does by default. We cannot
+/// ask for that feature, since the versions that always cache do not have it.
+#[allow(dead_code)]
+trait Uncached {
+    fn prepare_cached(&self, sql: &str) -> rusqlite::Result<Statement<'_>>;
+}
+
+impl Uncached for Connection {
+    fn prepare_cached(&self, sql: &str) -> rusqlite::Result<Statement<'_>> {
+        self.prepare(sql)
+    }
+}
 
 impl Driver for &Connection {
     async fn query(
@@ -17,7 +30,7 @@ impl Driver for &Connection {
         sql: &'static str,
         values: &[ValueRef<'_>],
     ) -> Result<Vec<Vec<Value>>, Error> {
-        let mut statement = self.prepare(sql).map_err(failure)?;
+        let mut statement = self.prepare_cached(sql).map_err(failure)?;
         let columns = statement.column_count();
         let rows = statement.query_map(bind(values), |row| {
             let own = |column| match row.get_ref_unwrap(column) {
@@ -34,7 +47,6 @@ impl Driver for &Connection {
 impl<R> Call<'_, R> {
     /// Outside a transaction, it commits by itself.
     pub fn run_blocking(self, mut connection: &Connection, target: Target<'_>) -> Result<R, Error> {
-        open_database(target)?;
         let is_alone = connection.is_autocommit();
         let [begin, keep, undo] = match is_alone {
             true => ["BEGIN", "COMMIT", "ROLLBACK"],
@@ -44,16 +56,12 @@ impl<R> Call<'_, R> {
                 "ROLLBACK TO duewheel; RELEASE duewheel",
             ],
         };
-        connection.execute_batch(begin).map_err(failure)?;
+        let run = move |sql| connection.prepare_cached(sql)?.execute([]);
+        run(begin).map_err(failure)?;
         let Poll::Ready(result) = poll_once(self.run(&mut connection, target)) else {
             unreachable!("rusqlite's calls block");
         };
-        let kept = result.and_then(|result| {
-            connection
-                .execute_batch(keep)
-                .map(|()| result)
-                .map_err(failure)
-        });
+        let kept = result.and_then(|result| run(keep).map(|_| result).map_err(failure));
         kept.inspect_err(|error| {
             // A refused acknowledgement has left what forbids the commit. SQLite may have rolled back already.
             let _ = connection.execute_batch(if error.is_lease_lost() && !is_alone {

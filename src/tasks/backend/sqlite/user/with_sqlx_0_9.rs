@@ -5,7 +5,7 @@ use rusqlite::types::{Value, ValueRef};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, Row, Sqlite, SqliteConnection, TypeInfo, ValueRef as _};
 
-use super::{Call, Driver, explain, open_database};
+use super::{Call, Driver, explain};
 use crate::error::Error;
 use crate::tasks::backend::transaction::{Calls, Target};
 use crate::tasks::backend::{Decodable, LeaseId};
@@ -50,7 +50,6 @@ async fn run<R>(
     target: Target<'_>,
     call: Call<'_, R>,
 ) -> Result<R, Error> {
-    open_database(target)?;
     let is_nested = connection.is_in_transaction();
     match connection.begin().await {
         Ok(mut transaction) => {
