@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout_at;
 
 use super::backlog::{Backlog, Waiting};
+use super::checkpoints::Checkpoints;
 use super::failure::stopped;
 use super::group::Group;
 use super::lock::LockHistory;
@@ -24,10 +25,6 @@ use crate::error::Error;
 
 /// A group closes at this many calls or writes, which bounds how long it keeps the lock.
 const GROUP_LIMIT: usize = 1024;
-/// The log is copied into the file at about this many pages.
-const CHECKPOINT_PAGES: usize = 8_000;
-/// Beyond one for each write.
-const PAGES_PER_COMMIT: usize = 3;
 const REPAIR_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Writer<'a> {
@@ -36,8 +33,7 @@ pub(super) struct Writer<'a> {
     group: Group<'a>,
     backlog: Backlog,
     lock: LockHistory,
-    /// Roughly how many were written since the last checkpoint.
-    logged_pages: usize,
+    checkpoints: Checkpoints,
     upkeep: Upkeep,
     needs_repair: bool,
     repaired: Option<Instant>,
@@ -54,6 +50,7 @@ impl<'a> Writer<'a> {
         database: &'a Database,
         connection: &'a Connection,
         inbox: &'a mut Inbox<Message>,
+        checkpoints: Checkpoints,
         upkeep: Upkeep,
     ) -> Self {
         Self {
@@ -62,7 +59,7 @@ impl<'a> Writer<'a> {
             group: Group::new(connection),
             backlog: Backlog::new(),
             lock: LockHistory::new(),
-            logged_pages: 0,
+            checkpoints,
             upkeep,
             needs_repair: false,
             repaired: None,
@@ -124,11 +121,18 @@ impl<'a> Writer<'a> {
 
     /// Answers a call if that takes no lock, and otherwise puts it in the backlog.
     fn admit(&mut self, message: Message) {
-        let Some(mut call) = self.open(message) else {
-            return;
-        };
+        if let Some(call) = self
+            .open(message)
+            .and_then(|call| self.try_without_lock(call))
+        {
+            self.backlog.push(call);
+        }
+    }
+
+    /// Gives the call back unless it was answered.
+    fn try_without_lock(&mut self, mut call: Box<dyn Call>) -> Option<Box<dyn Call>> {
         if call.access() != Access::Reads {
-            return self.backlog.push(call);
+            return Some(call);
         }
         self.group.leases = self.lock.times;
         let ran = (self.group.sql.begin(false)).and_then(|()| call.run(&mut self.group));
@@ -139,10 +143,11 @@ impl<'a> Writer<'a> {
                     || stop.has_code(ErrorCode::DatabaseBusy)
                     || stop.has_code(ErrorCode::DatabaseCorrupt) =>
             {
-                self.backlog.push(call);
+                return Some(call);
             }
             Err(failure) => call.answer(Err(self.error(failure))),
         }
+        None
     }
 
     fn serve_backlog(&mut self) {
@@ -154,7 +159,8 @@ impl<'a> Writer<'a> {
         {
             return self.wait_for_lock();
         }
-        if ran.is_ok() && self.needs_repair {
+        let has_lock = ran.is_ok();
+        if has_lock && self.needs_repair {
             return self.repair();
         }
         let mut calls = Vec::new();
@@ -167,17 +173,22 @@ impl<'a> Writer<'a> {
                 break;
             }
         }
-        let has_run_all = ran.is_ok();
+        let has_call_failed = has_lock && ran.is_err();
         match self.end_write(ran) {
             Ok(()) => calls.into_iter().for_each(|(call, _)| call.answer(Ok(()))),
             Err(Failure::Stopped(stop))
-                if stop.has_code(ErrorCode::DatabaseCorrupt) && !has_run_all =>
+                if stop.has_code(ErrorCode::DatabaseCorrupt) && has_call_failed =>
             {
                 self.needs_repair = self
                     .repaired
                     .is_none_or(|time| time.elapsed() >= REPAIR_INTERVAL);
-                // Only the call that met the damage fails, and only if a repair has not helped.
-                if let Some((call, _)) = calls.pop_if(|_| !self.needs_repair) {
+                let sql = &mut self.group.sql;
+                let may_go_on = self.needs_repair
+                    || sql
+                        .leasing_row
+                        .is_some_and(|row| sql.unusable_rows.insert(row));
+                // Only the call that met the damage fails.
+                if let Some((call, _)) = calls.pop_if(|_| !may_go_on) {
                     call.answer(Err(self.error(Failure::Stopped(stop))));
                 }
                 self.backlog.put_back(calls);
@@ -191,9 +202,7 @@ impl<'a> Writer<'a> {
         if self.backlog.on_leases.is_empty() {
             self.note_caught_up();
         }
-        if self.logged_pages >= CHECKPOINT_PAGES {
-            self.checkpoint("PRAGMA wal_checkpoint(PASSIVE)");
-        }
+        self.checkpoints.after_commit(&mut self.group.sql);
     }
 
     /// Calls that arrive while a group is being written join it.
@@ -218,7 +227,12 @@ impl<'a> Writer<'a> {
     fn wait_for_lock(&mut self) {
         let pause = self.lock.note_refused();
         (self.database.held_up_ms).store(self.lock.times.held_up_ms, Relaxed);
-        self.backlog.prune(self.database);
+        if self.backlog.prune(self.database) {
+            for (call, since) in std::mem::take(&mut self.backlog.others) {
+                let unanswered = self.try_without_lock(call).map(|call| (call, since));
+                self.backlog.others.extend(unanswered);
+            }
+        }
         for _ in 0..GROUP_LIMIT {
             match self.inbox.try_next() {
                 Some(message) => self.admit(message),
@@ -253,7 +267,6 @@ impl<'a> Writer<'a> {
     fn end_write(&mut self, ran: Result<()>) -> std::result::Result<(), Failure> {
         let committed = self.end(ran);
         self.lock.note_released();
-        self.logged_pages += self.group.sql.writes + PAGES_PER_COMMIT;
         committed
     }
 
@@ -262,12 +275,6 @@ impl<'a> Writer<'a> {
             Failure::Stopped(stop) => stopped(&self.database.path, stop),
             Failure::FileIsGone(error) => error,
         }
-    }
-
-    /// One that fails or is cut short loses nothing, and the next goes on from there.
-    fn checkpoint(&mut self, pragma: &'static str) {
-        let _ = self.group.sql.number(pragma, []);
-        self.logged_pages = 0;
     }
 
     fn repair(&mut self) {
@@ -291,7 +298,9 @@ impl<'a> Writer<'a> {
         };
         if has_stepped && self.upkeep.has_shrunk {
             // The file gets shorter only at a checkpoint.
-            self.checkpoint("PRAGMA wal_checkpoint(TRUNCATE)");
+            self.checkpoints.truncate(&mut self.group.sql);
+        } else if has_stepped {
+            self.checkpoints.after_commit(&mut self.group.sql);
         }
         self.upkeep.note_step(start, has_stepped);
     }

@@ -38,6 +38,7 @@ impl Queue<'_, '_> {
         }
         let has_groups = self.look_at_groups(claim.groups)?;
         let (tasks, is_suspect_next) = self.lease_due(&fronts, has_groups, claim, most)?;
+        self.sql.leasing_row = None;
         if !tasks.is_empty() {
             if let Some(limit) = claim.rate_limit {
                 self.log_claim(tasks.len() as u64, limit)?;
@@ -108,6 +109,10 @@ impl Queue<'_, '_> {
     }
 
     fn offer(&mut self, place: Place, claim: Claim) -> Result<Offer> {
+        if self.sql.unusable_rows.contains(&place.row) {
+            return Ok(Offer::Passed);
+        }
+        self.sql.leasing_row = Some(place.row);
         let stored = self.load(place, Payload::Needed)?;
         let is_suspect = is_suspect(&stored.record.job, claim.policy);
         match claim.suspects {
