@@ -2,6 +2,7 @@
 
 mod fleet;
 mod format;
+mod groups;
 mod keys;
 mod large_payloads;
 mod log;

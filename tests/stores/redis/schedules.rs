@@ -157,3 +157,23 @@ async fn the_log_of_claims_stays_short() {
     assert_eq!(drain(&queue).await.len(), 400);
     assert_eq!(server.ask::<u32>("ZCARD duewheel:{jobs}:claim-log"), 256);
 }
+
+#[tokio::test]
+async fn many_schedules_advance_in_few_round_trips() {
+    const MANY: u64 = 256;
+    let server = Redis::start("");
+    let queue = jobs(&server.url()).await;
+    let names = Vec::from_iter((0..MANY).map(|number| number.to_string()));
+    let often = || Schedule::every(millis(100));
+    let storing = names.iter().map(|name| queue.schedule(name, often(), 0));
+    futures::future::try_join_all(storing).await.unwrap();
+    // By the third, each has runs to look at and one to withdraw.
+    for _ in 0..3 {
+        sleep(millis(100)).await;
+        let before = server.script_runs();
+        drop(claim(&queue).await);
+        let runs = server.script_runs() - before;
+        assert!(runs < 64, "{runs}");
+    }
+    assert_eq!(counts(&queue).await, [0, 2 * MANY - 3, 3, 0, 0]);
+}

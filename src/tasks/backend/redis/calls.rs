@@ -15,7 +15,7 @@ use crate::error::{Error, Kind};
 use crate::tasks::backend::server::{self, Lane};
 use crate::tasks::backend::{
     Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, QueueChange, QueueInfo,
-    QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
+    QueueStore, Removed, SchedulePage, ScheduleQuery, ScheduleWrite,
 };
 use crate::tasks::model::time::{MAX_DELAY, floor_millis};
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record};
@@ -99,15 +99,16 @@ impl QueueStore for RedisQueue {
         self.run_row(row(&scripts::REMOVE, id), replies::read_status)
     }
 
-    fn remove_from_group(&self, _: String) -> Answer<'_, crate::tasks::backend::Removed> {
-        todo!()
+    fn remove_from_group(&self, group: String) -> Answer<'_, Removed> {
+        let request = alone(Lane::Calls, row(&scripts::REMOVE_GROUP, group));
+        self.run_row(request, replies::read_removed)
     }
 
     fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {
         let request = match edit {
             Edit::Reschedule(when) => row(&scripts::RESCHEDULE, (id, time(when))),
             Edit::SetPriority(priority) => row(&scripts::SET_PRIORITY, (id, priority)),
-            Edit::Withdraw => todo!(),
+            Edit::Withdraw => row(&scripts::WITHDRAW, id),
             Edit::Revive => row(&scripts::REVIVE, id),
             Edit::Postpone { by_ms } => {
                 row(&scripts::POSTPONE, (id, by_ms, floor_millis(MAX_DELAY)))
@@ -221,7 +222,7 @@ impl QueueStore for RedisQueue {
 }
 
 /// A cursor is the score and the member, in hex, of the last entry of a page.
-fn split_cursor(cursor: &str) -> Result<(u64, &str), Error> {
+fn split_cursor(cursor: &str) -> Result<(i64, &str), Error> {
     let is_hex = |member: &str| member.bytes().all(|digit| digit.is_ascii_hexdigit());
     let parts = cursor.split_once('.').filter(|(_, member)| is_hex(member));
     let parts = parts.and_then(|(score, member)| Some((score.parse().ok()?, member)));

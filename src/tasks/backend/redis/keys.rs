@@ -16,15 +16,15 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 pub(super) struct Keys {
     /// In the order that `prelude.lua` expects. One hash tag keeps them on one Cluster node.
-    pub all: [String; 11],
+    pub all: [String; 16],
     pub channel: String,
 }
 
 impl Keys {
-    /// The last four are sent only to the scripts that use them, which spares every add and ack.
+    /// The last seven are sent only to the scripts that use them, which spares every add and ack.
     pub fn for_script(&self, script: &Script) -> &[String] {
         if *script == LOOK {
-            return &self.all[..9];
+            return &self.all[..12];
         }
         let with_all = [
             &CLAIM,
@@ -35,7 +35,7 @@ impl Keys {
             &WRITE_SCHEDULES,
             &CHANGE_SCHEDULES,
         ];
-        &self.all[..if with_all.contains(&script) { 11 } else { 7 }]
+        &self.all[..if with_all.contains(&script) { 16 } else { 9 }]
     }
 
     pub fn of(prefix: &str, queue: &str) -> Self {
@@ -50,10 +50,15 @@ impl Keys {
                 "done",
                 "dead",
                 "upgrade",
-                "schedules",
+                "group-members",
+                "group-alarms",
+                "group-turns",
+                "group-reopenings",
                 "schedule-times",
+                "schedules",
                 "schedule-names",
                 "claim-log",
+                "groups",
             ]
             .map(key),
             channel: key("wake"),

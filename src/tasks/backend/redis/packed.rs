@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::tasks::OnDuplicate;
 use crate::tasks::backend::{ClaimedTask, LeaseId, StoredSchedule};
 use crate::tasks::model::time::{NEVER, When};
-use crate::tasks::model::{Ended, Headers, NewTask, Phase, Record};
+use crate::tasks::model::{Ended, GroupPolicy, Headers, NewTask, Phase, Record};
 
 /// For ever, as a length that still fits in six bytes once the time is added: 4,000 years.
 const FOR_EVER_MS: u64 = 1 << 47;
@@ -42,7 +42,7 @@ pub(super) fn time(when: When) -> (u8, u64) {
     (is_delay, time.as_nanos().div_ceil(1_000) as u64)
 }
 
-/// `TERMS` in `lua/add.lua`.
+/// `TERMS` in `lua/adding.lua`.
 pub(super) fn terms(task: &NewTask, remember_ms: u64) -> [u8; 16] {
     let (is_delay, micros) = time(task.when);
     let rule: u64 = match task.on_duplicate {
@@ -53,6 +53,14 @@ pub(super) fn terms(task: &NewTask, remember_ms: u64) -> [u8; 16] {
     };
     let first = u64::from(is_delay) << 56 | micros;
     let second = u64::from(task.priority) << 56 | rule << 48 | retention(remember_ms);
+    (u128::from(first) << 64 | u128::from(second)).to_be_bytes()
+}
+
+/// `POLICY` in `lua/groups.lua`.
+pub(super) fn group_policy(policy: GroupPolicy) -> [u8; 16] {
+    let (count, window_ms) = policy.rate_limit.unwrap_or_default();
+    let first = u64::from(policy.concurrency) << 32 | u64::from(count);
+    let second = u64::from(policy.is_ordered) << 56 | window_ms;
     (u128::from(first) << 64 | u128::from(second)).to_be_bytes()
 }
 
@@ -103,6 +111,10 @@ pub(super) fn plain_record(Record { job, phase, .. }: &Record) -> Vec<u8> {
             put(&[(5, 0)]);
             put(&order);
             put(&[(8, job.version)]);
+            if let Some(group) = &job.group {
+                put(&[(7, 0)]);
+                packed.extend(group.as_bytes());
+            }
             return packed;
         }
         Phase::Dead(ended) => put(&ending(IS_DEAD, ended)),
@@ -122,7 +134,12 @@ pub(super) fn number(bytes: &[u8]) -> u64 {
 }
 
 /// Reads the waiting record of a task that has just been claimed.
-pub(super) fn claimed(lease: LeaseId, mut record: &[u8], is_suspect: bool) -> Option<ClaimedTask> {
+pub(super) fn claimed(
+    lease: LeaseId,
+    group: Option<Arc<str>>,
+    mut record: &[u8],
+    is_suspect: bool,
+) -> Option<ClaimedTask> {
     let fields = [1, 7, 1, 6, 4, 8, 4].map(|bytes| record.split_off(..bytes).map(number));
     let [
         _state,
@@ -136,7 +153,7 @@ pub(super) fn claimed(lease: LeaseId, mut record: &[u8], is_suspect: bool) -> Op
     let (headers, payload) = read_body(record.get(extras_length? as usize..)?)?;
     Some(ClaimedTask {
         lease,
-        group: None,
+        group,
         payload,
         headers,
         version: version?,

@@ -8,7 +8,9 @@ use redis::{FromRedisValue, ParsingError, Value};
 use super::packed;
 use crate::Cancel;
 use crate::error::{Error, Kind};
-use crate::tasks::backend::{BulkStep, Claimed, Event, Exported, LeaseId, QueueInfo, SchedulePage};
+use crate::tasks::backend::{
+    BulkStep, Claimed, Event, Exported, LeaseId, QueueInfo, Removed, SchedulePage,
+};
 use crate::tasks::model::time::{floor_millis, system_time};
 use crate::tasks::model::{
     ActiveLease, Cancelling, Edited, Ended, Headers, Job, Phase, Record, Transition,
@@ -87,22 +89,38 @@ pub(super) fn read_claimed(value: Value, token: u64) -> Parsed<Claimed> {
     }
     let suspects = Vec::<usize>::from_redis_value_ref(suspects)?;
     let read_task = |(place, pair): (usize, &[Value])| {
-        let [Value::BulkString(id), Value::BulkString(record)] = pair else {
+        let [id, Value::BulkString(record)] = pair else {
             return None;
         };
-        let task = str::from_utf8(id).ok()?.into();
+        let (task, group) = match id.as_sequence() {
+            Some([id, group]) => (read_text(id)?, Some(read_text(group)?)),
+            _ => (read_text(id)?, None),
+        };
         packed::claimed(
             LeaseId {
                 task,
                 token,
                 place: None,
             },
+            group,
             record,
             suspects.contains(&place),
         )
     };
     let tasks: Option<_> = tasks.chunks(2).enumerate().map(read_task).collect();
     Ok(Claimed::Tasks(tasks.ok_or("not a task")?))
+}
+
+fn read_text(value: &Value) -> Option<Arc<str>> {
+    match value {
+        Value::BulkString(text) => Some(str::from_utf8(text).ok()?.into()),
+        _ => None,
+    }
+}
+
+pub(super) fn read_removed(value: Value) -> Parsed<Removed> {
+    let (count, has_more) = parse(value)?;
+    Ok(Removed { count, has_more })
 }
 
 pub(super) fn read_stats(value: Value) -> Parsed<Stats> {
@@ -234,12 +252,35 @@ fn read_record(value: Value) -> Parsed<Record> {
 }
 
 fn read_job(value: Value) -> Parsed<Job> {
-    let (arrival, priority, due_ms, version, attempts, fell_due, body, error, expiries) =
-        parse::<(_, _, _, Vec<u8>, _, _, Option<Vec<u8>>, Option<String>, _)>(value)?;
+    let (
+        arrival,
+        priority,
+        due_ms,
+        version,
+        attempts,
+        fell_due,
+        body,
+        error,
+        expiries,
+        group,
+        keeps_turn,
+    ) = parse::<(
+        _,
+        _,
+        _,
+        Vec<u8>,
+        _,
+        _,
+        Option<Vec<u8>>,
+        Option<String>,
+        _,
+        Option<String>,
+        _,
+    )>(value)?;
     let (headers, payload) = body.as_deref().map(read_body).transpose()?.unzip();
     Ok(Job {
-        group: None,
-        keeps_turn: false,
+        group: group.map(Arc::from),
+        keeps_turn,
         payload,
         headers: headers.unwrap_or_default(),
         version: packed::number(&version),

@@ -48,7 +48,7 @@ pub(super) fn claim_row(claim: Claim, lane: Lane, receipt: Receipt) -> Request {
         limit,
         token,
         policy,
-        groups: _,
+        groups,
         suspects,
         rate_limit,
         schedule_floor_ms,
@@ -64,7 +64,8 @@ pub(super) fn claim_row(claim: Claim, lane: Lane, receipt: Receipt) -> Request {
         retention(policy.remember_ms),
         retention(policy.keep_dead_ms),
     );
-    let arguments = (limit, lease, suspects.name(), schedules, rate_limit);
+    let groups = &packed::group_policy(groups)[..];
+    let arguments = (limit, lease, suspects.name(), schedules, rate_limit, groups);
     let request = Request {
         tasks: limit,
         lane,
@@ -98,10 +99,13 @@ pub(super) fn add_rows(tasks: &[NewTask], remember_ms: u64) -> Request {
 /// As `lua/adding.lua` takes it.
 fn put_task(arguments: &mut Cmd, task: &NewTask, remember_ms: u64) {
     let end = packed::record_end(task.version, &task.headers, &task.payload);
-    arguments
-        .arg(&task.id)
-        .arg(&packed::terms(task, remember_ms)[..])
-        .arg(end);
+    let terms = &packed::terms(task, remember_ms)[..];
+    arguments.arg(&task.id);
+    match &task.group {
+        Some(group) => arguments.arg([terms, group.as_bytes()].concat()),
+        None => arguments.arg(terms),
+    };
+    arguments.arg(end);
 }
 
 pub(super) fn schedule_query(query: &ScheduleQuery) -> Request {
@@ -145,6 +149,8 @@ pub(super) fn import_rows(records: &[(String, Record)]) -> Request {
                 error.is_some(),
                 error.unwrap_or_default(),
                 record.job.expiries,
+                record.job.group.as_deref().unwrap_or_default(),
+                record.job.keeps_turn,
             ))
             .arg(earlier.unwrap_or_default());
     }

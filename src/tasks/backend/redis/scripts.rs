@@ -71,9 +71,11 @@ macro_rules! looking_scripts {
 
 writing_scripts! {
     ADD, add: "adding", "add";
-    CLAIM, change: "views", "rate", "claim";
+    CLAIM, change: "views", "rate", "members", "groups", "turns", "claim";
     CANCEL, change: "cancel";
     REMOVE, change: "views", "remove";
+    REMOVE_GROUP, change: "views", "members", "remove_group";
+    WITHDRAW, change: "withdraw";
     RESCHEDULE, change: "reschedule";
     POSTPONE, change: "postpone";
     SET_PRIORITY, change: "set_priority";

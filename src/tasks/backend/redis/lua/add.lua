@@ -3,14 +3,18 @@
 
 local ROW_WIDTH = 3
 
--- The usual case: the id is free. Every row gets its arrival number here, so that they stay in order.
+-- The usual case: the id is free, and the task has no group. Every row gets its arrival number here, so
+-- that they stay in order.
 local arrivals = {}
 local function add_new(ids, stored, results, written)
   local set, listed, length, earliest = {}, {}, 0, math.huge
   for row = 1, #stored do
     local id, at = ids[row], FIRST_ARG + (row - 1) * ROW_WIDTH
-    if stored[row] or written[id] then
+    if stored[row] or written[id] ~= nil then
       arrivals[#arrivals + 1] = number + row
+    elseif #ARGV[at + 1] > TERMS_BYTES then
+      -- A later row for this id must come after it.
+      arrivals[#arrivals + 1], written[id] = number + row, false
     else
       local packed, member, score, due = new_record(id, ARGV[at + 1], ARGV[at + 2], number + row)
       set[length + 1], set[length + 2], listed[length + 1], listed[length + 2] = id, packed, score, member
@@ -24,8 +28,8 @@ local function add_new(ids, stored, results, written)
   announce(earliest)
 end
 
-local function add_to_taken_id(id, terms, rest)
+local function add_other(id, terms, rest)
   return add(id, terms, rest, table.remove(arrivals, 1))
 end
 
-return reply(change_each_row(ROW_WIDTH, add_to_taken_id, add_new, true))
+return reply(change_each_row(ROW_WIDTH, add_other, add_new, true))

@@ -11,7 +11,7 @@ if not catch_up() or end_lapsed(DEAD) then
 end
 
 local function last_score(key, below)
-  return tonumber(call('ZRANGE', key, '(' .. score_text(below), 0, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')[2]) or 0
+  return tonumber(call('ZRANGE', key, '(' .. score_text(below), '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')[2]) or 0
 end
 
 -- Where the walk stops, so that it does not chase the tasks that come later.
@@ -25,7 +25,7 @@ local function latest_time()
     return last_score(state == 'done' and DONE or DEAD, 2 ^ 53)
   end
   local latest = 0
-  for band in bands() do
+  for band in bands(GROUPED) do
     latest = math.max(latest, last_score(PENDING, band + BAND) % BAND)
   end
   return latest
@@ -34,7 +34,7 @@ end
 cursor = cursor or string.format('%d %d %d ', now_us, number, latest_time())
 local start, position = cursor:match('^(%d+ %d+ %d+ )(.*)')
 local start_us, last_arrival, latest = start:match('(%d+) (%d+) (%d+)')
-local after_score, after_member = position:match('(%d+)%.(%x*)')
+local after_score, after_member = position:match('(%-?%d+)%.(%x*)')
 
 local function was_there(record)
   local entered = math.max(record.claimed or 0, record.ended or 0, record.moved or 0)

@@ -4,5 +4,5 @@
 return reply(for_each_row(3, function(id, token, reason)
   return settle(id, token, 'b', function(record)
     bury(record, now_us, reason)
-  end)
+  end, reason)
 end))

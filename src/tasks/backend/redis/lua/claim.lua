@@ -1,13 +1,14 @@
 -- Row     how many, token, the lease in ms, max attempts, the retentions if done and if dead in ms,
---         what to do about suspects, the floor for schedules, '1' to stop for a due one, and the
---         rate limit's count (0 for none) and window in microseconds
+--         what to do about suspects, the floor for schedules, '1' to stop for a due one, the
+--         rate limit's count (0 for none) and window in microseconds, and the POLICY for groups
 -- Result  the microseconds until more may be due (false if never); what it stopped for, if anything;
---         the places of the suspects among its tasks; and then each task's id and waiting record
+--         the places of the suspects among its tasks; and then each task's id and waiting record.
+--         A task in a group has a pair of its id and the group in place of its id.
 --
--- No row gets a result while expired leases remain to be ended. A row that passes over suspects is
--- the only one of its run.
+-- No row gets a result while expired leases remain to be ended, or groups to be looked at. A row that
+-- passes over suspects is the only one of its run.
 
-local ROW_WIDTH = 11
+local ROW_WIDTH = 12
 local FOR_SUSPECT, FOR_SCHEDULE = 1, 2
 local SUSPECT_EXPIRIES = 2
 -- Passing over suspects reads them, so it ends at this many bytes. The row then stops at the next.
@@ -48,7 +49,7 @@ local function next_schedule(floor)
 end
 
 -- What schedules and rate limits let each row do, and the most tasks that all may take.
-local rows, limit = {}, 0
+local rows, limit, first_free = {}, 0, nil
 for at = FIRST_ARG, #ARGV, ROW_WIDTH do
   local row = { at = at, count = tonumber(ARGV[at]), schedule = next_schedule(ARGV[at + 7]) }
   row.stops = row.schedule <= now and ARGV[at + 8] == '1'
@@ -57,10 +58,15 @@ for at = FIRST_ARG, #ARGV, ROW_WIDTH do
     row.allowed, row.again = allowance(row.rate, row.window)
   end
   rows[#rows + 1], limit = row, limit + (row.stops and 0 or math.max(0, math.min(row.count, row.allowed or row.count)))
+  first_free = first_free or limit > 0 and at
 end
 
-local function is_suspect(packed, max_attempts)
-  local record = decode(packed)
+local has_groups = first_free and not is_stopped and call('EXISTS', ALARMS, TURNS, REOPENINGS) > 0
+if has_groups and not answer_alarms(read_policy(ARGV[first_free + 11])) then
+  return reply({})
+end
+
+local function is_suspect(record, max_attempts)
   return record.expiries and (record.expiries >= SUSPECT_EXPIRIES or record.attempts + 1 >= tonumber(max_attempts))
 end
 
@@ -71,7 +77,7 @@ local function count_passed(band)
   while ARGV[FIRST_ARG + 6] == 'pass' and passed_bytes < MOST_PASSED_BYTES do
     local member = call('ZRANGE', PENDING, score_text(band), score_text(band + now), 'BYSCORE', 'LIMIT', count, '1')[1]
     local packed = member and call('HGET', TASKS, id_of(PENDING, member))
-    if not is_record(packed) or not is_suspect(packed, ARGV[FIRST_ARG + 3]) then
+    if not is_record(packed) or not is_suspect(decode(packed), ARGV[FIRST_ARG + 3]) then
       break
     end
     count, passed_bytes = count + 1, passed_bytes + math.max(#packed, STEP_BYTES / STEP)
@@ -82,7 +88,7 @@ end
 -- The due members of PENDING in order of delivery, with one more than the limit if there is one.
 -- `sources` says how many came from each band, and `wake` is when the first of the rest is due.
 local members, sources, wake = {}, {}, math.huge
-for band, first_due in bands() do
+for band, first_due in bands(0) do
   if is_stopped then
     break
   end
@@ -109,12 +115,71 @@ end
 local stored, taken = fetch(ids), 0
 local set, listed, length, has_lost = {}, {}, 0, false
 
+-- How many tasks came from groups, and whether the groups have had this run's share of work.
+local served, is_spent = 0, false
+
+-- The first turn, if it comes before the next task that has no group.
+local function turn_ahead()
+  local turn, packed = first_turn(limit + 1), stored[taken + 1]
+  if not turn or taken == #members then
+    return turn
+  elseif packed and #packed >= WAITING_BYTES then
+    local _, arrival, priority, due = unpack_from(WAITING, packed)
+    return is_before(turn, { score = (255 - priority) * BAND + due, arrival = arrival }) and turn
+  end
+end
+
+-- Adds a turn's task to `result`, if it may start. False if the row must stop before it.
+local function take_turn(turn, row, expiry, result)
+  local token, _, max_attempts, remember, keep_dead, on_suspect = unpack(ARGV, row.at + 1, row.at + 6)
+  local group = groups[turn.name]
+  local policy = policy_of(group, row.policy)
+  local task, packed, record = check_turn(turn, group, policy)
+  if task and is_suspect(record, max_attempts) then
+    if on_suspect == 'pass' and passed_bytes < MOST_PASSED_BYTES then
+      passed_bytes = passed_bytes + math.max(#packed, STEP_BYTES / STEP)
+      end_turn(turn)
+      return true
+    elseif on_suspect ~= 'claim' then
+      return false
+    end
+    append(result[3], (#result - 3) / 2)
+  end
+  if task then
+    open(task.id, packed, false, record)
+    record.state, record.token, record.expiry, record.claimed = IS_LEASED, token, expiry, now_us
+    record.max_attempts, record.remember, record.keep_dead = max_attempts, remember, keep_dead
+    record.attempts, record.keeps_turn = record.attempts + 1, policy.is_ordered
+    append(result, { task.id, group.name }, packed)
+    served = served + 1
+    serve(group, task, expiry, policy)
+    look(group, policy, number + 1)
+    end_turn(turn, group)
+  end
+  is_spent = work >= MOST_WORK
+  return true
+end
+
 -- Leases the next tasks for one row, and returns its result without the wait.
-local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, on_suspect)
+local function claim(row, count, token, lease_ms, max_attempts, remember, keep_dead, on_suspect)
   local expiry, suspects = due_time(1, lease_ms * 1000), {}
   local lease, score = pack(LEASE, IS_LEASED, token, expiry, max_attempts, remember, keep_dead, now_us), score_text(expiry)
   local result, size, full_size = { false, 0, suspects }, 3, 3 + 2 * count
-  while size < full_size and taken < #stored do
+  row.policy = has_groups and read_policy(ARGV[row.at + 11])
+  while size < full_size do
+    while has_groups and size < full_size and not is_spent do
+      local turn = turn_ahead()
+      if not turn then
+        break
+      elseif not take_turn(turn, row, expiry, result) then
+        result[2] = FOR_SUSPECT
+        return result
+      end
+      size = #result
+    end
+    if taken == #stored or size == full_size or is_spent then
+      break
+    end
     local id, packed = ids[taken + 1], stored[taken + 1]
     local state, arrival, extras_length, _
     if packed and #packed >= WAITING_BYTES then
@@ -125,7 +190,7 @@ local function claim(count, token, lease_ms, max_attempts, remember, keep_dead, 
       report('lost', id)
       has_lost = true
     else
-      if extras_length > 0 and is_suspect(packed, max_attempts) then
+      if extras_length > 0 and is_suspect(decode(packed), max_attempts) then
         -- The next claim passes over one that has come to the front by then.
         if on_suspect == 'stop' or on_suspect == 'pass' then
           result[2] = FOR_SUSPECT
@@ -149,8 +214,8 @@ for _, row in ipairs(rows) do
   local result = { false, row.stops and FOR_SCHEDULE or 0, {} }
   row.is_held = count <= 0
   if not row.stops and not row.is_held then
-    result = claim(count, unpack(ARGV, row.at + 1, row.at + 6))
-    if not result[4] and result[2] == 0 and taken < #members then
+    result = claim(row, count, unpack(ARGV, row.at + 1, row.at + 6))
+    if not result[4] and result[2] == 0 and (taken < #members or is_spent) then
       -- Large or lost records used up this run. The row must be sent again, not told that nothing is due.
       break
     end
@@ -177,19 +242,27 @@ if counted > 0 then
 end
 write(commands)
 
+local has_backlog = taken < #members
+if has_groups then
+  has_backlog = has_backlog or first_turn(1)
+  save_groups(turns.stray)
+  commit()
+  wake = math.min(wake, next_alarm())
+end
+
 -- A whole key may have been lost, so clear many more members than this claim asked for.
 if has_lost then
   local band = sources[1].band
   open_listed(PENDING, call('ZRANGE', PENDING, band, band + now, 'BYSCORE', 'LIMIT', 0, STEP))
 end
 
-if has_more_to_forget or taken < #members then
+if has_more_to_forget or has_backlog then
   wake = now
 else
   wake = math.min(wake, tonumber(call('ZRANGE', LEASED, '0', '0', 'WITHSCORES')[2]) or math.huge)
 end
 -- Another instance may be free to run the suspects. Of a backlog they have all heard already.
-if taken > 0 and (passed_bytes > 0 or taken == #members) then
+if taken + served > 0 and (passed_bytes > 0 or not has_backlog) then
   announce(passed_bytes > 0 and now or math.min(wake, next_schedule('0')), true)
 end
 for index, result in ipairs(results) do

@@ -8,12 +8,12 @@
 local SETS = { LEASED, DEAD, PENDING, DONE }
 
 local set, position = (ARGV[FIRST_ARG] or '1 '):match('^(%d) (.*)')
-local key, after_score, after_member = SETS[tonumber(set)], position:match('(%d+)%.(%x*)')
+local key, after_score, after_member = SETS[tonumber(set)], position:match('(%-?%d+)%.(%x*)')
 local ids
 if key == DONE then
   ids, position = open_done_page(nil, STEP, after_score, after_member)
 else
-  ids, position = open_page(key, { { 0, 2 ^ 53 } }, STEP, after_score, after_member)
+  ids, position = open_page(key, { { GROUPED, 2 ^ 53 } }, STEP, after_score, after_member)
 end
 local cursor = position and set .. ' ' .. position or key ~= DONE and set + 1 .. ' '
 return reply({ { cursor, describe_all(ids) } })

@@ -3,7 +3,7 @@
 --   waiting  WAITING, then extras and the body
 --   leased   LEASE, then the waiting record as it was before the claim
 --   dead     DEATH, then a waiting record
---   done     FINISH, then the version and `moved`, as far as they are needed
+--   done     FINISH, then the version, `moved` and the group, as far as they are needed
 --
 -- So the usual calls read a few bytes at the front of a record, and never take it apart. The body is
 -- the headers and the payload, which no script looks into. Extras are the fields that most tasks lack.
@@ -23,6 +23,8 @@ local DEATH = '>BI6I7'
 -- State, end of retention, ended, last ending, priority, due time, attempts.
 local FINISH = '>BI6I7c5BI6I4'
 local WAITING_BYTES, LEASE_BYTES = 31, 38
+-- A done record's group is whatever follows this many bytes.
+local DONE_BYTES = 45
 
 local VERSION_ZERO, NO_ENDING = '\0\0\0\0\0\0\0\0', '\0\0\0\0\0'
 
@@ -34,7 +36,8 @@ local function decode(packed)
     _, record.forget, record.ended, record.last_ending, record.priority, record.due, record.attempts, at =
       unpack_from(FINISH, packed)
     record.version = at <= #packed and packed:sub(at, at + 7) or VERSION_ZERO
-    record.moved = at + 8 <= #packed and unpack_from('>I7', packed, at + 8)
+    local moved = #packed >= DONE_BYTES and unpack_from('>I7', packed, at + 8)
+    record.moved, record.group = moved ~= 0 and moved, #packed > DONE_BYTES and packed:sub(DONE_BYTES + 1) or nil
     return record
   elseif state == IS_LEASED then
     _, record.token, record.expiry, record.max_attempts, record.remember, record.keep_dead, record.claimed, at =
@@ -49,7 +52,7 @@ local function decode(packed)
   if extras_length > 0 then
     local extras = cmsgpack.unpack(packed:sub(at, at + extras_length - 1))
     record.fell_due, record.error, record.last_ending, record.moved = extras[1], extras[2], extras[3], extras[6]
-    record.expiries, record.renewed = extras[7], extras[8]
+    record.expiries, record.renewed, record.group, record.keeps_turn = extras[7], extras[8], extras[9], extras[10]
     record.earlier, record.successor = extras[4] and decode(extras[4]), extras[5] and decode(extras[5])
   end
   if state == IS_LEASED then
@@ -62,8 +65,9 @@ local function encode(record)
   local state, attempts, front, extras = record.state, record.attempts, '', ''
   if state == IS_DONE then
     local ending, version = record.last_ending or NO_ENDING, record.version
+    local rest = (record.moved or record.group) and pack('>c8I7c0', version, record.moved or 0, record.group or '')
     return pack(FINISH, state, record.forget, record.ended, ending, record.priority, record.due, attempts)
-      .. (record.moved and pack('>c8I7', version, record.moved) or version == VERSION_ZERO and '' or version)
+      .. (rest or version == VERSION_ZERO and '' or version)
   elseif state == IS_LEASED then
     front = pack(
       LEASE, state, record.token, record.expiry, record.max_attempts, record.remember, record.keep_dead, record.claimed)
@@ -72,12 +76,12 @@ local function encode(record)
     front = pack(DEATH, state, record.forget, record.ended)
   end
   if record.fell_due or record.error or record.last_ending or record.earlier or record.successor or record.moved
-    or record.expiries or record.renewed
+    or record.expiries or record.renewed or record.group
   then
     extras = cmsgpack.pack({
       record.fell_due or false, record.error or false, record.last_ending or false,
       record.earlier and encode(record.earlier) or false, record.successor and encode(record.successor) or false,
-      record.moved or false, record.expiries or false, record.renewed or false,
+      record.moved or false, record.expiries or false, record.renewed or false, record.group, record.keeps_turn or nil,
     })
   end
   local waiting = pack(WAITING, IS_WAITING, record.arrival, record.priority, record.due, attempts, record.version, #extras)
@@ -95,8 +99,24 @@ local function score_text(score)
 end
 
 -- The member and the score of a waiting task in PENDING.
-local function pending_entry(id, arrival, priority, due)
-  return pack('>I7c0', arrival, id), score_text((255 - priority) * BAND + due)
+local function pending_entry(id, arrival, priority, due, group)
+  return pack('>I7c0', arrival, id), score_text((group and GROUPED or 0) + (255 - priority) * BAND + due)
+end
+
+-- MEMBERS has every task of every group, in the order of these fields: the name's length, the name, the lane,
+-- the due time or the end of the lease, arrival, priority, id. Each priority has a lane, from DUE_LANE on.
+local MEMBER = '>Hc0HI6I7Bc0'
+local LEASED_LANE, KEPT_LANE, DUE_LANE, ENDED_LANE = 0, 1, 2, 258
+
+local function group_member(id, record)
+  local group, state, priority = record.group, record.state, record.priority
+  if state == IS_WAITING then
+    local lane = record.keeps_turn and KEPT_LANE or DUE_LANE + 255 - priority
+    return pack(MEMBER, #group, group, lane, record.due, record.arrival, priority, id)
+  elseif state == IS_LEASED then
+    return pack(MEMBER, #group, group, LEASED_LANE, record.expiry, 0, 0, id)
+  end
+  return pack(MEMBER, #group, group, ENDED_LANE, 0, 0, 0, id)
 end
 
 local function id_of(key, member)

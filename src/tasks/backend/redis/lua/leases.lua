@@ -21,12 +21,12 @@ local function release(record, expiries)
 end
 
 -- 1 if this call, or the same one before it, ended the lease. Otherwise 0.
-local function settle(id, token, letter, ending)
+local function settle(id, token, letter, ending, failure)
   local record, mark = records[id], ending_mark(letter, token)
   if not is_holder(record, token) then
     return record and record.last_ending == mark and 1 or 0
   end
   record.last_ending = mark
-  records[id] = end_lease(id, record, now_us, ending)
+  records[id] = end_lease(id, record, now_us, ending, failure)
   return 1
 end

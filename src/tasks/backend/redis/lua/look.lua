@@ -1,10 +1,10 @@
 -- Whether a claim has anything near to do. It stands without the shared files, since a client may run it for
 -- thousands of queues, and a claim goes on to check all that it reads.
 --
--- KEYS    the first nine of `prelude.lua`
+-- KEYS    the first twelve of `prelude.lua`
 -- Result  1 or 0
 
-local META, _, PENDING, LEASED, DONE, DEAD, _, _, SCHEDULE_TIMES = unpack(KEYS)
+local META, _, PENDING, LEASED, DONE, DEAD, _, _, ALARMS, TURNS, REOPENINGS, SCHEDULE_TIMES = unpack(KEYS)
 -- As in `prelude.lua` and `storage.lua`.
 local BAND, CLOCK_SLACK, NEAR_MS = 2 ^ 45, 5000, 6000
 
@@ -22,6 +22,10 @@ local function is_near()
   local meta = redis.call('HMGET', META, 'paused', 'copy', 'scheduled')
   if meta[1] or meta[2] then
     return false
+  end
+  -- As with leases, any reopening counts.
+  if redis.call('EXISTS', TURNS, REOPENINGS) > 0 or first_score(ALARMS) < now + NEAR_MS then
+    return true
   end
   local score = first_score(PENDING)
   while score < math.huge and score % BAND >= now + NEAR_MS do

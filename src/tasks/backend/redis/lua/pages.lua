@@ -17,7 +17,7 @@ local function is_after(left, right)
 end
 
 local function rank_of(key, score)
-  return call('ZCOUNT', key, '-inf', score - 1)
+  return call('ZCOUNT', key, '-inf', '(' .. score_text(score))
 end
 
 -- The cursor's member may be gone, so its place among equal scores is found by bisection.

@@ -1,16 +1,16 @@
 -- The start of every script: names the keys, checks whose they are, and reads the clock.
 --
--- KEYS  meta, tasks, pending, leased, done, dead, upgrade, and for some scripts schedules,
---       schedule-times, schedule-names and claim-log: docs/reference/formats.md describes them
+-- KEYS  as `keys.rs` lists them. Most scripts get only the first nine. docs/reference/formats.md describes them
 -- ARGV  the channel, '1' if the script must write (so that WAIT has something to wait for), then the
 --       script's own arguments
 
-local META, TASKS, PENDING, LEASED, DONE, DEAD, UPGRADE, SCHEDULES, SCHEDULE_TIMES, SCHEDULE_NAMES, CLAIM_LOG = unpack(KEYS)
+local META, TASKS, PENDING, LEASED, DONE, DEAD, UPGRADE, MEMBERS, ALARMS,
+  TURNS, REOPENINGS, SCHEDULE_TIMES, SCHEDULES, SCHEDULE_NAMES, CLAIM_LOG, GROUPS = unpack(KEYS)
 local FIRST_ARG = 3
 local FORMAT = 3
 -- Each priority has a band of scores in PENDING: (255 - priority) * BAND + due time. A double holds
--- that exactly.
-local BAND = 2 ^ 45
+-- that exactly. The tasks that have a group are lower by GROUPED, and so below zero, where no claim looks.
+local BAND, GROUPED = 2 ^ 45, -2 ^ 53
 -- The first byte of a record. Every record of format 1 starts with IS_FORMAT_1.
 local IS_WAITING, IS_LEASED, IS_DONE, IS_DEAD, IS_FORMAT_1 = 1, 2, 3, 4, 0x9e
 local SHORTEST_RECORD = 30

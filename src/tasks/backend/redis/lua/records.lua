@@ -3,12 +3,12 @@
 -- `records[id]` is the record to change, or false if the id is free. `opened` has each as it was.
 local records, opened = {}, {}
 -- Members of the sorted sets that no record accounts for.
-local stale = { [PENDING] = {}, [LEASED] = {}, [DEAD] = {} }
+local stale = { [PENDING] = {}, [LEASED] = {}, [DEAD] = {}, [MEMBERS] = {} }
 
 -- The sorted set that lists a record, with its member and score there. A done record is in none.
 local function index_entry(id, record)
   if record.state == IS_WAITING then
-    return PENDING, pending_entry(id, record.arrival, record.priority, record.due)
+    return PENDING, pending_entry(id, record.arrival, record.priority, record.due, record.group)
   elseif record.state == IS_LEASED then
     return LEASED, id, score_text(record.expiry)
   elseif record.state == IS_DEAD then
@@ -17,13 +17,17 @@ local function index_entry(id, record)
 end
 
 -- Puts a stored record in `records`. With `relist`, its index entry is written even if the record
--- does not change, which mends one that was lost.
-local function open(id, packed, relist)
+-- does not change, which mends one that was lost. `decoded` spares decoding it again.
+local function open(id, packed, relist, decoded)
   if records[id] == nil then
-    local record = is_record(packed) and decode(packed) or false
+    local record = decoded or is_record(packed) and decode(packed) or false
     local old = { id = id, packed = record and packed, relist = relist }
     if record then
       old.key, old.member = index_entry(id, record)
+      if record.group then
+        old.group, old.group_member = record.group, group_member(id, record)
+        old.holds_place = record.state == IS_LEASED or record.keeps_turn
+      end
     end
     opened[#opened + 1], records[id] = old, record and apply_time(id, record)
   end
@@ -41,7 +45,7 @@ local function open_listed(key, members)
     local id, member, record = ids[index], members[index], is_record(packed) and decode(packed)
     local own_key, own_member = index_entry(id, record or {})
     if own_key == key and own_member == member then
-      open(id, packed, key == LEASED)
+      open(id, packed, key == LEASED, record)
       listed[#listed + 1] = id
     else
       append(stale[key], member)
@@ -51,9 +55,34 @@ local function open_listed(key, members)
   return listed, #stored
 end
 
+-- Notes what a change means for the groups that an id was and is in. The alarms are those of `alarms` in
+-- src/tasks/model/group.rs. True if a place has come free.
+local function regroup(old, record, joined, left, alarms)
+  local member = record and record.group and group_member(old.id, record)
+  if member and (member ~= old.group_member or old.relist) then
+    append(joined, '0', member)
+  end
+  if member ~= old.group_member then
+    left[#left + 1] = old.group_member
+  end
+  -- A claim sees to its own group, and a renewal changes nothing.
+  if record and record.state == IS_LEASED then
+    return false
+  end
+  if old.group and (old.key == PENDING or old.key == LEASED) then
+    append(alarms, '0', old.group)
+  end
+  if member and record.state == IS_WAITING then
+    append(alarms, score_text(record.due), record.group)
+  end
+  return old.holds_place
+end
+
 local function commit()
   local set, unset, logged, earliest = {}, {}, {}, math.huge
   local listed, unlisted = { [PENDING] = {}, [LEASED] = {}, [DEAD] = {} }, stale
+  -- An alarm is only ever brought forward.
+  local joined, left, alarms = {}, stale[MEMBERS], { 'LT' }
   for _, old in ipairs(opened) do
     local id, record = old.id, records[old.id]
     record = unless_forgotten(record)
@@ -76,19 +105,30 @@ local function commit()
     if old.key and (old.key ~= key or old.member ~= member) then
       append(unlisted[old.key], old.member)
     end
+    if (old.group or record and record.group) and (is_changed or old.relist) and regroup(old, record, joined, left, alarms) then
+      earliest = now
+    end
   end
-  write({
+  local commands = {
     { 'ZREM', PENDING, unlisted[PENDING] }, { 'ZREM', LEASED, unlisted[LEASED] }, { 'ZREM', DEAD, unlisted[DEAD] },
     { 'ZADD', PENDING, listed[PENDING] }, { 'ZADD', LEASED, listed[LEASED] }, { 'ZADD', DEAD, listed[DEAD] },
     { 'ZADD', DONE, log_entries(logged) }, { 'HSET', TASKS, set }, { 'HDEL', TASKS, unset },
-  })
+  }
+  if joined[1] or left[1] or alarms[2] then
+    -- A key of the wrong type must fail the script before these writes.
+    call('ZCARD', MEMBERS)
+    call('ZCARD', ALARMS)
+    append(commands, { 'ZREM', MEMBERS, left }, { 'ZADD', MEMBERS, joined })
+    append(commands, { 'ZADD', ALARMS, alarms[2] and alarms or {} })
+  end
+  write(commands)
   announce(earliest)
-  records, opened, stale = {}, {}, { [PENDING] = {}, [LEASED] = {}, [DEAD] = {} }
+  records, opened, stale = {}, {}, { [PENDING] = {}, [LEASED] = {}, [DEAD] = {}, [MEMBERS] = {} }
 end
 
 -- Every script ends here.
 local function reply(results)
-  if opened[1] or must_write_meta or stale[PENDING][1] or stale[LEASED][1] or stale[DEAD][1] then
+  if opened[1] or must_write_meta or stale[PENDING][1] or stale[LEASED][1] or stale[DEAD][1] or stale[MEMBERS][1] then
     commit()
   end
   return { results, IS_READ_ONLY and {} or events }

@@ -16,12 +16,13 @@ end
 
 local function finish(record, at, forget)
   record.state, record.ended, record.forget = IS_DONE, at, forget
-  record.body, record.error, record.earlier, record.moved = nil, nil, nil, nil
+  record.body, record.error, record.earlier, record.moved, record.keeps_turn = nil, nil, nil, nil, nil
   return record
 end
 
 local function bury(record, at, reason)
   record.state, record.ended, record.forget, record.error = IS_DEAD, at, kept_until(at, record.keep_dead), reason
+  record.keeps_turn = nil
 end
 
 local function revive(record)
@@ -36,13 +37,14 @@ local function supersede(old, new, at, forget)
 end
 
 -- Ends a lease at the time `at`. Unless a successor takes over, `ending(record, expiries)` says how,
--- and puts the expiries back if they still count. Returns the record that is left.
-local function end_lease(id, record, at, ending)
+-- and puts the expiries back if they still count. A successor keeps the `failure`, if there is one, as its
+-- last error. Returns the record that is left.
+local function end_lease(id, record, at, ending, failure)
   local successor, attempts, expiries = record.successor, record.attempts, record.expiries
   record.successor, record.fell_due, record.moved, record.expiries, record.renewed = nil, true, at, nil, nil
   if successor then
-    report('superseded', id)
-    successor.moved = at
+    report(failure and 'failed_and_superseded' or 'superseded', id)
+    successor.moved, successor.error = at, failure
     return supersede(record, successor, at, kept_until(at, record.remember))
   end
   ending(record, expiries)

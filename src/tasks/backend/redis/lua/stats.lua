@@ -23,7 +23,7 @@ local done = math.max(0, call('HLEN', TASKS) - waiting - due - leased - dead)
 
 local occurrence = call('ZRANGE', SCHEDULE_TIMES, 0, 0, 'WITHSCORES')[2]
 local oldest, next_due = math.min(now, occurrence or now), math.huge
-for band, first_due in bands() do
+for band, first_due in bands(GROUPED) do
   local later = call('ZRANGE', PENDING, band + now + 1, band + BAND - 1, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
   oldest, next_due = math.min(oldest, first_due), math.min(next_due, later[2] and later[2] % BAND or math.huge)
 end

@@ -93,10 +93,11 @@ local function forget_lapsed()
   end
 
   -- An id may have been used again since it was logged.
-  local stored, lapsed = fetch(ids), {}
+  local stored, lapsed, members = fetch(ids), {}, {}
   for index, packed in ipairs(stored) do
     if packed and packed:byte() == IS_DONE and unpack_from('>xI6', packed) <= now then
       lapsed[#lapsed + 1] = ids[index]
+      members[#members + 1] = #packed > DONE_BYTES and group_member(ids[index], decode(packed)) or nil
     end
   end
   -- The ids that were not read are logged again, in entries no larger than any other.
@@ -105,6 +106,7 @@ local function forget_lapsed()
     append(unread, now_text, log_entry(now, { unpack(ids, first, math.min(first + STEP - 1, #ids)) }))
   end
   write({
+    { 'ZREM', MEMBERS, members },
     { 'HDEL', TASKS, lapsed },
     { 'ZREMRANGEBYRANK', DONE, { 0, entries - 1 } },
     { 'ZADD', DONE, unread },

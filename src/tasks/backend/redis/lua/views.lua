@@ -1,9 +1,8 @@
 -- Shared by the scripts that look at a queue.
 
--- Visits each priority that has pending tasks, highest first, with its lowest possible score and
--- its earliest due time. There are at most 256.
-local function bands()
-  local from = 0
+-- Visits each band of PENDING that has tasks, in order, with its lowest possible score and its earliest
+-- due time. There are at most 512. `from` is 0 to leave out the tasks that have a group, or GROUPED.
+local function bands(from)
   return function()
     local first = from < 256 * BAND and call('ZRANGE', PENDING, score_text(from), '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
     if first and first[2] then
@@ -25,7 +24,7 @@ local function ranges_of(state, latest)
   if state == 'due' then
     first, last = 0, math.min(last, now)
   end
-  for band in bands() do
+  for band in bands(GROUPED) do
     ranges[#ranges + 1] = { band + first, band + last }
   end
   return PENDING, ranges
@@ -63,6 +62,7 @@ local function describe(record)
   local job = {
     record.arrival or 0, record.priority, record.due, record.version, record.attempts,
     record.fell_due and 1 or 0, record.body or false, record.error or false, record.expiries or 0,
+    record.group or false, record.keeps_turn and 1 or 0,
   }
   return {
     record.state, job, phase,
