@@ -9,7 +9,7 @@ use duewheel_support::format::{
     act_on_every_state, read_additions, read_every_state, read_suspect, write_additions,
     write_suspect,
 };
-use duewheel_support::postgres_server::{Database, shared_server};
+use duewheel_support::postgres_server::{Database, psql, shared_server};
 use duewheel_support::wait::{PATIENCE, until_within};
 use futures::future::try_join_all;
 use tokio_postgres::NoTls;
@@ -82,10 +82,29 @@ async fn the_exported_sql_upgrades_for_a_role_that_may_not() {
     for _ in 0..2 {
         database.sql(&format!("begin; {SCHEMA_SQL} commit"));
     }
-    assert_works(&jobs(&url).await, "a").await;
+    let queue = jobs(&url).await;
+    assert_works(&queue, "a").await;
+    psql(
+        &url,
+        "select duewheel.add('jobs', 'b', '7', group_name => 'g')",
+    );
+    queue.claim().await.unwrap().unwrap().ack().await.unwrap();
+    assert_eq!(queue.remove_group("g").await.unwrap(), 1);
     let public = "select count(*) from pg_proc
         where pronamespace = 'duewheel'::regnamespace and has_function_privilege('public', oid, 'execute')";
     assert_eq!(database.sql(public), "0");
+}
+
+#[tokio::test]
+async fn a_rule_that_is_bound_to_the_old_add_outlasts_the_upgrade() {
+    let database = restored(FORMAT_1);
+    database.sql(
+        "create table orders (id text);
+         create rule timeout as on insert to orders do also select duewheel.add('jobs', new.id, '7')",
+    );
+    let queue = jobs(&database.url()).await;
+    database.sql("insert into orders values ('a'); select duewheel.add('jobs', 'b', '7')");
+    assert_eq!(queue.counts().await.unwrap().due, 2);
 }
 
 #[tokio::test]

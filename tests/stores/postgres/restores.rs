@@ -30,6 +30,8 @@ async fn every_table_can_be_changed_while_it_is_published() {
     queue.pause().await.unwrap();
     queue.resume().await.unwrap();
     assert_works(&queue, "a").await;
+    queue.add(task("b").group("g")).await.unwrap();
+    queue.claim().await.unwrap().unwrap().ack().await.unwrap();
     queue
         .schedule("daily", Schedule::every(FAR), 7)
         .await
@@ -55,7 +57,7 @@ async fn a_restore_of_the_schema_alone_opens_empty() {
 #[tokio::test]
 async fn rows_that_come_without_their_sequence_keep_their_order_and_can_be_deleted() {
     let (source, database) = (Database::create(), Database::create());
-    let old = numbered(30).map(|task| task.at(past(1)));
+    let old = numbered(30).map(|task| task.at(past(1)).group("g"));
     jobs(&source.url()).await.add_all(old).await.unwrap();
     restored(&source, "--schema-only", &database);
     restored(&source, "--data-only", &database);

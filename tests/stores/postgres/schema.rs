@@ -14,7 +14,8 @@ use super::support::*;
 const GRANTS: [&str; 4] = [
     "usage on schema duewheel",
     "select on duewheel.format",
-    "select, insert, update, delete on duewheel.tasks, duewheel.queues, duewheel.schedules, duewheel.claim_log",
+    "select, insert, update, delete on duewheel.tasks, duewheel.queues, duewheel.schedules, duewheel.claim_log,
+        duewheel.groups, duewheel.group_members, duewheel.group_alarms",
     "usage on sequence duewheel.arrival",
 ];
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::server::{Process, free_port};
 use crate::wait::wait_until;
@@ -220,7 +220,16 @@ impl Database {
 /// Runs SQL, and gives what it prints: one line for each row, with `|` between columns.
 #[track_caller]
 pub fn psql(url: &str, sql: &str) -> String {
-    run(Command::new(program("psql")).args(["-XqAt", "-vON_ERROR_STOP=1", "-c", sql, url]))
+    // Linux takes no longer argument, and a dump can be longer.
+    const LONGEST_ARGUMENT: usize = (128 << 10) - 1;
+    let mut psql = Command::new(program("psql"));
+    psql.args(["-XqAt", "-vON_ERROR_STOP=1"]);
+    if sql.len() <= LONGEST_ARGUMENT {
+        return run(psql.args(["-c", sql, url]));
+    }
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, sql).unwrap();
+    run(psql.arg("-1f").arg(file.path()).arg(url))
 }
 
 #[track_caller]

@@ -54,6 +54,10 @@ pub(super) fn read_accepted(answer: &str) -> Result<bool, Error> {
     Ok(read_edited(answer)? == Edited::Changed)
 }
 
+pub(super) fn read_count(answer: &str) -> Result<u64, Error> {
+    answer.parse().map_err(|_| wrong_shape())
+}
+
 /// `transitions` are separated by spaces.
 pub(super) fn read_events(id: &Arc<str>, transitions: &str) -> Result<Vec<Event>, Error> {
     let event = |name| {
@@ -64,7 +68,7 @@ pub(super) fn read_events(id: &Arc<str>, transitions: &str) -> Result<Vec<Event>
     transitions.split_whitespace().map(event).collect()
 }
 
-/// For an id or an error, which is stored as `bytea`.
+/// For an id, a group or an error, which is stored as `bytea`.
 pub(super) fn read_text(bytes: Vec<u8>) -> Result<String, Error> {
     String::from_utf8(bytes).map_err(|_| wrong_shape())
 }

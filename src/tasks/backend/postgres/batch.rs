@@ -29,7 +29,8 @@ pub(super) struct Row {
     pub token: Option<u64>,
     /// For an ack.
     pub place: Option<Place>,
-    pub error: Option<String>,
+    /// An ending's error, or an added task's group.
+    pub detail: Option<Arc<str>>,
     pub payload: Option<Arc<str>>,
     /// As JSON.
     pub headers: Option<String>,
@@ -101,7 +102,7 @@ pub(super) fn columns<'a>(requests: &[&'a Rows]) -> Vec<Column<'a>> {
             row.token.map(u64::cast_signed)
         }),
         array(requests, Type::BYTEA_ARRAY, |_, row| {
-            row.error.as_deref().map(str::as_bytes)
+            row.detail.as_deref().map(str::as_bytes)
         }),
         array(requests, Type::TEXT_ARRAY, |_, row| row.payload.as_deref()),
         array(requests, Type::INT2_ARRAY, |_, row| {

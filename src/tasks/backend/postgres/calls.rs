@@ -18,7 +18,8 @@ use crate::error::{Error, Kind};
 use crate::tasks::backend::server::{self, Lane};
 use crate::tasks::backend::{
     Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, MAX_CALL_BYTES,
-    MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore, SchedulePage, ScheduleQuery, ScheduleWrite,
+    MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery,
+    ScheduleWrite,
 };
 use crate::tasks::model::time::When;
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record};
@@ -33,6 +34,7 @@ impl QueueStore for Arc<Queue> {
             when: Some(task.when),
             payload: Some(task.payload),
             headers: task.headers.to_json(),
+            detail: task.group,
             priority: Some(task.priority),
             version: Some(task.version),
             on_duplicate: Some(task.on_duplicate),
@@ -105,8 +107,19 @@ impl QueueStore for Arc<Queue> {
         })
     }
 
-    fn remove_from_group(&self, _: String) -> Answer<'_, crate::tasks::backend::Removed> {
-        todo!()
+    fn remove_from_group(&self, group: String) -> Answer<'_, Removed> {
+        let group = argument(group.into_bytes(), Type::BYTEA);
+        Box::pin(async move {
+            self.catch_up().await?;
+            let sql = "select * from duewheel.remove_from_group($1, $2)";
+            let row = self.query(sql, vec![self.name_argument(), group]).await?;
+            let answer = column(&row, "answer")?;
+            answers::refuse_if_copying(answer)?;
+            Ok(Removed {
+                count: answers::read_count(answer)?,
+                has_more: column(&row, "has_more")?,
+            })
+        })
     }
 
     fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {

@@ -47,7 +47,7 @@ pub(super) enum Step {
     Done(Claimed),
     /// It had other work to do first.
     Again,
-    /// Another instance's claim has kept its turn under the rate limit.
+    /// Another instance's claim has kept the queue's lock, for its rate limit or its groups.
     Busy,
     Failed(Error),
 }
@@ -96,6 +96,7 @@ impl ClaimRequest {
         (
             self.queue.key,
             claim.policy,
+            claim.groups,
             claim.suspects,
             claim.rate_limit,
             schedules,
@@ -166,11 +167,8 @@ fn join<'a>(connection: &Connection, claims: &[&'a ClaimRequest]) -> Vec<Joined<
         all[same].requests.push((place, request));
         (all[same].tokens).extend(std::iter::repeat_n(token.cast_signed(), limit));
     }
-    // A claim under a rate limit locks its queue until the commit. So those go last, and in one order.
-    all.sort_by_key(|joined| {
-        let ClaimRequest { queue, claim, .. } = joined.first();
-        claim.rate_limit.map(|_| queue.key)
-    });
+    // A claim under a rate limit or on groups locks its queue until the commit. So they go in one order.
+    all.sort_by_key(|joined| joined.first().queue.key);
     all
 }
 
@@ -203,6 +201,12 @@ impl<'a> Joined<'a> {
             "caller": queue.announcements.own_id,
             "has_rivals": queue.announcements.has_rivals(),
             "greets": self.greets,
+            "groups": {
+                "concurrency": claim.groups.concurrency,
+                "is_ordered": claim.groups.is_ordered,
+                "rate": claim.groups.rate_limit.map(|(count, _)| count),
+                "window_ms": claim.groups.rate_limit.map(|(_, window_ms)| window_ms),
+            },
         })
     }
 
@@ -266,6 +270,7 @@ fn read_tasks(row: &Row, tokens: &[i64]) -> Result<Vec<ClaimedTask>, Error> {
     let (dues_ms, suspects): (Vec<i64>, Vec<bool>) =
         (column(row, "dues_ms")?, column(row, "suspects")?);
     let headers: Vec<Option<&str>> = column(row, "headers_")?;
+    let groups: Vec<Option<&[u8]>> = column(row, "group_names")?;
     let places: Vec<Place> = column(row, "places")?;
     let task = |(index, id): (usize, Vec<u8>)| {
         Some(ClaimedTask {
@@ -276,7 +281,7 @@ fn read_tasks(row: &Row, tokens: &[i64]) -> Result<Vec<ClaimedTask>, Error> {
             },
             payload: (*payloads.get(index)?).into(),
             headers: read_headers(*headers.get(index)?)?,
-            group: None,
+            group: (groups.get(index)?.map(str::from_utf8).transpose().ok()?).map(Arc::from),
             version: versions.get(index)?.parse().ok()?,
             priority: (*priorities.get(index)?).try_into().ok()?,
             attempt: attempts.get(index)?.cast_unsigned(),

@@ -171,7 +171,7 @@ impl Queue {
                 Reply::Claim(Step::Again) => {}
                 Reply::Claim(Step::Busy) => {
                     tries += 1;
-                    self.wait_for_lock("the queue's rate limit", started, tries)
+                    self.wait_for_lock("the queue's rate limit or groups", started, tries)
                         .await?;
                 }
                 _ => return Err(wrong_shape()),
@@ -211,7 +211,7 @@ impl Queue {
             token: Some(lease.token),
             place: lease.place.filter(|_| action == "ack").map(Place),
             when,
-            error,
+            detail: error.map(Arc::from),
             ..row(action, lease.task)
         };
         self.run_row(row, answers::read_accepted)

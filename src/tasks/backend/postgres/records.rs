@@ -31,6 +31,7 @@ struct Row {
     earlier_ended_ms: Option<u64>,
     earlier_forget_ms: Option<u64>,
     expiries: u8,
+    keeps_turn: bool,
 }
 
 /// The array that `duewheel.describe` gives.
@@ -45,6 +46,7 @@ struct JobColumns {
     payload: Option<String>,
     headers: Option<String>,
     error_in_hex: Option<String>,
+    group_in_hex: Option<String>,
 }
 
 pub(super) fn retention_ms(length_ms: u64) -> i64 {
@@ -102,6 +104,7 @@ impl Row {
         };
         let mut record = Record::new(self.job.into_job()?, phase);
         record.job.expiries = self.expiries;
+        record.job.keeps_turn = self.keeps_turn;
         if let Some(earlier) = self.earlier {
             let done = Phase::Done(ended(self.earlier_ended_ms, self.earlier_forget_ms?)?);
             record.earlier = Some(Box::new(Record::new(earlier.into_job()?, done)));
@@ -112,12 +115,12 @@ impl Row {
 
 impl JobColumns {
     fn into_job(self) -> Option<Job> {
-        let error = match self.error_in_hex {
-            Some(error) => Some(Arc::new(read_text(hex::decode(error).ok()?).ok()?)),
-            None => None,
+        let read = |in_hex: Option<String>| match in_hex {
+            Some(in_hex) => read_text(hex::decode(in_hex).ok()?).ok().map(Some),
+            None => Some(None),
         };
         Some(Job {
-            group: None,
+            group: read(self.group_in_hex)?.map(Arc::from),
             keeps_turn: false,
             payload: self.payload.map(Arc::from),
             headers: read_headers(self.headers.as_deref())?,
@@ -128,7 +131,7 @@ impl JobColumns {
             expiries: 0,
             priority: self.priority,
             fell_due: self.fell_due,
-            error,
+            error: read(self.error_in_hex)?.map(Arc::new),
         })
     }
 }
@@ -145,6 +148,7 @@ pub(super) fn to_json(id: &str, record: &Record) -> Value {
     };
     row["at_ms"] = record.ended().map_or(record.job.due_ms, forget_ms).into();
     row["expiries"] = record.job.expiries.into();
+    row["keeps_turn"] = record.job.keeps_turn.into();
     row["ended_ms"] = record.ended().map(|ended| ended.at_ms).into();
     if let Some(earlier) = &record.earlier {
         row["earlier"] = job_to_json(&earlier.job);
@@ -165,6 +169,7 @@ fn job_to_json(job: &Job) -> Value {
         "payload": job.payload.as_deref(),
         "headers": job.headers.to_json(),
         "error": job.error.as_deref().map(|error| bytea(error)),
+        "group_name": job.group.as_deref().map(bytea),
     })
 }
 

@@ -71,7 +71,14 @@ pub(super) async fn write(
     writes: Vec<ScheduleWrite>,
     policy: Policy,
 ) -> Result<Vec<bool>, Error> {
-    let task = |task: &NewTask| json!({ "id": bytea(&task.id), "at_us": at_and_after(task.when).0, "payload": &*task.payload });
+    let task = |task: &NewTask| {
+        json!({
+            "id": bytea(&task.id),
+            "at_us": at_and_after(task.when).0,
+            "payload": &*task.payload,
+            "group_name": task.group.as_deref().map(bytea),
+        })
+    };
     let write = |(position, write): (u32, &ScheduleWrite)| {
         let new = write.new.as_ref();
         json!({

@@ -16,13 +16,15 @@ use crate::tasks::{Added, Status};
 const ADD: &str = "select duewheel.add_checked(pg_catalog.decode($2::text, 'hex'), \
     pg_catalog.decode($3::text, 'hex'), $4::text, nullif($5::text, '')::bigint, \
     nullif($6::text, '')::bigint, $7::text::smallint, $8::text::numeric, $9::text, $10::text::bigint, \
-    nullif($11::text, ''), $1::text)";
+    nullif($11::text, ''), $1::text, pg_catalog.decode(nullif($12::text, ''), 'hex'))";
 const CHANGE: &str = "select duewheel.change($1::text, $4::text, pg_catalog.decode($2::text, 'hex'), \
     pg_catalog.decode($3::text, 'hex'), $5::text::bigint, $6::text)";
+const REMOVE_GROUP: &str = "select duewheel.remove_group($1::text, \
+    pg_catalog.decode($2::text, 'hex'), pg_catalog.decode($3::text, 'hex'))";
 const ACK: &str = "select duewheel.ack(pg_catalog.decode($2::text, 'hex'), \
     pg_catalog.decode($3::text, 'hex'), $4::text::bigint, $1::text)";
 
-/// `$1` is the store, `$2` the queue, `$3` the id, and `rest` follows.
+/// `$1` is the store, `$2` the queue, `$3` the id or the group, and `rest` follows.
 async fn query(
     executor: &mut impl Executor,
     sql: &'static str,
@@ -76,6 +78,7 @@ impl<E: Executor> Calls for E {
             rule_name(task.on_duplicate),
             &retention_ms(policy.remember_ms).to_string(),
             &task.headers.to_json().unwrap_or_default(),
+            &hex::encode(task.group.as_deref().unwrap_or_default()),
         ];
         answers::read_added(&query(self, ADD, target, &task.id, &rest).await?)
     }
@@ -108,8 +111,8 @@ impl<E: Executor> Calls for E {
         )
     }
 
-    async fn remove_group(&mut self, _: Target<'_>, _: &str) -> Result<u64, Error> {
-        todo!()
+    async fn remove_group(&mut self, target: Target<'_>, group: &str) -> Result<u64, Error> {
+        answers::read_count(&query(self, REMOVE_GROUP, target, group, &[]).await?)
     }
 
     async fn ack(&mut self, target: Target<'_>, lease: &LeaseId) -> Result<(), Error> {

@@ -4,6 +4,7 @@ mod support;
 
 mod acks;
 mod calls;
+mod groups;
 mod isolation;
 mod locks;
 mod operating;

@@ -99,13 +99,38 @@ async fn statistics_from_an_empty_table_cause_no_scan_and_no_claim_beyond_its_li
 }
 
 #[tokio::test]
+async fn a_claim_reads_neither_a_blocked_backlog_nor_the_other_groups() {
+    let database = database_without_autovacuum().await;
+    database.sql("vacuum analyze");
+    let queue = jobs(&database.url()).await;
+    let flood = (0..5_000).map(|n| task(&format!("flood-{n}")).group("flood"));
+    let others = (0..5_000).map(|n| task(&n.to_string()).group(n.to_string()));
+    queue.add_all(flood.chain(others)).await.unwrap();
+    let blocker = queue.claim().await.unwrap().unwrap();
+    assert_eq!(blocker.group(), Some("flood"));
+    let read = "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables";
+    let client = connect(&database).await;
+    let work = "select ids[1] from duewheel.work('{}', null, null, null, null, null, null, null, null, null, null, null, null, null,
+        json_build_array(json_build_object('key', duewheel.queue_key('jobs'), 'tokens', '{1}', 'lease_ms', 60000, 'max_attempts', 9,
+          'on_suspect', 'claim', 'bookmark', '{}', 'groups', '(1,f,,)'))::text)";
+    run(&client, "begin").await;
+    let claimed = client.query_one(work, &[]).await.unwrap();
+    assert_eq!(claimed.get::<_, &[u8]>(0), b"0");
+    let rows = client
+        .query_one(&format!("select ({read})::int"), &[])
+        .await;
+    let rows: i32 = rows.unwrap().get(0);
+    assert!((1..50).contains(&rows), "{rows}");
+}
+
+#[tokio::test]
 async fn a_bookmark_covers_the_leases_of_a_transaction_that_had_written_before() {
     let shop = Shop::open().await;
     fill(&shop.database, 1);
     let claim = |bookmark: &str| {
         format!(
             "select format('%L, %L', snapshot, bookmark), cardinality(expired_ids) from duewheel.claim(
-               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null, 0, false, false)"
+               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null, 0, false, false, '(1,f,,)')"
         )
     };
     // As a round's acks do before its claim. A later transaction then commits first.
@@ -224,7 +249,7 @@ async fn a_rivals_long_leases_that_commit_late_are_all_seen_to_expire() {
     let shop = Shop::open().await;
     fill(&shop.database, 3);
     let claim = "select from duewheel.claim(duewheel.queue_key('jobs'), '{1, 1, 1}', 10000, 9, 0, 0, 'claim',
-        null, '{}', null, 0, true, null, null, 0, false, false)";
+        null, '{}', null, 0, true, null, null, 0, false, false, '(1,f,,)')";
     let rival = shop.begin(&format!("begin; {claim}")).await;
     // As if its commit had taken longer than the lease.
     run(&rival, "update duewheel.tasks set at_ms = at_ms - 20000").await;

@@ -68,6 +68,11 @@ async fn they_refuse_what_rust_refuses_and_name_the_cause() {
         ("add('jobs', 'a', '1', priority => 256)", "priority"),
         ("add('jobs', 'a', '1', version => 1.5)", "version"),
         ("add('jobs', 'a', '1', version => -1)", "version"),
+        ("add('jobs', 'a', '1', group_name => '')", "group's name"),
+        (
+            "add('jobs', 'a', '1', group_name => chr(65535) || 'schedule:a')",
+            "must not start",
+        ),
         ("cancel('jobs', '')", "an id"),
     ] {
         let error = client

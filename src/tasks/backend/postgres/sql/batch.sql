@@ -26,8 +26,9 @@ begin
     select queue, duewheel.queue_key(queue) as key from given group by queue
   ), inserted as (
     insert into duewheel.tasks
-      (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers)
-    select key, queue, id, 'waiting', 255 - priority, due, due, arrival, writer, 0, false, priority, version, payload, headers
+      (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers, group_name)
+    select key, queue, id, 'waiting', duewheel.lane('waiting', priority, detail), due, due, arrival,
+      writer, 0, false, priority, version, payload, headers, detail
     from given join queues using (queue) order by queue, id, ordinality
     on conflict (queue, id) do nothing
     returning arrival
@@ -51,7 +52,7 @@ begin
     with acked as (
       update duewheel.tasks t set
         state = 'done', lane = 257, at_ms = now_ms + t.remember_ms, written_by = null, ended_by = 'ack',
-        ended_ms = now_ms, changed_us = now_us, payload = null, headers = null, error = null, expiries = 0,
+        ended_ms = now_ms, changed_us = now_us, payload = null, headers = null, error = null, expiries = 0, keeps_turn = false,
         earlier = null, earlier_ended_ms = null, earlier_forget_ms = null
       from unnest(places, ids, tokens) with ordinality c (place, id, token, position)
       where t.ctid = c.place and t.id = c.id and t.token = c.token and t.state = 'leased' and t.at_ms - now_ms > 0
@@ -106,7 +107,7 @@ end $$;
 -- Takes the fields of the calls as arrays, and gives an answer and the transitions of each call, in order.
 -- A version is given as the signed integer with the same bits.
 create or replace function duewheel.run_calls(
-  actions text[], queues bytea[], ids bytea[], at_us bigint[], after_us bigint[], tokens bigint[], errors bytea[],
+  actions text[], queues bytea[], ids bytea[], at_us bigint[], after_us bigint[], tokens bigint[], details bytea[],
   payloads text[], priorities smallint[], versions bigint[], on_duplicate text[], remember_ms bigint[], headers text[],
   places tid[], out answers text[], out answer_transitions text[]
 ) language plpgsql set lock_timeout = '2ms' as $$
@@ -131,12 +132,12 @@ begin
 
   calls := array(
     select row(
-      action, queue, id, at, after, token, error, payload, priority,
+      action, queue, id, at, after, token, detail, payload, priority,
       case when version < 0 then version + 18446744073709551616 else version end, rule, remember,
       case when action = 'add' then nextval('duewheel.arrival') end, header_json
     )::duewheel.call
-    from unnest(actions, queues, ids, at_us, after_us, tokens, errors, payloads, priorities, versions, on_duplicate, remember_ms, headers)
-      as given (action, queue, id, at, after, token, error, payload, priority, version, rule, remember, header_json));
+    from unnest(actions, queues, ids, at_us, after_us, tokens, details, payloads, priorities, versions, on_duplicate, remember_ms, headers)
+      as given (action, queue, id, at, after, token, detail, payload, priority, version, rule, remember, header_json));
   if 'add' = any (actions) and not duewheel.is_copying(queues) then
     replies := replies || duewheel.add_new(calls, now_us);
   end if;

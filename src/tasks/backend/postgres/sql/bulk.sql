@@ -49,8 +49,8 @@ begin
   places := duewheel.lock_rows(queue_, ids);
   if action = 'revive' then
     update duewheel.tasks t set
-      state = 'waiting', lane = 255 - priority, at_ms = now_ms, due_ms = now_ms, attempts = 0, expiries = 0, error = null,
-      ended_ms = null, changed_us = now_us, written_by = pg_current_xact_id()
+      state = 'waiting', lane = duewheel.lane('waiting', priority, group_name), at_ms = now_ms, due_ms = now_ms,
+      attempts = 0, expiries = 0, error = null, ended_ms = null, changed_us = now_us, written_by = pg_current_xact_id()
     where ctid = any (places) and state = 'dead' and duewheel.is_unchanged(t, start_us, seen);
   else
     delete from duewheel.tasks t where ctid = any (places) and duewheel.is_unchanged(t, start_us, seen)
@@ -77,6 +77,54 @@ begin
   get diagnostics changed = row_count;
 end $$;
 
+-- Applies `Entry::remove_if_in` to `most` of a group's ids, or to all if that is null. It waits for those that are
+-- held. It answers with how many it removed, or with 'copying'.
+create or replace function duewheel.remove_members(queue_ bytea, group_ bytea, most int, out answer text, out has_more boolean)
+language plpgsql as $$
+declare
+  key bigint := duewheel.queue_key(queue_);
+  ids bytea[];
+  places tid[];
+  now_ms bigint;
+  removed bigint;
+  t duewheel.tasks;
+  absent duewheel.call;
+begin
+  if duewheel.is_copying(array[queue_]) then
+    answer := 'copying';
+    return;
+  end if;
+  -- In order of id, so that two of these cannot deadlock.
+  ids := array(select id from (select id from duewheel.group_members where queue_key = key and group_name = group_ limit most) m order by id);
+  places := array(select locked.* from unnest(ids) wanted, lateral (
+    select ctid from duewheel.tasks where queue = queue_ and id = wanted offset 0 for update) locked);
+  now_ms := duewheel.now_us() / 1000;
+  delete from duewheel.tasks where ctid = any (places) and group_name = group_ and (state = 'waiting' or at_ms - now_ms > 0);
+  get diagnostics removed = row_count;
+  -- Time has forgotten the rest or ended their leases, which may bring out a version in another group.
+  for t in select * from duewheel.tasks where ctid = any (places) and group_name = group_ loop
+    if (duewheel.apply_time(t, now_ms)).group_name = group_ then
+      removed := removed + 1;
+      perform duewheel.save(queue_, t.id, null, now_ms);
+    else
+      perform duewheel.save(queue_, t.id, duewheel.apply_time(t, now_ms), now_ms);
+    end if;
+  end loop;
+  if removed > 0 then
+    perform duewheel.keep_listed(key, queue_);
+  else
+    -- This makes the commit wait for a synchronous standby.
+    absent.queue := queue_; absent.id := '';
+    perform duewheel.is_current(absent, null, true);
+  end if;
+  answer := removed; has_more := cardinality(ids) = most;
+end $$;
+
+-- One step on the store's own connection, which has a lock timeout.
+create or replace function duewheel.remove_from_group(queue bytea, group_name bytea, out answer text, out has_more boolean) language sql as $$
+  select * from duewheel.remove_members(queue, group_name, 1024)
+$$;
+
 -- A page of every row, in order of id. It ends before it would pass `most_bytes`, unless it is empty.
 create or replace function duewheel.export(queue_ bytea, after bytea, most int, most_bytes int)
 returns table (task_id bytea, status text) language plpgsql as $$
@@ -99,14 +147,14 @@ create or replace function duewheel.import(key bigint, queue_ bytea, rows text) 
 begin
   insert into duewheel.tasks (
     queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version,
-    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms, expiries)
-  select key, queue_, id, state, duewheel.lane(state, priority), at_ms, due_ms,
+    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms, expiries, group_name, keeps_turn)
+  select key, queue_, id, state, duewheel.lane(state, priority, group_name), at_ms, due_ms,
     case when arrival > 0 then arrival else -nextval('duewheel.arrival') end,
     case when state = 'waiting' then pg_current_xact_id() end, attempts, fell_due, priority, version,
     payload, headers, error, ended_ms,
     case when (earlier).arrival = 0
       then json_populate_record(earlier, json_build_object('arrival', -nextval('duewheel.arrival'))) else earlier end,
-    earlier_ended_ms, earlier_forget_ms, expiries
+    earlier_ended_ms, earlier_forget_ms, expiries, group_name, keeps_turn
   from json_populate_recordset(null::duewheel.tasks, rows::json)
   on conflict (queue, id) do nothing;
 end $$;

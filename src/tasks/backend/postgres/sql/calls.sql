@@ -21,7 +21,7 @@ begin
     return;
   end if;
   update duewheel.tasks set
-    lane = duewheel.lane(t.state, t.priority),
+    lane = duewheel.lane(t.state, t.priority, t.group_name), group_name = t.group_name, keeps_turn = t.keeps_turn,
     at_ms = case t.state when 'waiting' then t.due_ms else t.at_ms end,
     written_by = case when t.state in ('waiting', 'leased') then pg_current_xact_id() end,
     changed_us = case when t.state = 'leased' and successor is not distinct from t.successor then changed_us else duewheel.now_us() end,
@@ -47,9 +47,10 @@ declare
   key bigint := duewheel.queue_key(c.queue);
 begin
   insert into duewheel.tasks
-    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers)
-  values
-    (key, c.queue, c.id, 'waiting', 255 - c.priority, due, due, c.arrival, pg_current_xact_id(), 0, false, c.priority, c.version, c.payload, c.headers)
+    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers, group_name)
+  values (
+    key, c.queue, c.id, 'waiting', duewheel.lane('waiting', c.priority, c.detail), due, due, c.arrival,
+    pg_current_xact_id(), 0, false, c.priority, c.version, c.payload, c.headers, c.detail)
   on conflict (queue, id) do nothing;
   return found;
 exception when lock_not_available then

@@ -12,6 +12,8 @@
 -- A due row that another transaction goes on holding would keep its lane's head from moving. So the bookmark
 -- lists it apart, as a head whose lane is negative (`~lane`), until it is let go.
 --
+-- The tasks that wait in groups share the lane -1, which has no head. A claim finds them through turns.sql.
+--
 -- A lease moves its row to another lane, which costs two index entries. An update in place would spare them only if
 -- the page had room. Tasks with one timeout are claimed a page at a time, so that takes a table over twice as large.
 
@@ -71,7 +73,7 @@ begin
     select pg_current_snapshot(), (select count(*) from written), array(
       select distinct on (lane) row(lane, at_ms, arrival)::duewheel.head from (
         -- One lease may stand for all those of its claim, which end at the same time.
-        select lane, at_ms, case when lane < 256 then arrival else -9223372036854775807 end as arrival from written
+        select lane, at_ms, case when lane < 256 then arrival else -9223372036854775807 end as arrival from written where lane >= 0
         union all select * from unnest(free)
       ) candidates order by lane, at_ms, arrival
     ) into snapshot, new_rows, heads;
@@ -80,7 +82,7 @@ begin
     end if;
   end if;
 
-  select pg_current_snapshot(), array(select row(lane, at_ms, arrival)::duewheel.head from duewheel.lane_fronts(key, 255) order by lane)
+  select pg_current_snapshot(), array(select row(lane, at_ms, arrival)::duewheel.head from duewheel.lane_fronts(key, 255) where lane >= 0 order by lane)
     || row(256, 0, 0)::duewheel.head, '{}'
   into snapshot, heads, held;
 end $$;
@@ -177,6 +179,11 @@ returns boolean language sql immutable as $$
   select expiries >= 2 or expiries > 0 and attempts >= max_attempts - 1
 $$;
 
+-- So that a slow link can carry the reply.
+create or replace function duewheel.most_claim_bytes() returns int language sql immutable as $$
+  select 1 << 20
+$$;
+
 -- Locks up to `wanted` due rows of one lane, and gives their places and which are suspects. It stops, and says why,
 -- before a suspect if it is to, and once `bytes` has reached the most for one claim.
 create or replace function duewheel.take(
@@ -184,8 +191,7 @@ create or replace function duewheel.take(
   out places tid[], out suspects boolean[], out stopped text
 ) language plpgsql as $$
 declare
-  -- So that a slow link can carry the reply.
-  most_bytes constant int := 1 << 20;
+  most_bytes constant int := duewheel.most_claim_bytes();
   sizes int[];
   total bigint;
 begin
@@ -217,15 +223,16 @@ end $$;
 -- it did nothing because a rival kept its turn, 'suspect' if a suspect is next, 'schedule' if a schedule is due, and
 -- null if nothing more can be claimed before `wait_us` is over. That is null if nothing is near. `on_suspect` is
 -- 'claim', 'stop' or 'pass'. `rate` is null if there is no rate limit.
--- `announcements.rs` explains the last three arguments.
+-- `announcements.rs` explains `caller`, `has_rivals` and `greets`.
 create or replace function duewheel.claim(
   key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, keep_dead_ms_ bigint,
   on_suspect text, inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
   schedule_floor_ms bigint, stop_for_schedules boolean, rate bigint, window_us bigint, caller bigint, has_rivals boolean, greets boolean,
+  groups duewheel.group_policy,
   out now_ms bigint, out more_to_forget_from_ms bigint, out stopped text, out wait_us bigint,
   out expired_ids bytea[], out transitions text[],
   out ids bytea[], out payloads text[], out versions text[], out priorities smallint[], out attempts_ int[],
-  out dues_ms bigint[], out suspects boolean[], out headers_ text[], out places tid[]
+  out dues_ms bigint[], out suspects boolean[], out headers_ text[], out group_names bytea[], out places tid[]
 ) language plpgsql as $$
 declare
   -- A rollback sends no NOTIFY, so a due row that is locked is looked at again after this long.
@@ -259,14 +266,19 @@ declare
   bytes bigint := 0;
   has_backlog boolean := false;
   writer xid8;
+  outlook record;
+  takes_turns boolean;
 begin
   for i in 1 .. cardinality(bookmark) by 3 loop
     heads := heads || row(bookmark[i], bookmark[i + 1], bookmark[i + 2])::duewheel.head;
   end loop;
   taken := duewheel.find_heads(key, snapshot::pg_snapshot, heads);
   seen := taken.snapshot; heads := taken.heads; held := taken.held;
-  -- Limited claims take turns until they commit. Each reads the clock only once it is its turn.
-  if rate is not null and not duewheel.wait_for_turn(key) then
+  now_ms := duewheel.now_us() / 1000;
+  select * into outlook from duewheel.group_outlook(key, duewheel.latest_reopening_ms(groups, now_ms));
+  takes_turns := outlook.has_turn or coalesce(outlook.alarm_ms <= now_ms, false);
+  -- Claims under a rate limit or on groups wait for one another's commits. Each reads the clock only after that.
+  if (rate is not null or takes_turns) and not duewheel.wait_for_turn(key) then
     stopped := 'busy';
     return;
   end if;
@@ -314,15 +326,32 @@ begin
   end if;
   wanted := most;
 
+  takes_turns := takes_turns and most > 0 and stopped is null;
+  if takes_turns and duewheel.answer_alarms(key, groups, now_us) then
+    stopped := 'again'; takes_turns := false;
+  end if;
+
   places := '{}'; suspects := '{}';
   foreach head in array heads loop
     exit when wanted = 0 or stopped is not null;
     continue when head.lane = 256 or head.at_ms > now_ms;
-    taken := duewheel.take(key, head, now_ms, wanted, max_attempts_, on_suspect, bytes);
+    taken := duewheel.take(key, head, now_ms, wanted, max_attempts_,
+      -- A turn may come before the suspect.
+      case when takes_turns and on_suspect = 'stop' then 'claim' else on_suspect end, bytes);
     places := places || taken.places; suspects := suspects || taken.suspects; bytes := taken.bytes; stopped := taken.stopped;
     searched := searched || head.lane;
     wanted := most - cardinality(places);
   end loop;
+  if takes_turns then
+    taken := duewheel.take_turns(key, places, suspects, most, max_attempts_, on_suspect, groups, now_us);
+    if cardinality(places) > 0 and places[cardinality(places)] <> all (taken.places) then
+      -- The rows that gave way to turns are not held.
+      searched := '{}';
+    end if;
+    places := taken.places; suspects := taken.suspects; stopped := taken.stopped;
+    wanted := most - cardinality(places);
+    select * into outlook from duewheel.group_outlook(key, null);
+  end if;
 
   if cardinality(places) > 0 then
     writer := pg_current_xact_id();
@@ -331,14 +360,16 @@ begin
         state = 'leased', lane = 256, at_ms = lease_end_ms, token = chosen.token, ended_by = null,
         written_by = case when lease_ms < long_lease_ms or chosen.position = 1 then writer end,
         attempts = least(attempts, 2147483646) + 1, fell_due = true,
+        keeps_turn = group_name is not null and (duewheel.policy_of(groups, group_name)).is_ordered,
         max_attempts = max_attempts_, remember_ms = remember_ms_, keep_dead_ms = keep_dead_ms_, changed_us = now_us
       from unnest(places, tokens[:cardinality(places)]) with ordinality as chosen (place, token, position)
       where t.ctid = chosen.place
-      returning chosen.position, t.ctid as place, queue, id, payload, version, priority, attempts, due_ms, headers
+      returning chosen.position, t.ctid as place, queue, id, payload, version, priority, attempts, due_ms, headers, group_name
     )
     select array_agg(id), array_agg(payload), array_agg(version::text), array_agg(priority), array_agg(attempts), array_agg(due_ms),
-      array_agg(headers), array_agg(place), (array_agg(queue) filter (where position = 1))[1]
-    into ids, payloads, versions, priorities, attempts_, dues_ms, headers_, places, queue_ from (select * from leased order by position) in_order;
+      array_agg(headers), array_agg(group_name), array_agg(place), (array_agg(queue) filter (where position = 1))[1]
+    into ids, payloads, versions, priorities, attempts_, dues_ms, headers_, group_names, places, queue_
+    from (select * from leased order by position) in_order;
     wake_ms := least(wake_ms, lease_end_ms);
     if is_stopped is null then
       perform duewheel.keep_listed(key, queue_);
@@ -377,6 +408,11 @@ begin
     wake_ms := least(wake_ms, now_ms + locked_wait_ms);
     bookmark := bookmark || array[head.lane, head.at_ms, head.arrival];
   end loop;
+  has_backlog := has_backlog or outlook.has_turn or coalesce(outlook.alarm_ms <= now_ms, false);
+  if is_stopped is not true and (allowed <= cardinality(places)) is not true then
+    -- A turn that is left although there was room is held, or is a suspect's.
+    wake_ms := least(wake_ms, outlook.alarm_ms, case when outlook.has_turn then now_ms + locked_wait_ms end);
+  end if;
   snapshot := duewheel.with_own_transaction(seen, pg_current_xact_id_if_assigned());
 
   if forget_from_ms is not null then

@@ -12,16 +12,16 @@ end $$;
 -- transaction pays to set up every function that it calls.
 create or replace function duewheel.add_checked(
   queue_ bytea, id_ bytea, payload_ text, at_us bigint, after_us bigint, priority_ smallint, version_ numeric,
-  on_duplicate text, remember_ms_ bigint, headers_ text, store text default null
+  on_duplicate text, remember_ms_ bigint, headers_ text, store text default null, group_ bytea default null
 ) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   now_us bigint := duewheel.now_us();
   due bigint := duewheel.due_ms(coalesce(at_us, now_us + after_us), now_us);
 begin
   insert into duewheel.tasks
-    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers)
-  select duewheel.queue_key(queue_), queue_, id_, 'waiting', 255 - priority_, due, due, nextval('duewheel.arrival'),
-    pg_current_xact_id(), 0, false, priority_, version_, payload_, headers_
+    (queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version, payload, headers, group_name)
+  select duewheel.queue_key(queue_), queue_, id_, 'waiting', duewheel.lane('waiting', priority_, group_), due, due, nextval('duewheel.arrival'),
+    pg_current_xact_id(), 0, false, priority_, version_, payload_, headers_, group_
   where not exists (select from duewheel.queues where queue = queue_ and copy_marker is not null)
     and (store is null or store = duewheel.store_id())
   on conflict (queue, id) do nothing;
@@ -30,7 +30,7 @@ begin
   elsif store <> duewheel.store_id() then
     return 'other_store';
   end if;
-  return duewheel.run_waiting(row('add', queue_, id_, at_us, after_us, null, null, payload_, priority_, version_,
+  return duewheel.run_waiting(row('add', queue_, id_, at_us, after_us, null, group_, payload_, priority_, version_,
     on_duplicate, remember_ms_, nextval('duewheel.arrival'), headers_));
 end $$;
 
@@ -45,6 +45,14 @@ begin
   end if;
   c.action := action; c.queue := queue; c.id := id; c.after_us := after_us; c.payload := payload;
   return duewheel.run_waiting(c);
+end $$;
+
+create or replace function duewheel.remove_group(store text, queue bytea, group_name bytea) returns text language plpgsql as $$
+begin
+  if store <> duewheel.store_id() then
+    return 'other_store';
+  end if;
+  return (duewheel.remove_members(queue, group_name, null)).answer;
 end $$;
 
 -- Raises an error if the lease is not in force, so that the caller's work cannot commit without it.
@@ -102,12 +110,13 @@ $$;
 -- Gives 'new', 'replaced', 'duplicate', 'already_running' or 'already_done'.
 create or replace function duewheel.add(
   queue text, id text, payload text, delay interval default null, due timestamptz default null,
-  priority int default 0, version numeric default 0
+  priority int default 0, version numeric default 0, group_name text default null
 ) returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   now timestamptz := clock_timestamp();
   furthest timestamptz := now + 36525 * interval '24 hours';
   default_remember_ms constant bigint := 3600000;
+  group_ bytea;
 begin
   perform duewheel.require(octet_length(payload) <= 1 << 20, 'the payload must be JSON of at most 1048576 bytes');
   perform payload::json;
@@ -120,24 +129,28 @@ begin
   perform duewheel.require(priority between 0 and 255, 'a priority must be from 0 to 255');
   perform duewheel.require(version between 0 and 18446744073709551615 and version = trunc(version),
     'a version must be a whole number from 0 to 18446744073709551615');
+  if group_name is not null then
+    group_ := duewheel.checked_name(group_name, 'a group''s name', 512);
+    perform duewheel.require(not duewheel.is_schedule_group(group_), 'a group''s name must not start with U+FFFF and "schedule:"');
+  end if;
   return duewheel.unless_copying(duewheel.add_checked(
     duewheel.checked_name(queue, 'a queue''s name', 128), duewheel.checked_name(id, 'an id', 512), payload,
     (date_part('epoch', due) * 1e6)::bigint, coalesce((date_part('epoch', now + delay - now) * 1e6)::bigint, 0),
-    priority::smallint, trunc(version), 'keep_first', default_remember_ms, null));
+    priority::smallint, trunc(version), 'keep_first', default_remember_ms, null, null, group_));
 end $$;
 
 create or replace function duewheel.add(
   queue text, id text, payload json, delay interval default null, due timestamptz default null,
-  priority int default 0, version numeric default 0
+  priority int default 0, version numeric default 0, group_name text default null
 ) returns text language sql set search_path = pg_catalog, pg_temp as $$
-  select duewheel.add(queue, id, payload::text, delay, due, priority, version)
+  select duewheel.add(queue, id, payload::text, delay, due, priority, version, group_name)
 $$;
 
 create or replace function duewheel.add(
   queue text, id text, payload jsonb, delay interval default null, due timestamptz default null,
-  priority int default 0, version numeric default 0
+  priority int default 0, version numeric default 0, group_name text default null
 ) returns text language sql set search_path = pg_catalog, pg_temp as $$
-  select duewheel.add(queue, id, payload::text, delay, due, priority, version)
+  select duewheel.add(queue, id, payload::text, delay, due, priority, version, group_name)
 $$;
 
 -- Gives 'cancelled', 'too_late' or 'not_found'.
@@ -154,12 +167,12 @@ end $$;
 do $$
 declare
   on_whole_queues constant name[] := '{work, look, release_claim, catch_up, stats, list, queue_names, queue_info, change_queue,
-    bulk, clear, export, import, read_schedules, write_schedules}';
+    bulk, clear, remove_from_group, export, import, read_schedules, write_schedules}';
   entry_point regprocedure;
 begin
   for entry_point in
     select oid from pg_catalog.pg_proc where pronamespace = 'duewheel'::regnamespace
-      and proname = any (on_whole_queues || '{run_calls, run_waiting, ack}')
+      and proname = any (on_whole_queues || '{run_calls, run_waiting, remove_group, ack}')
   loop
     execute pg_catalog.format('alter function %s set search_path = pg_catalog, pg_temp set jit = off
       set enable_seqscan = off set enable_bitmapscan = off set plan_cache_mode = force_generic_plan', entry_point);
@@ -174,23 +187,36 @@ begin
   end loop;
 end $$;
 
--- A function that an upgrade has added gets the owner and the callers that the earlier ones have.
+-- A function that an upgrade has added gets the owner and the callers that the earlier ones have. Each duewheel.add
+-- gets those of the one from format 1, which had no group, and takes its place.
 do $$
 declare
-  model pg_catalog.pg_proc := (select p from pg_catalog.pg_proc p where oid = 'duewheel.now_us()'::regprocedure);
   added record;
   callers text;
+  replaced regprocedure;
 begin
-  select pg_catalog.string_agg(case grantee when 0 then 'public' else grantee::regrole::text end, ', ') into callers
-  from pg_catalog.aclexplode(coalesce(model.proacl, pg_catalog.acldefault('f', model.proowner)));
   for added in
-    select oid::regprocedure as name, proowner from pg_catalog.pg_proc
-    where pronamespace = 'duewheel'::regnamespace and proname not in ('add', 'cancel')
-      and (proowner <> model.proowner or proacl is distinct from model.proacl)
+    select own.oid::regprocedure as name, own.proowner as own_owner, model.proowner, model.proacl
+    from pg_catalog.pg_proc own join pg_catalog.pg_proc model on model.pronamespace = own.pronamespace and case
+      when own.proname = 'add' then model.proname = 'add' and model.pronargs < own.pronargs and model.proargtypes[2] = own.proargtypes[2]
+      else model.proname = 'now_us' and own.proname not in ('cancel', 'add_without_group')
+    end
+    where own.pronamespace = 'duewheel'::regnamespace and (own.proowner <> model.proowner or own.proacl is distinct from model.proacl)
   loop
-    if added.proowner <> model.proowner then
-      execute pg_catalog.format('alter function %s owner to %s', added.name, model.proowner::regrole);
+    if added.own_owner <> added.proowner then
+      execute pg_catalog.format('alter function %s owner to %s', added.name, added.proowner::regrole);
     end if;
+    select pg_catalog.string_agg(case grantee when 0 then 'public' else grantee::regrole::text end, ', ') into callers
+    from pg_catalog.aclexplode(coalesce(added.proacl, pg_catalog.acldefault('f', added.proowner)));
     execute pg_catalog.format('revoke all on function %1$s from public; grant execute on function %1$s to %2$s', added.name, callers);
+  end loop;
+
+  for replaced in select oid from pg_catalog.pg_proc where pronamespace = 'duewheel'::regnamespace and proname = 'add' and pronargs = 7 loop
+    begin
+      execute pg_catalog.format('drop function %s', replaced);
+    exception when dependent_objects_still_exist then
+      -- A view, a rule or a `begin atomic` function of the user's is bound to it, and follows it.
+      execute pg_catalog.format('alter function %s rename to add_without_group', replaced);
+    end;
   end loop;
 end $$;

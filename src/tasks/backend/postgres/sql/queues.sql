@@ -35,8 +35,12 @@ begin
   if change = 'forget' and not exists (select from duewheel.tasks where queue_key = key)
     and not exists (select from duewheel.schedules where queue_key = key)
   then
+    perform pg_advisory_xact_lock(key);
     delete from duewheel.queues where queue_key = key;
     delete from duewheel.claim_log where queue_key = key;
+    -- A task that has come since must keep its alarm and its turn.
+    delete from duewheel.group_alarms where queue_key = key and not exists (select from duewheel.group_members where queue_key = key);
+    delete from duewheel.groups where queue_key = key and not exists (select from duewheel.group_members where queue_key = key);
     return;
   end if;
   update duewheel.queues set

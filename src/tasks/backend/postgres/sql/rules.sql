@@ -19,9 +19,14 @@ create or replace function duewheel.near_ms() returns bigint language sql immuta
   select 2000::bigint
 $$;
 
--- Whether the clock has been set back since it showed `noted_ms`. A small step is waited out.
+-- A step back of the clock that is no larger is waited out.
+create or replace function duewheel.clock_slack_ms() returns bigint language sql immutable as $$
+  select 5000::bigint
+$$;
+
+-- Whether the clock has been set back since it showed `noted_ms`.
 create or replace function duewheel.is_set_back(noted_ms bigint, now_ms bigint) returns boolean language sql immutable as $$
-  select noted_ms > now_ms + 5000
+  select noted_ms > now_ms + duewheel.clock_slack_ms()
 $$;
 
 -- A future time rounds up, so that it is never early. Any other is due at once.
@@ -30,7 +35,7 @@ create or replace function duewheel.due_ms(time_us bigint, now_us bigint) return
 $$;
 
 create or replace function duewheel.job_of(t duewheel.tasks) returns duewheel.job language sql immutable as $$
-  select row(t.version, t.priority, t.due_ms, t.arrival, t.attempts, t.fell_due, t.payload, t.headers, t.error)::duewheel.job
+  select row(t.version, t.priority, t.due_ms, t.arrival, t.attempts, t.fell_due, t.payload, t.headers, t.error, t.group_name)::duewheel.job
 $$;
 
 create or replace function duewheel.with_job(t duewheel.tasks, j duewheel.job, state text)
@@ -38,7 +43,7 @@ returns duewheel.tasks language plpgsql immutable as $$
 begin
   t.state := state; t.version := j.version; t.priority := j.priority; t.due_ms := j.due_ms;
   t.arrival := j.arrival; t.attempts := j.attempts; t.fell_due := j.fell_due;
-  t.payload := j.payload; t.headers := j.headers; t.error := j.error;
+  t.payload := j.payload; t.headers := j.headers; t.error := j.error; t.group_name := j.group_name;
   return t;
 end $$;
 
@@ -61,7 +66,7 @@ create or replace function duewheel.finish(t duewheel.tasks, ended_ms bigint, fo
 returns duewheel.tasks language plpgsql immutable as $$
 begin
   t.state := 'done'; t.ended_ms := ended_ms; t.at_ms := forget_ms;
-  t.payload := null; t.headers := null; t.error := null; t.expiries := 0;
+  t.payload := null; t.headers := null; t.error := null; t.expiries := 0; t.keeps_turn := false;
   t.successor := null; t.earlier := null; t.earlier_ended_ms := null; t.earlier_forget_ms := null;
   return t;
 end $$;
@@ -83,8 +88,10 @@ begin
 end $$;
 
 -- What ending a lease in this way does to its task. Null for what the client does not log.
-create or replace function duewheel.transition(t duewheel.tasks, ending text) returns text language sql immutable as $$
+create or replace function duewheel.transition(t duewheel.tasks, ending text, error bytea default null)
+returns text language sql immutable as $$
   select case
+    when (t.successor).version is not null and ending in ('retry', 'bury') and error is not null then 'failed_and_superseded'
     when (t.successor).version is not null then 'superseded'
     when ending = 'bury' or ending in ('retry', 'expire') and t.attempts >= t.max_attempts then 'dead'
     when ending = 'expire' and t.expiries + 1 >= 5 then 'dead'
@@ -97,15 +104,17 @@ $$;
 create or replace function duewheel.end_lease(t duewheel.tasks, ending text, due_ms bigint, error bytea, end_ms bigint)
 returns duewheel.tasks language plpgsql immutable as $$
 declare
-  transition text := duewheel.transition(t, ending);
+  transition text := duewheel.transition(t, ending, error);
+  successor duewheel.job := t.successor;
 begin
   t.expiries := case when ending = 'expire' then t.expiries + 1 when ending = 'snooze' and due_ms is null then t.expiries else 0 end;
-  if transition = 'superseded' then
-    return duewheel.supersede(t, t.successor, end_ms, end_ms + t.remember_ms);
+  if successor.version is not null then
+    successor.error := case when transition = 'failed_and_superseded' then error end;
+    return duewheel.supersede(t, successor, end_ms, end_ms + t.remember_ms);
   elsif ending = 'ack' then
     return duewheel.finish(t, end_ms, end_ms + t.remember_ms);
   elsif transition = 'dead' then
-    t.state := 'dead'; t.ended_ms := end_ms; t.at_ms := end_ms + t.keep_dead_ms;
+    t.state := 'dead'; t.ended_ms := end_ms; t.at_ms := end_ms + t.keep_dead_ms; t.keeps_turn := false;
     -- An earlier expiry is not what it died of.
     t.error := coalesce(error, nullif(t.error, 'the lease expired'), 'out of attempts');
   else
@@ -143,7 +152,8 @@ end $$;
 
 create or replace function duewheel.describe(j duewheel.job) returns json language sql stable as $$
   select case when j.version is not null then json_build_array(
-    j.version, j.priority, j.due_ms, greatest(j.arrival, 0), j.attempts, j.fell_due, j.payload, j.headers, encode(j.error, 'hex')
+    j.version, j.priority, j.due_ms, greatest(j.arrival, 0), j.attempts, j.fell_due, j.payload, j.headers, encode(j.error, 'hex'),
+    encode(j.group_name, 'hex')
   ) end
 $$;
 
@@ -152,12 +162,15 @@ create or replace function duewheel.status(t duewheel.tasks, now_ms bigint) retu
   select case when t.state is null then 'null' else json_build_array(
     now_ms, t.state, duewheel.describe(duewheel.job_of(t)), t.at_ms, t.ended_ms,
     t.max_attempts, t.remember_ms, t.keep_dead_ms, duewheel.describe(t.successor),
-    duewheel.describe(t.earlier), t.earlier_ended_ms, t.earlier_forget_ms, t.expiries
+    duewheel.describe(t.earlier), t.earlier_ended_ms, t.earlier_forget_ms, t.expiries, t.keeps_turn
   )::text end
 $$;
 
-create or replace function duewheel.lane(state text, priority smallint) returns smallint language sql immutable as $$
-  select (case state when 'waiting' then 255 - priority when 'leased' then 256 when 'done' then 257 else 258 end)::smallint
+create or replace function duewheel.lane(state text, priority smallint, group_name bytea) returns smallint language sql immutable as $$
+  select (case state
+    when 'waiting' then case when group_name is null then 255 - priority else -1 end
+    when 'leased' then 256 when 'done' then 257 else 258
+  end)::smallint
 $$;
 
 create or replace function duewheel.unchanged(answer text) returns duewheel.decision language sql immutable as $$
@@ -173,10 +186,13 @@ create or replace function duewheel.decide_add(t duewheel.tasks, c duewheel.call
 returns duewheel.decision language plpgsql immutable as $$
 declare
   held duewheel.job := duewheel.pending(t);
-  given duewheel.job := row(c.version, c.priority, due_ms, c.arrival, 0, false, c.payload, c.headers, null);
+  given duewheel.job := row(c.version, c.priority, due_ms, c.arrival, 0, false, c.payload, c.headers, null, c.detail);
 begin
+  if c.on_duplicate = 'supersede' and t.state is not null then
+    given.version := greatest(given.version, least(coalesce(held.version, t.version) + 1, 18446744073709551615));
+  end if;
   if t.state is null then
-    t.expiries := 0;
+    t.expiries := 0; t.keeps_turn := false;
     return duewheel.changed('new', duewheel.with_job(t, given, 'waiting'));
   elsif held.version is not null then
     if given.version < held.version or given.version = held.version and (
@@ -190,6 +206,9 @@ begin
       given.fell_due := held.fell_due or held.due_ms <= now_ms;
     elsif t.state = 'waiting' then
       t.expiries := 0;
+    end if;
+    if t.state = 'waiting' then
+      t.keeps_turn := t.keeps_turn and given.version = held.version and given.group_name is not distinct from held.group_name;
     end if;
     return duewheel.changed('replaced', duewheel.with_pending(t, given));
   elsif given.version <= t.version then
@@ -222,17 +241,19 @@ begin
   return duewheel.changed('cancelled', t);
 end $$;
 
--- reschedule, postpone, set_priority and revive.
+-- reschedule, postpone, set_priority, revive and withdraw.
 create or replace function duewheel.decide_edit(t duewheel.tasks, c duewheel.call, due_ms bigint, now_ms bigint)
 returns duewheel.decision language plpgsql immutable as $$
 declare
   j duewheel.job := duewheel.pending(t);
   hundred_years_ms constant bigint := 36525 * 86400000::bigint;
 begin
-  if c.action = 'revive' and t.state = 'dead' then
+  if c.action = 'withdraw' and t.state = 'waiting' and t.due_ms <= now_ms and t.attempts = 0 then
+    return duewheel.changed('yes', duewheel.fall_back(t, now_ms));
+  elsif c.action = 'revive' and t.state = 'dead' then
     j := duewheel.job_of(t);
     j.attempts := 0; j.error := null; j.due_ms := now_ms; t.expiries := 0;
-  elsif c.action = 'revive' or j.version is null or c.action = 'postpone' and j.due_ms <= now_ms then
+  elsif c.action in ('revive', 'withdraw') or j.version is null or c.action = 'postpone' and j.due_ms <= now_ms then
     return duewheel.unchanged('no');
   elsif c.action = 'postpone' then
     j.due_ms := j.due_ms + c.after_us / 1000;
@@ -262,8 +283,8 @@ begin
   end if;
   t.ended_by := c.action;
   return duewheel.changed(
-    'yes', duewheel.end_lease(t, c.action, due_ms, c.error, now_ms),
-    duewheel.transition(t, c.action));
+    'yes', duewheel.end_lease(t, c.action, due_ms, c.detail, now_ms),
+    duewheel.transition(t, c.action, c.detail));
 end $$;
 
 create or replace function duewheel.decide(t duewheel.tasks, c duewheel.call, now_us bigint)

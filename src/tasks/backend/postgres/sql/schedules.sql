@@ -63,8 +63,9 @@ begin
     continue when not found;
     accepted[w.position] := true;
     latest_ms := greatest(latest_ms, w.as_of_ms / 1000 * 1000);
-    for task in select * from json_to_recordset(w.tasks) as given (id bytea, at_us bigint, payload text) loop
-      perform duewheel.add_checked(queue_, task.id, task.payload, task.at_us, null, 0::smallint, 0, 'keep_first', remember_ms_, null);
+    for task in select * from json_to_recordset(w.tasks) as given (id bytea, at_us bigint, payload text, group_name bytea) loop
+      perform duewheel.add_checked(
+        queue_, task.id, task.payload, task.at_us, null, 0::smallint, 0, 'keep_first', remember_ms_, null, null, task.group_name);
     end loop;
     if w.next_ms < duewheel.now_us() / 1000 + duewheel.near_ms() then
       perform pg_notify('duewheel', key::text);

@@ -20,7 +20,7 @@ do $$ begin
   -- One version of a task.
   create type duewheel.job as (
     version numeric, priority smallint, due_ms bigint, arrival bigint,
-    attempts int, fell_due boolean, payload text, headers text, error bytea
+    attempts int, fell_due boolean, payload text, headers text, error bytea, group_name bytea
   );
 
   -- One row for each id. Times are milliseconds since 1970. Names, ids and errors are `bytea`, since
@@ -40,7 +40,7 @@ do $$ begin
     earlier_forget_ms bigint,
     attempts int not null,
     max_attempts int,                -- from the options of the handle that claimed it
-    lane smallint not null,          -- 255 - priority if waiting, 256 if leased, 257 done, 258 dead
+    lane smallint not null,          -- 255 - priority if waiting, but -1 in a group; 256 if leased, 257 done, 258 dead
     priority smallint not null,
     fell_due boolean not null,       -- it was claimed, or was due before its due time changed
     state text not null,             -- waiting (due ones too), leased, done or dead
@@ -55,9 +55,10 @@ do $$ begin
     earlier duewheel.job,            -- the done version that comes back if this one is cancelled or forgotten
     expiries smallint not null default 0,  -- how many of its leases have expired in a row
     renewed_ms bigint,               -- when its lease was last renewed, if it was
-    group_name bytea,                -- these three are kept for a later use, and are null
-    instance text,
+    group_name bytea,
+    instance text,                   -- these two are kept for a later use, and are null
     failures text,
+    keeps_turn boolean not null default false,  -- it holds a place in its group until it is done or dead
     primary key (queue, id)
   ) with (
     -- Every row is rewritten twice in its life, so vacuum must come early and work fast. Truncating
@@ -110,11 +111,13 @@ do $$ begin
   ) with (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
   create index claim_log_by_place on duewheel.claim_log ((~queue_key), place);
 
-  -- One call on one id. Each action uses only some of the fields.
+  -- One call on one id. Each action uses only some of the fields. None can be added: a call that has waited for an
+  -- upgrade goes on in the old functions, which list them all.
   create type duewheel.call as (
     action text, queue bytea, id bytea,
     at_us bigint, after_us bigint,   -- a time, or else a length
-    token bigint, error bytea,
+    token bigint,
+    detail bytea,                    -- an ending's error, or an added task's group
     payload text, priority smallint, version numeric, on_duplicate text, remember_ms bigint,
     arrival bigint, headers text
   );

@@ -20,10 +20,12 @@ begin
   lock table duewheel.tasks;
   set local lock_timeout = 100;
   lock table duewheel.queues, duewheel.format;
+  alter type duewheel.job add attribute group_name bytea;
+  alter type duewheel.call rename attribute error to detail;
   perform pg_catalog.set_config('lock_timeout', own_lock_timeout, true);
 
   alter table duewheel.tasks add expiries smallint not null default 0, add renewed_ms bigint,
-    add group_name bytea, add instance text, add failures text;
+    add group_name bytea, add instance text, add failures text, add keeps_turn boolean not null default false;
   alter table duewheel.queues add scheduled_ms bigint, replica identity full;
   alter table duewheel.format add store_id uuid not null default pg_catalog.gen_random_uuid();
   drop function duewheel.keep_listed cascade;
@@ -32,7 +34,7 @@ begin
   -- The rest come back with other arguments or results.
   drop function duewheel.run_batch, duewheel.claim, duewheel.change, duewheel.decide_cancel,
     duewheel.stats, duewheel.wait_for_turn, duewheel.ack_plain, duewheel.find_heads, duewheel.insert_new,
-    duewheel.add_checked, duewheel.ack;
+    duewheel.add_checked, duewheel.ack, duewheel.lane, duewheel.transition;
   update duewheel.format set version = 2;
 end $$;
 

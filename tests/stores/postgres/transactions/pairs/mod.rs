@@ -7,7 +7,7 @@ mod case;
 mod lane;
 mod model;
 #[allow(dead_code, reason = "the conformance suite uses the rest")]
-#[path = "../../../../conformance/model/reference.rs"]
+#[path = "../../../../conformance/model/reference/mod.rs"]
 mod reference;
 mod subject;
 

@@ -83,7 +83,7 @@ fn start(start: Start) -> Reference {
         SETTINGS,
     );
     if start.has_lease() {
-        model.claim(SETTINGS).unwrap();
+        model.claim(SETTINGS, None).unwrap();
     }
     match start {
         Start::Done => assert!(model.call_lease(ID, 0, &LeaseCall::Ack)),
@@ -117,7 +117,9 @@ fn apply(model: &mut Reference, call: Call, with: Arguments, in_transaction: boo
                 (is_leased || !in_transaction) && model.call_lease(ID, 0, &LeaseCall::Ack),
             )
         }
-        Call::Claim => Answer::Claimed(model.claim(SETTINGS).and_then(|(_, job)| job.payload)),
+        Call::Claim => {
+            Answer::Claimed(model.claim(SETTINGS, None).and_then(|(_, job)| job.payload))
+        }
     }
 }
 
