@@ -157,7 +157,11 @@ impl QueueStore for SqliteQueue {
     }
 
     fn remove_from_group(&self, group: String) -> Answer<'_, Removed> {
-        self.run_change(Access::Writes, move |queue| queue.remove_from_group(&group))
+        let step = self.when_caught_up(move |queue| match queue.row.listing.copy_marker {
+            Some(_) => Ok(None),
+            None => queue.remove_from_group(&group).map(Some),
+        });
+        Box::pin(async { step.await?.ok_or_else(copy_is_unfinished) })
     }
 
     fn edit(&self, id: String, edit: Edit) -> Answer<'_, Edited> {

@@ -67,6 +67,13 @@ impl Queue {
     }
 
     pub fn remove_from_group(&mut self, group: &str, context: &mut Context<'_>) -> Removed {
+        // Time can put another version, which may be in another group, in an id's place.
+        if self.catch_up_and_forget(context).is_err() {
+            return Removed {
+                count: 0,
+                has_more: true,
+            };
+        }
         let members = Vec::from_iter(self.index.groups.members(group).take(MAX_CALL_TASKS));
         let remove = |&&position: &&Position| {
             self.apply(position, context, |entry| entry.remove_if_in(group))

@@ -256,6 +256,8 @@ impl Queue<'_, '_> {
     }
 
     pub fn remove_from_group(&mut self, name: &str) -> Result<Removed> {
+        // Time can put another version, which may be in another group, in an id's place.
+        self.fronts_to_show()?;
         let values = (self.row.number, name, MAX_CALL_TASKS as i64);
         let (places, mut count) = (
             self.sql
