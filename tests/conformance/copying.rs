@@ -124,6 +124,7 @@ async fn an_interrupted_copy_holds_claims_and_can_be_run_again(fixture: Fixture)
         target.add(task("new")).await.map(drop),
         target.cancel("0").await.map(drop),
         target.remove("0").await.map(drop),
+        target.remove_group("g").await.map(drop),
         target.reschedule("0", FAR).await.map(drop),
         target
             .schedule("new", Schedule::every(FAR), 0)

@@ -15,6 +15,7 @@ use crate::worker::Crew;
 on_every_store!(
     a_shutdown_names_the_tasks_that_it_waits_for_and_those_that_it_drops,
     dead_tasks_and_lost_leases_are_warnings_and_success_is_not,
+    a_failure_that_a_higher_version_takes_over_is_a_warning_and_its_last_error,
     a_payload_is_in_no_event_and_no_debug_output,
     a_handler_logs_in_its_tasks_span_and_its_failure_is_a_warning,
 );
@@ -100,6 +101,32 @@ async fn dead_tasks_and_lost_leases_are_warnings_and_success_is_not(fixture: Fix
     for (message, id) in [("dead", "buried"), ("dead", "slow"), ("lease lost", "slow")] {
         assert_eq!(log.count(&["WARN", message, id]), 1, "{message}: {id}");
     }
+}
+
+async fn a_failure_that_a_higher_version_takes_over_is_a_warning_and_its_last_error(
+    fixture: Fixture,
+) {
+    let log = Log::listen();
+    let queue = fixture.store.queue(&log.queue, lasting()).await.unwrap();
+    let followed = async |id| {
+        let lease = lease(&queue, task(id).version(1)).await;
+        add(&queue, task(id).version(2).after(FAR)).await;
+        lease
+    };
+    followed("buried").await.bury("broken").await.unwrap();
+    (followed("retried").await.fail_after(FAR, "503").await).unwrap();
+    followed("acked").await.ack().await.unwrap();
+    for (id, error) in [
+        ("buried", Some("broken")),
+        ("retried", Some("503")),
+        ("acked", None),
+    ] {
+        let next = status(&queue, id).await;
+        assert_eq!((next.version, next.last_error.as_deref()), (2, error));
+        let warnings = log.count(&["WARN", "higher version", id]);
+        assert_eq!(warnings, usize::from(error.is_some()), "{id}");
+    }
+    assert_eq!(counts(&queue).await, [3, 0, 0, 0, 0]);
 }
 
 async fn a_payload_is_in_no_event_and_no_debug_output(fixture: Fixture) {

@@ -28,7 +28,7 @@ on_every_store!(
 const CENTURY: Duration = secs(36_525 * 24 * 60 * 60);
 
 /// Pairs such as `1` and `01` collide in a store that trims, folds or parses text.
-fn awkward(longest: usize) -> Vec<String> {
+pub fn awkward(longest: usize) -> Vec<String> {
     let short = [
         "a", "A", "a ", " ", "a\0", "a\0b", "\0", "'; --", "\"", "\\", "{a}", "{}", "}{", "a:b",
         "a:", "*", "%", "\r\n", "1", "01", "1.0", "null", "\u{e9}", "e\u{301}", "🦀",

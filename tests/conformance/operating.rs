@@ -169,7 +169,7 @@ async fn the_inspection_types_serialize_with_times_in_milliseconds() {
     add(&queue, task("a").at(past(5)).header("trace", "1")).await;
     let page = queue.list(State::Due, None, 9).await.unwrap();
     let task = json!({
-        "id": "a", "state": "due", "version": 0, "priority": 0, "due_ms": 5, "remaining_ms": 0,
+        "id": "a", "group": null, "state": "due", "version": 0, "priority": 0, "due_ms": 5, "remaining_ms": 0,
         "attempts": 0, "payload": "0", "headers": {"trace": "1"}, "last_error": null,
         "leased_until_ms": null, "ended_ms": null, "successor": null,
     });

@@ -35,18 +35,18 @@ fn spawn<T: Send + 'static>(
     }
 }
 
-fn consume(fixture: &Fixture, queue: &Queue) -> Sleeper<Option<Lease<u32>>> {
+pub fn consume(fixture: &Fixture, queue: &Queue) -> Sleeper<Option<Lease<u32>>> {
     spawn(fixture, next_lease(queue.consumer()))
 }
 
 /// A consumer that has found nothing.
-async fn asleep(fixture: &Fixture, queue: &Queue) -> Sleeper<Option<Lease<u32>>> {
+pub async fn asleep(fixture: &Fixture, queue: &Queue) -> Sleeper<Option<Lease<u32>>> {
     let sleeper = consume(fixture, queue);
     sleeper.wait_until_idle(queue).await;
     sleeper
 }
 
-async fn woken(sleeper: Sleeper<Option<Lease<u32>>>) -> Lease<u32> {
+pub async fn woken(sleeper: Sleeper<Option<Lease<u32>>>) -> Lease<u32> {
     sleeper.output().await.expect("the store is open")
 }
 

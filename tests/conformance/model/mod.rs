@@ -13,7 +13,7 @@ mod run;
 mod transcripts;
 mod view;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::mem;
 
 use duewheel_support::stores::{Fixture, Kind};
@@ -24,21 +24,27 @@ use run::Run;
 on_every_store!(every_operation_matches_the_reference);
 
 /// The reference's branches, which the seeds must reach between them.
-const BRANCHES: [&str; 23] = [
+const BRANCHES: [&str; 29] = [
     "acknowledged",
     "buried",
     "cancelled",
     "cancelled a successor",
     "cancelled over a done record",
     "decided by arrival",
+    "decided by turns",
     "ended twice",
     "ended with a successor",
+    "held by a full group",
+    "held by a kept turn",
     "held by a pause",
     "postponed",
     "purged",
+    "raised by Supersede",
+    "removed a group",
     "renewed",
     "repeated",
     "replaced between attempts",
+    "replaced, keeping its turn",
     "retried",
     "retried to death",
     "revived",
@@ -50,7 +56,7 @@ const BRANCHES: [&str; 23] = [
     "too late though waiting",
 ];
 /// Those that are reached only by moving the clock.
-const TIMED_BRANCHES: [&str; 7] = [
+const TIMED_BRANCHES: [&str; 8] = [
     "expired",
     "expired on the millisecond",
     "expired to death",
@@ -58,36 +64,60 @@ const TIMED_BRANCHES: [&str; 7] = [
     "forgotten",
     "forgotten on the millisecond",
     "forgotten when dead",
+    "held by a group's rate limit",
 ];
+/// Every way in which the task that blocks a group can leave or change. On an exact clock, each must free one.
+const FREEING_BRANCHES: [&str; 14] = [
+    "acknowledged",
+    "buried",
+    "edited",
+    "ended with a successor",
+    "expired",
+    "expired to death",
+    "expired with a successor",
+    "purged",
+    "removed",
+    "replaced",
+    "replaced by a higher version",
+    "retried",
+    "retried to death",
+    "snoozed",
+];
+
+/// They run only while a rare branch is missing. Calls that share a real millisecond can steer a run past one.
+const SPARE_SEEDS: u64 = 5;
 
 /// Runs at least `seeds` seeds, each on a queue of its own, and returns their transcript.
 async fn run_seeds(fixture: &mut Fixture, clock: &Clock, seeds: u64, steps: u32) -> Vec<String> {
     let mut missing = BTreeSet::from(BRANCHES);
     missing.extend(TIMED_BRANCHES.iter().filter(|_| clock.is_exact()));
     missing.extend(fixture.is_durable().then_some("reopened"));
-    // Calls that share a real millisecond can steer a run past a rare branch, so there are spares.
-    let spares = if clock.is_exact() { 0 } else { 5 };
-    let mut transcript = Vec::new();
-    for seed in 0..seeds + spares {
-        if seed >= seeds && missing.is_empty() {
+    let mut never_freed = Vec::from_iter(FREEING_BRANCHES.iter().filter(|_| clock.is_exact()));
+    let (mut transcript, mut add_results) = (Vec::new(), HashSet::new());
+    for seed in 0..seeds + SPARE_SEEDS {
+        if seed >= seeds && missing.is_empty() && never_freed.is_empty() {
             break;
         }
         let mut run = Run::start(fixture, clock, seed).await;
         for _ in 0..steps {
             run.take_step().await;
         }
-        assert_eq!(run.add_results.len(), 5, "only {:?}", run.add_results);
+        add_results.extend(run.add_results.drain());
         missing.retain(|branch| !run.reference.reached.contains(branch));
+        never_freed.retain(|branch| !run.freeing.contains(*branch));
+        run.drain().await;
         transcript.extend(mem::take(&mut run.transcript));
     }
+    assert_eq!(add_results.len(), 5, "only {add_results:?}");
     assert!(missing.is_empty(), "never reached: {missing:?}");
+    assert!(never_freed.is_empty(), "freed no group: {never_freed:?}");
     transcript
 }
 
 async fn every_operation_matches_the_reference(mut fixture: Fixture) {
     let (clock, seeds, steps) = match fixture.is_exact() {
         true => (Clock::Paused, 12, 2_000),
-        false => (Clock::Real, 2, 1_500),
+        false => (Clock::Real, 4, 750),
     };
     run_seeds(&mut fixture, &clock, seeds, steps).await;
 }
@@ -105,6 +135,7 @@ async fn a_copy_between_any_two_stores_matches_the_reference() {
             }
             run.take_step().await;
         }
+        run.drain().await;
         reached.append(&mut run.reference.reached);
     }
     assert!(reached.contains("given back by a copy") || Kind::pairs().count() == 1);

@@ -13,9 +13,9 @@ use tokio::runtime::{Builder, Runtime};
 use super::clock::{Clock, HOUR, millis, ms};
 use super::run_seeds;
 
-/// Few, because libfaketime opens its file each time that Redis reads the clock.
-const SEEDS: u64 = 2;
-const STEPS: u32 = 2_000;
+/// One for each set of group options, and no more, because libfaketime opens its file each time that Redis reads the clock.
+const SEEDS: u64 = 4;
+const STEPS: u32 = 1_100;
 
 /// Fails on Valkey 9.1, whose clock cannot be frozen to less than a millisecond: there some times
 /// round up that do not on `memory:`.

@@ -13,6 +13,7 @@ pub const HEADER: &str = "trace";
 
 fn job_of(status: &Status) -> Job {
     Job {
+        group: status.group.clone(),
         version: status.version,
         priority: status.priority,
         due: millis(status.due),

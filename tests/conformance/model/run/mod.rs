@@ -1,9 +1,11 @@
 //! One seed's random operations on a queue, each answer checked against the reference.
 
+mod drain;
 mod whole_queue;
 
 use std::collections::HashSet;
 use std::fmt::Debug;
+use std::mem;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use duewheel::tasks::{Added, Error, Lease, OnDuplicate, Options, State, Task, TaskQueue};
@@ -11,12 +13,29 @@ use duewheel_support::stores::Fixture;
 use fastrand::Rng;
 
 use super::clock::{Clock, HOUR, millis, ms};
-use super::reference::{Job, LeaseCall, Reference, Settings, View};
+use super::reference::{GroupRules, Job, LeaseCall, Reached, Reference, Settings, View};
 use super::view::{BURIED, HEADER, view_of};
 
-const IDS: [&str; 6] = ["a", "b", "c", "d", "e:1", "é f"];
+const IDS: [&str; 8] = ["a", "b", "c", "d", "e:1", "é f", "g", "h"];
+/// One is the commonest, so that it is often full. A store that sorts by a locale would swap the first two.
+const GROUPS: [&str; 6] = ["Z", "g", "g", "g", "g", "é:g"];
 
-/// Two handles that differ in every option.
+/// Both handles have the same. On a real clock no window could both hold a claim back and end.
+fn group_rules_for(clock: &Clock, seed: u64) -> GroupRules {
+    let (concurrency, is_ordered, rate_limit) = match seed % 4 {
+        0 => (1, true, None),
+        1 => (1, false, None),
+        2 => (2, true, Some((3, 40))),
+        _ => (2, false, Some((1, 10))),
+    };
+    GroupRules {
+        concurrency,
+        is_ordered,
+        rate_limit: rate_limit.filter(|_| clock.is_exact()),
+    }
+}
+
+/// Two handles that differ in every other option.
 fn settings_for(clock: &Clock) -> [Settings; 2] {
     let unit = if clock.is_exact() { 1 } else { HOUR };
     let brief = Settings {
@@ -34,15 +53,23 @@ fn settings_for(clock: &Clock) -> [Settings; 2] {
     [brief, lasting]
 }
 
-async fn open_handles(fixture: &Fixture, clock: &Clock, name: &str) -> Vec<TaskQueue<u32>> {
+async fn open_handles(fixture: &Fixture, clock: &Clock, seed: u64) -> Vec<TaskQueue<u32>> {
+    let (name, rules) = (format!("seed {seed}"), group_rules_for(clock, seed));
+    let mut shared = Options::default()
+        .group_concurrency(rules.concurrency as u32)
+        .ordered_groups(rules.is_ordered);
+    if let Some((claims, window)) = rules.rate_limit {
+        shared = shared.group_rate_limit(claims as u32, ms(window));
+    }
     let mut handles = Vec::new();
     for settings in settings_for(clock) {
-        let options = Options::default()
+        let options = shared
+            .clone()
             .lease(ms(settings.lease))
             .max_attempts(settings.max_attempts)
             .remember_done(ms(settings.remember))
             .keep_dead(ms(settings.keep_dead));
-        handles.push(fixture.store.queue(name, options).await.unwrap());
+        handles.push(fixture.store.queue(&name, options).await.unwrap());
     }
     handles
 }
@@ -51,7 +78,7 @@ async fn open_handles(fixture: &Fixture, clock: &Clock, name: &str) -> Vec<TaskQ
 pub struct Run<'a> {
     fixture: &'a mut Fixture,
     clock: &'a Clock,
-    name: String,
+    seed: u64,
     rng: Rng,
     step: u32,
     handles: Vec<TaskQueue<u32>>,
@@ -60,6 +87,8 @@ pub struct Run<'a> {
     leases: Vec<(Lease<u32>, usize, u64)>,
     claims: usize,
     pub add_results: HashSet<Added>,
+    /// The branches of the steps that let a blocked group go on.
+    pub freeing: Reached,
     /// Every call and answer. Its end is printed if the run fails.
     pub transcript: Vec<String>,
 }
@@ -68,27 +97,32 @@ impl Drop for Run<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let latest = &self.transcript[self.transcript.len().saturating_sub(60)..];
-            println!("{}, step {}:\n{}", self.name, self.step, latest.join("\n"));
+            println!(
+                "seed {}, step {}:\n{}",
+                self.seed,
+                self.step,
+                latest.join("\n")
+            );
         }
     }
 }
 
 impl<'a> Run<'a> {
     pub async fn start(fixture: &'a mut Fixture, clock: &'a Clock, seed: u64) -> Self {
-        let name = format!("seed {seed}");
-        let mut reference = Reference::default();
-        reference.advance_to(millis(fixture.now().await));
+        let now = millis(fixture.now().await);
+        let reference = Reference::new(now, clock.is_exact(), group_rules_for(clock, seed));
         Self {
-            handles: open_handles(fixture, clock, &name).await,
+            handles: open_handles(fixture, clock, seed).await,
             fixture,
             clock,
-            name,
+            seed,
             rng: Rng::with_seed(seed),
             step: 0,
             reference,
             leases: Vec::new(),
             claims: 0,
             add_results: HashSet::new(),
+            freeing: Reached::new(),
             transcript: Vec::new(),
         }
     }
@@ -111,8 +145,12 @@ impl<'a> Run<'a> {
         (self.handles[index].clone(), settings_for(self.clock)[index])
     }
 
+    /// Often one that blocks a group, since any change to it must free that.
     fn any_id(&mut self) -> &'static str {
-        self.rng.choice(IDS).unwrap()
+        let holders = self.reference.holders();
+        let holder = self.rng.choice(holders).filter(|_| self.rng.u8(..3) == 0);
+        let holder = IDS.into_iter().find(|&id| Some(id) == holder);
+        holder.unwrap_or_else(|| self.rng.choice(IDS).unwrap())
     }
 
     fn any_delay(&mut self) -> u64 {
@@ -136,21 +174,32 @@ impl<'a> Run<'a> {
     /// Due at `Job::due`, in a version near the id's latest.
     fn any_task(&mut self, id: &str) -> (Task<u32>, Job, OnDuplicate) {
         let view = self.reference.status(id);
-        let latest = view.map_or(1, |view| view.successor.unwrap_or(view.job).version);
+        let latest = view.map(|view| view.successor.unwrap_or(view.job));
+        let group = match (self.rng.u8(..8), &latest) {
+            (0..2, Some(job)) => job.group.clone(),
+            (0..6, _) => self.rng.choice(GROUPS).map(str::to_owned),
+            _ => None,
+        };
+        let latest = latest.map_or(1, |job| job.version);
         let job = Job {
-            version: latest.saturating_add_signed(self.rng.choice([-1, 0, 0, 1, 2]).unwrap()),
+            group,
+            version: latest.saturating_add_signed(self.rng.choice([-1, 0, 0, 0, 1, 2]).unwrap()),
             priority: self.rng.choice([0, 0, 1, 255]).unwrap(),
             due: self.any_time(),
             attempts: 0,
             payload: Some(self.rng.u32(..)),
             header: (self.rng.bool()).then(|| format!("é \"{}\"", self.rng.u8(..))),
         };
-        use OnDuplicate::{KeepBest, KeepFirst, Replace};
-        let rule = self.rng.choice([KeepFirst, Replace, KeepBest]).unwrap();
+        use OnDuplicate::{KeepBest, KeepFirst, Replace, Supersede};
+        let rules = [KeepFirst, Replace, Replace, KeepBest, Supersede];
+        let rule = self.rng.choice(rules).unwrap();
         let task = Task::new(id, job.payload.unwrap()).at(UNIX_EPOCH + ms(job.due));
         let mut task = task.priority(job.priority).version(job.version);
         if let Some(value) = &job.header {
             task = task.header(HEADER, value);
+        }
+        if let Some(name) = &job.group {
+            task = task.group(name);
         }
         (task.on_duplicate(rule), job, rule)
     }
@@ -211,17 +260,20 @@ impl<'a> Run<'a> {
         assert_eq!(self.record(queue.add_all(tasks).await), expected);
     }
 
-    async fn claim(&mut self) {
+    /// False if there was nothing to take.
+    async fn claim(&mut self) -> bool {
         let (queue, settings) = self.any_handle();
         self.note(format!("claim {settings:?}"));
         let lease = queue.claim().await.unwrap();
         let Some(lease) = lease else {
-            return assert_eq!(None, self.reference.claim(settings));
+            assert_eq!(None, self.reference.claim(settings, None));
+            return false;
         };
         let id = lease.id().to_owned();
         self.read_clock(&id, settings.lease, |view| view.leased_until)
             .await;
         let job = Job {
+            group: lease.group().map(str::to_owned),
             version: lease.version(),
             priority: lease.priority(),
             due: millis(lease.due()),
@@ -230,10 +282,12 @@ impl<'a> Run<'a> {
             header: lease.header(HEADER).map(str::to_owned),
         };
         self.note(format!("-> {id} {job:?}"));
-        assert_eq!(Some((id, job)), self.reference.claim(settings));
+        let expected = self.reference.claim(settings, Some(&id));
+        assert_eq!(Some((id, job)), expected);
         self.leases.insert(0, (lease, self.claims, settings.lease));
         self.leases.truncate(12);
         self.claims += 1;
+        true
     }
 
     async fn call_lease(&mut self) {
@@ -249,7 +303,25 @@ impl<'a> Run<'a> {
         };
         // The newer ones are likelier, since they are likelier to be live.
         let oldest = self.rng.usize(..self.leases.len());
-        let (lease, token, length) = &self.leases[self.rng.usize(..=oldest)];
+        let index = self.rng.usize(..=oldest);
+        self.make_call(index, call).await;
+    }
+
+    /// By chance alone, few tasks would wait with a kept turn while others are due behind them.
+    async fn delay_or_hasten_a_holder(&mut self) {
+        let Some(id) = self.reference.holders().pop().map(str::to_owned) else {
+            return;
+        };
+        if self.reference.status(&id).unwrap().state != State::Leased {
+            let (queue, _) = self.any_handle();
+            self.reschedule(&queue, &id, 0).await;
+        } else if let Some(index) = self.leases.iter().position(|(lease, ..)| lease.id() == id) {
+            self.make_call(index, LeaseCall::Snooze(HOUR)).await;
+        }
+    }
+
+    async fn make_call(&mut self, index: usize, call: LeaseCall) {
+        let (lease, token, length) = &self.leases[index];
         let (id, token, length) = (lease.id().to_owned(), *token, *length);
         let answer = match &call {
             LeaseCall::Ack => lease.ack().await,
@@ -270,6 +342,21 @@ impl<'a> Run<'a> {
         assert!(answer.err().is_none_or(|error| error.is_lease_lost()));
     }
 
+    async fn remove(&mut self, queue: &TaskQueue<u32>, id: &str) {
+        self.note(format!("remove {id}"));
+        let removed = self.record(queue.remove(id).await).map(view_of);
+        assert_eq!(removed, self.reference.remove(id));
+        self.reference.reached.extend(removed.map(|_| "removed"));
+    }
+
+    async fn reschedule(&mut self, queue: &TaskQueue<u32>, id: &str, delay: u64) {
+        self.note(format!("reschedule {id} {delay}"));
+        let moved = self.record(queue.reschedule(id, ms(delay)).await);
+        self.read_due_time(id, delay).await;
+        let due = self.reference.now + delay;
+        assert_eq!(moved, self.reference.edit(id, |job| job.due = due));
+    }
+
     async fn edit(&mut self, id: &str) {
         let (queue, _) = self.any_handle();
         match self.rng.u8(..13) {
@@ -284,17 +371,11 @@ impl<'a> Run<'a> {
                 // On a real clock, only removal makes a lease stale.
                 let last_claimed = self.leases.first().filter(|_| self.rng.bool());
                 let id = &last_claimed.map_or(id, |(lease, ..)| lease.id()).to_owned();
-                self.note(format!("remove {id}"));
-                let removed = self.record(queue.remove(id).await).map(view_of);
-                assert_eq!(removed, self.reference.remove(id));
+                self.remove(&queue, id).await;
             }
             6..8 => {
                 let delay = self.any_delay();
-                self.note(format!("reschedule {id} {delay}"));
-                let moved = self.record(queue.reschedule(id, ms(delay)).await);
-                self.read_due_time(id, delay).await;
-                let due = self.reference.now + delay;
-                assert_eq!(moved, self.reference.edit(id, |job| job.due = due));
+                self.reschedule(&queue, id, delay).await;
             }
             8 => {
                 let due = self.any_time();
@@ -363,22 +444,35 @@ impl<'a> Run<'a> {
             self.fixture.reopen().await;
             self.reference.reached.insert("reopened");
         }
-        self.handles = open_handles(self.fixture, self.clock, &self.name).await;
+        self.handles = open_handles(self.fixture, self.clock, self.seed).await;
         self.compare_counts_and_lists().await;
+    }
+
+    fn follow_real_clock(&mut self) {
+        if !self.clock.is_exact() {
+            self.reference.advance_to(millis(SystemTime::now()));
+        }
+    }
+
+    async fn advance_to(&mut self, later: u64) {
+        self.clock.advance(self.reference.now, later).await;
+        self.reference.advance_to(later);
     }
 
     pub async fn take_step(&mut self) {
         self.step += 1;
-        if !self.clock.is_exact() {
-            self.reference.advance_to(millis(SystemTime::now()));
-        }
+        self.follow_real_clock();
+        let blocked = self.reference.blocked_groups();
+        let earlier = mem::take(&mut self.reference.reached);
         let id = self.any_id();
         match self.rng.u8(..100) {
             0..20 => self.add(id).await,
             20..23 => self.add_all().await,
-            23..40 => self.claim().await,
-            40..65 => self.call_lease().await,
-            65..85 => self.edit(id).await,
+            23..40 => _ = self.claim().await,
+            40..61 => self.call_lease().await,
+            61..65 => self.delay_or_hasten_a_holder().await,
+            65..84 => self.edit(id).await,
+            84 => self.remove_group().await,
             85..88 => self.change_whole_queue().await,
             88..90 => self.compare_counts_and_lists().await,
             90 => self.compare_stats().await,
@@ -391,13 +485,15 @@ impl<'a> Run<'a> {
                     .reference
                     .next_deadline()
                     .filter(|_| self.rng.u8(..4) == 0);
-                let later = deadline.unwrap_or(later);
-                self.clock.advance(self.reference.now, later).await;
-                self.reference.advance_to(later);
+                self.advance_to(deadline.unwrap_or(later)).await;
             }
             _ => {}
         }
         self.reference.advance_to(self.reference.now);
+        if blocked.iter().any(|group| self.reference.can_go_on(group)) {
+            self.freeing.extend(&self.reference.reached);
+        }
+        self.reference.reached.extend(earlier);
         // Not after every step, since looking could make a store catch up and so hide a fault.
         if self.rng.bool() {
             for id in IDS {

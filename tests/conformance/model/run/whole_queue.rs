@@ -5,7 +5,7 @@ use duewheel_support::stores::Fixture;
 use duewheel_support::tasks::STATES;
 
 use super::super::clock::{millis, ms};
-use super::{Run, open_handles};
+use super::{GROUPS, Run, open_handles};
 
 impl Run<'_> {
     pub(super) async fn change_whole_queue(&mut self) {
@@ -23,7 +23,9 @@ impl Run<'_> {
             }
             1..4 => self.revive_all().await,
             _ => {
-                let state = self.rng.choice(STATES).unwrap();
+                let id = self.any_id();
+                let state = self.reference.status(id).map(|view| view.state);
+                let state = state.unwrap_or_else(|| self.rng.choice(STATES).unwrap());
                 self.note(format!("purge {state}"));
                 let expected = self.reference.list(state);
                 assert_eq!(self.record(queue.purge(state).await), expected.len() as u64);
@@ -33,6 +35,14 @@ impl Run<'_> {
                 }
             }
         }
+    }
+
+    pub(super) async fn remove_group(&mut self) {
+        let (queue, _) = self.any_handle();
+        let group = self.rng.choice(GROUPS).unwrap();
+        self.note(format!("remove_group {group}"));
+        let count = self.record(queue.remove_group(group).await);
+        assert_eq!(count, self.reference.remove_group(group));
     }
 
     async fn revive_all(&mut self) {
@@ -79,7 +89,7 @@ impl Run<'_> {
 
         self.leases.clear();
         self.reference.give_back_leases();
-        self.handles = open_handles(&target, self.clock, &self.name).await;
+        self.handles = open_handles(&target, self.clock, self.seed).await;
         *self.fixture = target;
         self.compare_counts_and_lists().await;
         self.compare_stats().await;

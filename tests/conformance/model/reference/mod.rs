@@ -2,11 +2,16 @@
 //!
 //! Times are milliseconds since 1970.
 
+mod turns;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use duewheel::Cancel;
 use duewheel::tasks::{Added, OnDuplicate, State};
+
+use turns::Group;
+pub use turns::GroupRules;
 
 /// Stands for any last error in the store's own words, which are not promised.
 pub const EXHAUSTED: &str = "out of attempts";
@@ -23,6 +28,7 @@ pub struct Settings {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Job {
+    pub group: Option<String>,
     pub version: u64,
     pub priority: u8,
     pub due: u64,
@@ -55,7 +61,9 @@ struct Queued {
     job: Job,
     arrival: u64,
     fell_due: bool,
-    /// Survives `revive`, and a retry that gives no error of its own.
+    /// It has started in an ordered group.
+    keeps_turn: bool,
+    /// Passes to a successor, and survives a retry that gives no error of its own.
     bury_reason: Option<String>,
 }
 
@@ -91,7 +99,10 @@ impl Entry {
         let Running {
             mut task, settings, ..
         } = self.running.take().unwrap();
-        if self.queued.is_some() {
+        if let Some(successor) = &mut self.queued {
+            if let Some(LeaseCall::Bury(reason)) = call {
+                successor.bury_reason = Some(reason.clone());
+            }
             self.finish(task.job, now, settings);
             return call.map_or("expired with a successor", |_| "ended with a successor");
         }
@@ -155,13 +166,27 @@ pub struct Reference {
     pub now: u64,
     pub reached: Reached,
     pub is_paused: bool,
+    rules: GroupRules,
+    /// When the run began, if that was on a real clock.
+    real_since: Option<u64>,
     entries: BTreeMap<String, Entry>,
+    /// Every group that a task was ever added to.
+    groups: BTreeMap<String, Group>,
     arrivals: u64,
     /// By token: the call that ended the lease, if one did.
     endings: Vec<Option<LeaseCall>>,
 }
 
 impl Reference {
+    pub fn new(now: u64, is_exact: bool, rules: GroupRules) -> Self {
+        Self {
+            now,
+            rules,
+            real_since: (!is_exact).then_some(now),
+            ..Self::default()
+        }
+    }
+
     /// Does what time does. Call it before and after each operation.
     pub fn advance_to(&mut self, now: u64) {
         self.now = now;
@@ -188,22 +213,34 @@ impl Reference {
         }
     }
 
-    /// When the next lease expires or an id is forgotten.
+    /// When the next lease expires, an id is forgotten or a group's claim stops counting.
     pub fn next_deadline(&self) -> Option<u64> {
         let deadlines = self.entries.values().flat_map(|entry| {
             let expiry = entry.running.as_ref().map(|running| running.until);
             let dead = entry.dead.as_ref().map(|(_, until)| *until);
             [expiry, dead, entry.done.as_ref().map(|(_, until)| *until)]
         });
-        deadlines.flatten().filter(|&time| time < u64::MAX).min()
+        let deadlines = deadlines.flatten().chain(self.reopenings());
+        deadlines.filter(|&time| time < u64::MAX).min()
     }
 
-    pub fn add(&mut self, id: &str, job: Job, rule: OnDuplicate, settings: Settings) -> Added {
+    pub fn add(&mut self, id: &str, mut job: Job, rule: OnDuplicate, settings: Settings) -> Added {
         self.arrivals += 1;
+        if let Some(name) = &job.group {
+            self.groups.entry(name.clone()).or_default();
+        }
+        if let (OnDuplicate::Supersede, Some(old)) = (rule, self.status(id)) {
+            let latest = old.successor.unwrap_or(old.job).version;
+            if job.version <= latest {
+                job.version = latest + 1;
+                self.reached.insert("raised by Supersede");
+            }
+        }
         let entry = self.entries.entry(id.to_owned()).or_default();
         let mut new = Queued {
             fell_due: job.due <= self.now,
             arrival: self.arrivals,
+            keeps_turn: false,
             bury_reason: None,
             job,
         };
@@ -226,7 +263,13 @@ impl Reference {
                 if old.job.attempts > 0 {
                     self.reached.insert("replaced between attempts");
                 }
+                new.keeps_turn = old.keeps_turn && new.job.group == old.job.group;
             }
+            self.reached.insert(match new.keeps_turn {
+                true => "replaced, keeping its turn",
+                false if same_version => "replaced",
+                false => "replaced by a higher version",
+            });
             *old = new;
             return Added::Replaced;
         }
@@ -267,12 +310,23 @@ impl Reference {
         self.entries.remove(id)?.view(self.now)
     }
 
+    pub fn remove_group(&mut self, group: &str) -> u64 {
+        let (before, now) = (self.entries.len(), self.now);
+        let is_member = |view: View| view.job.group.as_deref() == Some(group);
+        (self.entries).retain(|_, entry| !entry.view(now).is_some_and(is_member));
+        let count = before - self.entries.len();
+        self.reached
+            .extend((count > 1).then_some("removed a group"));
+        count as u64
+    }
+
     /// Changes the waiting or due task, or the successor.
     pub fn edit(&mut self, id: &str, change: impl FnOnce(&mut Job)) -> bool {
         let task = self
             .entries
             .get_mut(id)
             .and_then(|entry| entry.queued.as_mut());
+        self.reached.extend(task.is_some().then_some("edited"));
         task.map(|task| change(&mut task.job)).is_some()
     }
 
@@ -295,34 +349,19 @@ impl Reference {
             return false;
         };
         (task.job.due, task.job.attempts) = (self.now, 0);
-        task.bury_reason = None;
+        (task.bury_reason, task.keeps_turn) = (None, false);
         entry.queued = Some(task);
         self.reached.insert("revived");
         true
     }
 
-    /// The tokens of successful claims count up from 0.
-    pub fn claim(&mut self, settings: Settings) -> Option<(String, Job)> {
-        let mut due = Vec::new();
-        for (id, entry) in &self.entries {
-            if let (Some(Queued { job, arrival, .. }), None) = (&entry.queued, &entry.running)
-                && job.due <= self.now
-            {
-                due.push(((Reverse(job.priority), job.due), *arrival, id.clone()));
-            }
-        }
-        due.sort();
-        let (rank, _, id) = due.first()?.clone();
-        if self.is_paused {
-            self.reached.insert("held by a pause");
-            return None;
-        }
-        if due.get(1).is_some_and(|second| second.0 == rank) {
-            self.reached.insert("decided by arrival");
-        }
+    /// `taken` is the id that the store gave. The tokens of successful claims count up from 0.
+    pub fn claim(&mut self, settings: Settings, taken: Option<&str>) -> Option<(String, Job)> {
+        let id = self.choose(taken)?;
         let entry = self.entries.get_mut(&id).unwrap();
         let mut task = entry.queued.take().unwrap();
         task.job.attempts += 1;
+        task.keeps_turn = self.rules.is_ordered && task.job.group.is_some();
         let job = task.job.clone();
         entry.running = Some(Running {
             task,
@@ -331,6 +370,9 @@ impl Reference {
             settings,
         });
         self.endings.push(None);
+        if let Some(group) = &job.group {
+            self.serve(group);
+        }
         Some((id, job))
     }
 
@@ -359,8 +401,11 @@ impl Reference {
         !branch.starts_with("stale")
     }
 
-    /// What a copy to another store does. No lease moves with it.
+    /// What a copy to another store does. No lease moves with it, and of a group only its tasks do.
     pub fn give_back_leases(&mut self) {
+        self.groups
+            .values_mut()
+            .for_each(|group| *group = Group::default());
         for entry in self.entries.values_mut() {
             let Some(mut running) = entry.running.take() else {
                 continue;
