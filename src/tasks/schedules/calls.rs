@@ -29,11 +29,13 @@ pub async fn store(
     let definition = Definition::new(&schedule, payload);
     // First, or the keeper could take this change for another instance's.
     (handle.shared.declared).forget_if(&handle.name, name, |old| old.version <= schedule.version);
+    let mut began_ms = None;
     let outcome = loop {
         let (stored, now_ms) = read(handle, name).await?;
+        let began_ms = *began_ms.get_or_insert(now_ms);
         let Some(stored) = stored else {
             let draft = Draft::new(name, definition.clone(), now_ms);
-            match try_replace(handle, draft, &definition).await? {
+            match try_replace(handle, draft, &definition, began_ms).await? {
                 true => break Scheduled::New,
                 false => continue,
             }
@@ -44,7 +46,7 @@ pub async fn store(
         } else if draft.definition.is_same_as(&definition) {
             write_back(handle, &stored).await?;
             break Scheduled::Unchanged;
-        } else if try_replace(handle, draft, &definition).await? {
+        } else if try_replace(handle, draft, &definition, began_ms).await? {
             break Scheduled::Replaced;
         }
     };
@@ -56,29 +58,33 @@ pub async fn store(
     Ok(outcome)
 }
 
-/// The occurrences that are due already are dealt with by the old definition, so that none is lost.
+/// The old definition deals with what was due at `began_ms`, so that none is lost. It may leave what has fallen due
+/// since to the new one, or the change might never catch up.
+///
 /// False if it must be tried again: someone else was first, or more were due than one call can add.
 pub(super) async fn try_replace(
     handle: &Handle,
     mut draft: Draft,
     definition: &Definition,
+    began_ms: u64,
 ) -> Result<bool, Error> {
     if draft.is_due() {
         draft.look_at_runs(handle).await?;
         match draft.definition.rule() {
-            Ok(old) => {
-                draft.advance(&handle.name, &old, &mut Room::of_one_call());
-                if draft.is_due() {
-                    return draft.commit(handle).await.map(|_| false);
-                }
+            Ok(old) => draft.advance(&handle.name, &old, &mut Room::of_one_call()),
+            Err(_) => {
+                // This build knows only the occurrence whose time is stored.
+                draft.admit(&handle.name, &[draft.next_ms], true);
+                draft.next_ms = END_MS;
             }
-            // This build knows only the occurrence whose time is stored.
-            Err(_) => draft.admit(&handle.name, &[draft.next_ms], true),
+        }
+        if draft.is_due() && draft.next_ms <= began_ms {
+            return draft.commit(handle).await.map(|_| false);
         }
     }
     let rule = definition.rule()?;
-    let next_ms = match draft.is_paused && draft.next_ms <= draft.now_ms {
-        // What the pause has missed is still to be dealt with.
+    let next_ms = match draft.next_ms <= draft.now_ms {
+        // It is paused or behind, and the time since is still to be dealt with.
         true => rule.first_from(draft.next_ms).unwrap_or(END_MS),
         false => next_occurrence(&rule, draft.last_ms, draft.now_ms),
     };

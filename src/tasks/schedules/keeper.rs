@@ -88,8 +88,10 @@ fn is_same(own: &str, stored: &str) -> bool {
 async fn put_back(handle: &Handle, name: &str, own: &Declaration) -> Result<(), Error> {
     let (declared, queue) = (&handle.shared.declared, &handle.name);
     let definition = Definition::decode(&own.json)?;
+    let mut began_ms = None;
     loop {
         let (stored, now_ms) = read(handle, name).await?;
+        let began_ms = *began_ms.get_or_insert(now_ms);
         let draft = stored.and_then(|stored| Draft::of(&stored, now_ms).ok());
         let Some(draft) = draft.filter(|draft| draft.definition.version <= own.version) else {
             // It has been removed or outdated, so whatever has its name from now on is not this instance's.
@@ -100,7 +102,7 @@ async fn put_back(handle: &Handle, name: &str, own: &Declaration) -> Result<(), 
         if draft.definition.is_same_as(&definition) || !declared.has(queue, name, own) {
             return Ok(());
         }
-        if try_replace(handle, draft, &definition).await? {
+        if try_replace(handle, draft, &definition, began_ms).await? {
             tracing::warn!(queue, schedule = name, "put back this instance's schedule");
             return Ok(());
         }
