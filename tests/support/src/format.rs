@@ -186,8 +186,43 @@ async fn expire_suspect(store: &Store) -> State {
     queue.status("crashes").await.unwrap().unwrap().state
 }
 
-/// What release 0.2.0 could not store: a task that is one crash from its death.
+const GROUP: &str = "pedido-é";
+
+async fn open_ordered(store: &Store) -> TaskQueue<String> {
+    let options = Options::default()
+        .ordered_groups(true)
+        .group_rate_limit(3, HUNDRED_YEARS);
+    store.queue("suspects", options).await.unwrap()
+}
+
+async fn write_group(store: &Store) {
+    let queue = open_ordered(store).await;
+    let task = |id: &str| Task::new(id, id.to_owned()).at(time(YEAR_2020));
+    let tasks = ["kept", "blocked", "limited"].map(|id| task(id).group(GROUP));
+    queue.add_all(tasks).await.unwrap();
+    let kept = queue.claim().await.unwrap().unwrap();
+    kept.retry_after(HUNDRED_YEARS).await.unwrap();
+}
+
+async fn read_group(store: &Store) {
+    let queue = open_ordered(store).await;
+    assert!(queue.claim().await.unwrap().is_none());
+    assert!(queue.reschedule("kept", Duration::ZERO).await.unwrap());
+    for (id, attempt) in [("kept", 2), ("blocked", 1)] {
+        let lease = queue.claim().await.unwrap().unwrap();
+        let found = (lease.id(), lease.group(), lease.attempt());
+        assert_eq!(found, (id, Some(GROUP), attempt));
+        lease.ack().await.unwrap();
+    }
+    // The claim that the fixture holds is the third that counts.
+    assert!(queue.claim().await.unwrap().is_none());
+    assert_eq!(queue.remove_group(GROUP).await.unwrap(), 3);
+}
+
+/// What release 0.2.0 could not store: a task that is one crash from its death, and beside it a group
+/// with a kept turn, blocked tasks and a claim that counts against its rate limit.
 pub async fn write_suspect(store: &Store) {
+    write_group(store).await;
     let task = Task::new("crashes", "crashes".to_owned()).at(time(YEAR_2020));
     open(store, "suspects").await.add(task).await.unwrap();
     for _ in 0..4 {
@@ -197,4 +232,5 @@ pub async fn write_suspect(store: &Store) {
 
 pub async fn read_suspect(store: &Store) {
     assert_eq!(expire_suspect(store).await, Dead);
+    read_group(store).await;
 }
