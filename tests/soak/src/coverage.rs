@@ -112,7 +112,8 @@ fn took_effect(
         Fault::ClockForward | Fault::ClockBack => {
             tasks.any(|task| shows_clock(task, &window, history))
         }
-        Fault::KillServer
+        Fault::HoldWriteLock
+        | Fault::KillServer
         | Fault::FreezeServer
         | Fault::LoseRequests
         | Fault::LoseReplies

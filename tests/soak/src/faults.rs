@@ -1,14 +1,16 @@
 //! Injects faults one after another, in shuffled rounds that each hold every kind once.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
 use duewheel_soak::LEASE_MS;
 use duewheel_soak::ledger::{Entry, Fault, Ledger};
 use duewheel_support::proxy::Proxy;
+use duewheel_support::wait::PATIENCE;
 use fastrand::Rng;
 use nix::sys::signal::Signal;
+use rusqlite::Connection;
 
 use crate::clock::Clock;
 use crate::fleet::{Instance, Launcher};
@@ -20,6 +22,7 @@ pub struct Injector {
     instances: Vec<Instance>,
     launcher: Launcher,
     remote: Option<Remote>,
+    file: Option<PathBuf>,
     clock: Clock,
     ledger: Ledger,
     rng: Rng,
@@ -41,6 +44,7 @@ impl Injector {
                 .collect(),
             launcher,
             remote: setup.remote,
+            file: setup.file,
             clock,
             ledger: Ledger::open(ledger),
             rng,
@@ -84,6 +88,7 @@ impl Injector {
             Fault::DropFutures => self.instances[target].process.signal(Signal::SIGUSR1),
             Fault::ClockForward => self.clock.step(step_ms),
             Fault::ClockBack => self.clock.step(-step_ms),
+            Fault::HoldWriteLock => self.hold_write_lock(length),
             Fault::KillServer => {
                 self.remote().server.kill();
                 sleep(length);
@@ -107,6 +112,16 @@ impl Injector {
                 self.remote().proxy.point_at(port);
             }
         }
+    }
+
+    /// As a user's long transaction does. A frozen instance holds the lock only by chance.
+    fn hold_write_lock(&self, length: Duration) {
+        let file = self.file.as_ref().expect("the store is a file");
+        let connection = Connection::open(file).unwrap();
+        connection.busy_timeout(PATIENCE).unwrap();
+        connection.execute_batch("BEGIN IMMEDIATE").unwrap();
+        sleep(length);
+        connection.execute_batch("ROLLBACK").unwrap();
     }
 
     fn remote(&mut self) -> &mut Remote {

@@ -99,6 +99,7 @@ pub enum Fault {
     DropFutures,
     ClockForward,
     ClockBack,
+    HoldWriteLock,
     KillServer,
     FreezeServer,
     LoseRequests,

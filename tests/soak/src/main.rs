@@ -31,9 +31,9 @@ const EXTRA_ROUNDS: usize = 30;
 #[command(bin_name = "scripts/soak")]
 struct Arguments {
     store: StoreKind,
-    /// The least number of faults to inject
-    #[arg(long, default_value_t = 60)]
-    faults: usize,
+    /// The least number of faults to inject [default: 60, or 35 on SQLite]
+    #[arg(long)]
+    faults: Option<usize>,
     /// Chooses the faults and the tasks
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -43,12 +43,12 @@ fn main() -> ExitCode {
     if let Some(settings) = instance::Settings::inherited() {
         instance::run(settings);
     }
-    let arguments = Arguments::parse();
     let Arguments {
         store,
         faults,
         seed,
-    } = arguments;
+    } = Arguments::parse();
+    let faults = faults.unwrap_or(store.default_faults());
     println!("Soaking {store:?} with {faults} faults and seed {seed}");
     // Deleted only if the run passes, so that it is also there after a panic.
     let directory = tempfile::Builder::new()
@@ -61,7 +61,8 @@ fn main() -> ExitCode {
     let ledger = directory.join("ledger");
     let started = Instant::now();
     let kinds = store.faults();
-    let injected = soak(&arguments, &kinds, &ledger);
+    let injector = Injector::start(store, seed, &ledger);
+    let injected = soak(injector, faults, &kinds, &ledger);
     println!("{injected} faults in {:.0?}\n", started.elapsed());
     if !report::print(&ledger::read(&ledger), &kinds) {
         println!("\nFAILED. The ledger is kept in {}", directory.display());
@@ -73,15 +74,14 @@ fn main() -> ExitCode {
 }
 
 /// Gives the number of faults that it injected.
-fn soak(arguments: &Arguments, kinds: &[Fault], ledger: &Path) -> usize {
-    let mut injector = Injector::start(arguments.store, arguments.seed, ledger);
+fn soak(mut injector: Injector, faults: usize, kinds: &[Fault], ledger: &Path) -> usize {
     let is_covered = || {
         let entries = ledger::read(ledger);
         Coverage::new(&entries, &History::new(&entries), kinds)
             .missing()
             .is_empty()
     };
-    injector.inject(arguments.faults);
+    injector.inject(faults);
     for _ in (0..EXTRA_ROUNDS).take_while(|_| !is_covered()) {
         injector.inject(kinds.len());
     }

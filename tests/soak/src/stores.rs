@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use duewheel_soak::ledger::Fault;
 use duewheel_support::frozen_clock::unlink_shared_memory;
@@ -33,8 +33,10 @@ pub struct Setup {
     /// How many instances run at once.
     pub instances: usize,
     pub instance_environment: Vec<(&'static str, String)>,
-    /// `None` if the store lives in the instance's process.
+    /// `None` if the store has no server.
     pub remote: Option<Remote>,
+    /// The SQLite file that the instances share.
+    pub file: Option<PathBuf>,
 }
 
 pub struct Remote {
@@ -69,11 +71,19 @@ impl StoreKind {
         ];
         let remote = [KillServer, FreezeServer, LoseRequests, LoseReplies];
         match self {
-            Self::Sqlite => local.to_vec(),
+            Self::Sqlite => [&local[..], &[HoldWriteLock]].concat(),
             Self::Redis => [&local[..], &remote].concat(),
             Self::Postgres => [&local[..], &remote, &[KillStandby, FailOver]].concat(),
             // Those that end a connection or a call halfway, which is where a pooler differs.
             Self::Pgbouncer => vec![DropFutures, KillServer, LoseRequests, LoseReplies],
+        }
+    }
+
+    pub fn default_faults(self) -> usize {
+        match self {
+            // Its three instances leave more tasks to drain at the end.
+            Self::Sqlite => 35,
+            _ => 60,
         }
     }
 
@@ -87,12 +97,16 @@ impl StoreKind {
 
     pub fn set_up(self, directory: &Path, clock: &Clock) -> Setup {
         match self {
-            Self::Sqlite => Setup {
-                url: format!("sqlite:{}", directory.join("tasks.db").display()),
-                instances: 1,
-                instance_environment: clock.environment.clone(),
-                remote: None,
-            },
+            Self::Sqlite => {
+                let file = directory.join("tasks.db");
+                Setup {
+                    url: format!("sqlite:{}?timeout_ms={TIMEOUT_MS}", file.display()),
+                    instances: 3,
+                    instance_environment: clock.environment.clone(),
+                    remote: None,
+                    file: Some(file),
+                }
+            }
             Self::Redis => {
                 let server = start_redis(clock);
                 Setup::through_proxy("redis://127.0.0.1", server.port, Box::new(server))
@@ -124,6 +138,7 @@ impl Setup {
             instances: 2,
             instance_environment: Vec::new(),
             remote: Some(Remote { server, proxy }),
+            file: None,
         }
     }
 }
