@@ -266,17 +266,20 @@ declare
   bytes bigint := 0;
   has_backlog boolean := false;
   writer xid8;
-  outlook record;
-  takes_turns boolean;
+  has_turn boolean := false;
+  alarm_ms bigint;
+  takes_turns boolean := false;
 begin
   for i in 1 .. cardinality(bookmark) by 3 loop
     heads := heads || row(bookmark[i], bookmark[i + 1], bookmark[i + 2])::duewheel.head;
   end loop;
   taken := duewheel.find_heads(key, snapshot::pg_snapshot, heads);
   seen := taken.snapshot; heads := taken.heads; held := taken.held;
-  now_ms := duewheel.now_us() / 1000;
-  select * into outlook from duewheel.group_outlook(key, duewheel.latest_reopening_ms(groups, now_ms));
-  takes_turns := outlook.has_turn or coalesce(outlook.alarm_ms <= now_ms, false);
+  if exists (select from duewheel.groups where queue_key = key union all select from duewheel.group_alarms where queue_key = key) then
+    now_ms := duewheel.now_us() / 1000;
+    select * into has_turn, alarm_ms from duewheel.group_outlook(key, duewheel.latest_reopening_ms(groups, now_ms));
+    takes_turns := has_turn or coalesce(alarm_ms <= now_ms, false);
+  end if;
   -- Claims under a rate limit or on groups wait for one another's commits. Each reads the clock only after that.
   if (rate is not null or takes_turns) and not duewheel.wait_for_turn(key) then
     stopped := 'busy';
@@ -326,9 +329,11 @@ begin
   end if;
   wanted := most;
 
-  takes_turns := takes_turns and most > 0 and stopped is null;
-  if takes_turns and duewheel.answer_alarms(key, groups, now_us) then
-    stopped := 'again'; takes_turns := false;
+  if takes_turns then
+    if most > 0 and stopped is null and duewheel.answer_alarms(key, groups, now_us) then
+      stopped := 'again';
+    end if;
+    takes_turns := most > 0 and stopped is null;
   end if;
 
   places := '{}'; suspects := '{}';
@@ -350,7 +355,7 @@ begin
     end if;
     places := taken.places; suspects := taken.suspects; stopped := taken.stopped;
     wanted := most - cardinality(places);
-    select * into outlook from duewheel.group_outlook(key, null);
+    select * into has_turn, alarm_ms from duewheel.group_outlook(key, null);
   end if;
 
   if cardinality(places) > 0 then
@@ -360,7 +365,7 @@ begin
         state = 'leased', lane = 256, at_ms = lease_end_ms, token = chosen.token, ended_by = null,
         written_by = case when lease_ms < long_lease_ms or chosen.position = 1 then writer end,
         attempts = least(attempts, 2147483646) + 1, fell_due = true,
-        keeps_turn = group_name is not null and (duewheel.policy_of(groups, group_name)).is_ordered,
+        keeps_turn = groups.is_ordered and coalesce(not duewheel.is_schedule_group(group_name), false),
         max_attempts = max_attempts_, remember_ms = remember_ms_, keep_dead_ms = keep_dead_ms_, changed_us = now_us
       from unnest(places, tokens[:cardinality(places)]) with ordinality as chosen (place, token, position)
       where t.ctid = chosen.place
@@ -408,10 +413,12 @@ begin
     wake_ms := least(wake_ms, now_ms + locked_wait_ms);
     bookmark := bookmark || array[head.lane, head.at_ms, head.arrival];
   end loop;
-  has_backlog := has_backlog or outlook.has_turn or coalesce(outlook.alarm_ms <= now_ms, false);
-  if is_stopped is not true and (allowed <= cardinality(places)) is not true then
-    -- A turn that is left although there was room is held, or is a suspect's.
-    wake_ms := least(wake_ms, outlook.alarm_ms, case when outlook.has_turn then now_ms + locked_wait_ms end);
+  if has_turn or alarm_ms is not null then
+    has_backlog := has_backlog or has_turn or alarm_ms <= now_ms;
+    if is_stopped is not true and (allowed <= cardinality(places)) is not true then
+      -- A turn that is left although there was room is held, or is a suspect's.
+      wake_ms := least(wake_ms, alarm_ms, case when has_turn then now_ms + locked_wait_ms end);
+    end if;
   end if;
   snapshot := duewheel.with_own_transaction(seen, pg_current_xact_id_if_assigned());
 

@@ -24,10 +24,27 @@ create or replace function duewheel.standing(state text, keeps_turn boolean, pri
   select (case when state = 'leased' then 256 when state <> 'waiting' then 257 when keeps_turn then -1 else 255 - priority end)::smallint
 $$;
 
+-- Whether a group needs an alarm at this time. It does not if it has this transaction's last one, and that is no later.
+-- So a flood of tasks leaves few rows.
+create or replace function duewheel.needs_alarm(key bigint, name bytea, at_ms bigint) returns boolean language plpgsql as $$
+declare
+  own text := key::text || ' ' || encode(name, 'hex');
+  last text := current_setting('duewheel.alarmed', true);
+begin
+  if split_part(last, '@', 1) = own then
+    if split_part(last, '@', 2)::bigint <= at_ms then
+      return false;
+    end if;
+  end if;
+  last := set_config('duewheel.alarmed', own || '@' || at_ms::text, true);
+  return true;
+end $$;
+
 -- It runs within an entry point, which has pinned the search path and the plans.
 create or replace function duewheel.track_member() returns trigger language plpgsql as $$
 declare
   has_left boolean := old.group_name is not null and old.state in ('waiting', 'leased');
+  alarm_ms bigint;
 begin
   if old.group_name is not null then
     delete from duewheel.group_members
@@ -41,13 +58,15 @@ begin
     ) on conflict do nothing;
   end if;
 
-  if has_left then
+  if has_left and duewheel.needs_alarm(old.queue_key, old.group_name, 0) then
     insert into duewheel.group_alarms values (old.queue_key, 0, old.group_name);
   end if;
-  if new.group_name is not null and new.state = 'waiting' and not (has_left and new.group_name = old.group_name) then
+  if new.group_name is not null and new.state = 'waiting' then
     -- Equal keys take little room in an index.
-    insert into duewheel.group_alarms
-    values (new.queue_key, case when new.due_ms * 1000 > duewheel.now_us() then new.due_ms else 0 end, new.group_name);
+    alarm_ms := case when new.due_ms * 1000 > duewheel.now_us() then new.due_ms else 0 end;
+    if duewheel.needs_alarm(new.queue_key, new.group_name, alarm_ms) then
+      insert into duewheel.group_alarms values (new.queue_key, alarm_ms, new.group_name);
+    end if;
   end if;
   -- Only a holder's leaving can let another task start. duewheel.wake_consumers announces the tasks that join.
   if has_left and (old.state = 'leased' or old.keeps_turn) then
@@ -62,8 +81,9 @@ do $$ begin
   end if;
   create trigger track_added_member after insert on duewheel.tasks for each row
   when (new.group_name is not null) execute function duewheel.track_member();
-  -- A claim sees to its own members, and a renewal changes none.
-  create trigger track_changed_member after update on duewheel.tasks for each row
+  -- A claim sees to its own members, and a renewal changes none. Every update but a claim's sets `ended_ms`, so naming
+  -- that spares a claim even the condition.
+  create trigger track_changed_member after update of ended_ms on duewheel.tasks for each row
   when (coalesce(old.group_name, new.group_name) is not null and new.lane <> 256) execute function duewheel.track_member();
   create trigger track_deleted_member after delete on duewheel.tasks for each row
   when (old.group_name is not null) execute function duewheel.track_member();
@@ -225,6 +245,7 @@ begin
       select ctid from duewheel.group_alarms where ~queue_key = ~key and group_name = name order by at_ms desc offset 0
     ) a limit most_deleted));
   get diagnostics deleted = row_count;
+  perform set_config('duewheel.alarmed', '', true);
   perform duewheel.look_at_groups(key, names, false, policy, now_us);
   return rung = most or deleted = most_deleted;
 end $$;
