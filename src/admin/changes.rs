@@ -31,6 +31,7 @@ pub(super) async fn add(queues: &Queues, add: Add) -> Result<Changed<AddOutcome>
             return Err(Kind::InvalidInput.failure("give after_ms or at_ms, not both"));
         }
     };
+    let task = add.group.into_iter().fold(task, Task::group);
     let task = (add.headers.into_iter()).fold(task, |task, (name, value)| task.header(name, value));
     let queue = find_or_create(queues, &add.queue, add.create).await?;
     let outcome = match queue.add(task.on_duplicate(add.on_duplicate)).await? {

@@ -248,6 +248,7 @@ async fn values_are_read_as_people_and_their_languages_write_them() {
         ("keep-first", "duplicate"),
         ("KeepBest", "duplicate"),
         ("REPLACE", "replaced"),
+        ("Supersede", "replaced"),
     ] {
         let task = json!({"queue": "jobs", "id": "a", "payload": 1, "at_ms": 4_102_444_799_999.5, "on_duplicate": rule});
         assert_eq!(post(&admin, "add", task).await.json()["outcome"], outcome);
@@ -300,6 +301,7 @@ async fn bad_requests_are_refused_by_name() {
         (add("at_ms", json!(u64::MAX)).await, "100 years"),
         (add("after_ms", json!(-1)).await, "negative"),
         (add("on_duplicate", json!("keep")).await, "keep_first"),
+        (add("group", json!("x".repeat(513))).await, "1 to 512 bytes"),
         (add("payload", deep).await, "recursion limit"),
         (
             add("payload", json!("x".repeat(3 << 20))).await,

@@ -5,6 +5,7 @@ use duewheel::tasks::Store;
 use duewheel_support::postgres_server::Database;
 use duewheel_support::stores::{Fixture, Kind};
 use duewheel_support::tasks::*;
+use rusqlite::Connection;
 use serde_json::json;
 
 use crate::program::*;
@@ -107,7 +108,6 @@ async fn every_command_works_on_every_durable_store() {
 async fn a_live_sqlite_store_is_reached_and_backed_up_through_its_admin() {
     let fixture = Fixture::open(Kind::Sqlite).await;
     put_in_every_state(&fixture.jobs().await).await;
-    run(&fixture.url, &["stats"]).await.assert_fails(5, "admin");
     let url = mount(&fixture.store).await;
     try_every_command(&url).await;
 
@@ -122,6 +122,78 @@ async fn a_live_sqlite_store_is_reached_and_backed_up_through_its_admin() {
         .unwrap();
     let copied = everything(&copy.queue("jobs", lasting()).await.unwrap()).await;
     assert_eq!(copied, everything(&fixture.jobs().await).await);
+}
+
+#[tokio::test]
+async fn the_applications_own_tables_are_backed_up_from_the_file_but_not_through_an_admin() {
+    let fixture = filled(Kind::Sqlite).await;
+    let application = Connection::open(fixture.url.strip_prefix("sqlite:").unwrap()).unwrap();
+    let orders = "CREATE TABLE orders AS SELECT 'A1' AS id";
+    application.execute_batch(orders).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let file = format!("{}/copy.db", directory.path().display());
+
+    run(&mount(&fixture.store).await, &["backup", &file])
+        .await
+        .assert_fails(2, "the application's own tables");
+    assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 0);
+
+    json(&fixture.url, &["backup", &file]).await;
+    let copy = Connection::open(&file).unwrap();
+    let order = copy.query_row("SELECT id FROM orders", [], |row| row.get::<_, String>(0));
+    assert_eq!(order.unwrap(), "A1");
+    let tasks = json(&format!("sqlite:{file}"), &["list", "jobs"]).await;
+    assert_eq!(tasks.as_array().unwrap().len(), 5);
+}
+
+#[tokio::test]
+async fn a_task_is_added_to_a_group_and_shown_with_it() {
+    let fixture = filled(Kind::Sqlite).await;
+    let url = &fixture.url;
+    json(url, &["add", "jobs", "a", "1", "--group", "shop 7"]).await;
+    let added = status(&fixture.jobs().await, "a").await;
+    assert_eq!(added.group.as_deref(), Some("shop 7"));
+
+    let shown = run(url, &["show", "jobs", "a"]).await.out;
+    assert!(shown.contains("\nGroup       shop 7\n"), "{shown}");
+    assert!(
+        !run(url, &["show", "jobs", "Due"])
+            .await
+            .out
+            .contains("Group")
+    );
+    let list = ["list", "jobs", "--state", "due"];
+    let table = run(url, &list).await.out;
+    let row = table.lines().find(|row| row.starts_with("a ")).unwrap();
+    assert_eq!(row.find("shop 7"), Some(table.find("GROUP").unwrap()));
+    let listed = json(url, &list).await;
+    let groups = [&listed[0]["group"], &listed[1]["group"]];
+    assert!(groups.contains(&&json!("shop 7")) && groups.contains(&&json!(null)));
+    run(url, &["add", "jobs", "b", "1", "--group", ""])
+        .await
+        .assert_fails(2, "a group's name");
+}
+
+#[tokio::test]
+async fn supersede_adds_a_task_whatever_state_its_id_is_in() {
+    let fixture = filled(Kind::Sqlite).await;
+    let queue = fixture.jobs().await;
+    for (id, outcome) in [
+        ("Waiting", "replaced"),
+        ("Leased", "new"),
+        ("Done", "new"),
+        ("Dead", "new"),
+    ] {
+        let next = status(&queue, id).await.version + 1;
+        let add = ["add", "jobs", id, "77", "--on-duplicate", "supersede"];
+        assert_eq!(json(&fixture.url, &add).await["outcome"], outcome, "{id}");
+        let task = status(&queue, id).await;
+        let latest = task.successor.as_deref().unwrap_or(&task);
+        assert_eq!(
+            (latest.version, latest.payload.as_deref()),
+            (next, Some("77"))
+        );
+    }
 }
 
 #[tokio::test]
@@ -257,14 +329,10 @@ async fn a_cron_schedule_needs_no_time_zone_files() {
     fixture.pass(secs(1)).await;
     // A directory with one zone, since an empty one would be passed over for the system's.
     std::fs::write(directory.path().join("Other"), "TZif").unwrap();
-    let mut unschedule = command(&fixture.url, &["unschedule", "jobs", "tick"]);
-    assert!(
-        unschedule
-            .env("TZDIR", directory.path())
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    assert!(claim(&queue).await.id().starts_with("tick@"));
+    let mut run_now = command(&fixture.url, &["run-schedule", "jobs", "tick"]);
+    let output = run_now.env("TZDIR", directory.path()).output().unwrap();
+    assert!(output.status.success());
+    // Only a program that knows the zone adds the overdue run, and not an extra one.
+    let last = queue.schedules().await.unwrap()[0].last;
+    assert_eq!(Some(claim(&queue).await.due()), last);
 }

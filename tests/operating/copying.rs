@@ -18,7 +18,6 @@ async fn a_killed_copy_delivers_nothing_and_is_finished_by_the_next() {
         let queue = source.jobs().await;
         put_in_every_state(&queue).await;
         queue.add_all(numbered(COUNT)).await.unwrap();
-        source.store.close().await.unwrap();
 
         let copied = target.jobs().await;
         let mut copy = command(&source.url, &["copy", &target.url]);

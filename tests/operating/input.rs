@@ -121,7 +121,11 @@ async fn text_from_tasks_cannot_drive_the_terminal() {
     let fixture = Fixture::open(Kind::Memory).await;
     let queue = fixture.store.queue(TEXT, lasting()).await.unwrap();
     queue
-        .add(Task::new(TEXT, TEXT.to_owned()).header(TEXT, TEXT))
+        .add(
+            Task::new(TEXT, TEXT.to_owned())
+                .group(TEXT)
+                .header(TEXT, TEXT),
+        )
         .await
         .unwrap();
     queue

@@ -55,11 +55,10 @@ impl Ran {
     }
 }
 
-/// A store whose queue `jobs` has a task in each state, named after it. It is closed, as SQLite needs.
+/// A store whose queue `jobs` has a task in each state, named after it.
 pub async fn filled(kind: Kind) -> Fixture {
     let fixture = Fixture::open(kind).await;
     put_in_every_state(&fixture.jobs().await).await;
-    fixture.store.close().await.unwrap();
     fixture
 }
 

@@ -3,10 +3,14 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use duewheel_support::stores::Kind;
+use duewheel_support::stores::{Fixture, Kind};
+use duewheel_support::tasks::*;
+use duewheel_support::wait::PATIENCE;
+use futures::StreamExt;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::program::*;
 
@@ -44,7 +48,7 @@ impl Drop for Served {
 }
 
 #[tokio::test]
-async fn it_is_read_only_answers_only_its_own_names_and_frees_the_store_on_a_signal() {
+async fn it_is_read_only_answers_only_its_own_names_and_stops_on_a_signal() {
     let fixture = filled(Kind::Sqlite).await;
     let names =
         ["ops.test", "port.test:8080", "https://url.test/"].map(|name| ["--allow-host", name]);
@@ -75,7 +79,23 @@ async fn it_is_read_only_answers_only_its_own_names_and_frees_the_store_on_a_sig
     )
     .unwrap();
     assert!(served.process.wait().unwrap().success());
-    json(&fixture.url, &["queues"]).await;
+}
+
+#[tokio::test]
+async fn it_and_the_program_share_a_sqlite_file_with_a_running_service() {
+    let fixture = Fixture::open(Kind::Sqlite).await;
+    let queue = fixture.jobs().await;
+    add(&queue, task("service").after(FAR)).await;
+    let served = Served::start(&fixture.url, &["--allow-changes"]);
+    let mut leases = queue.consumer();
+    for (id, url) in [("program", &fixture.url), ("serve", &served.url)] {
+        let shown = json(url, &["show", "jobs", "service"]).await;
+        assert_eq!(shown["state"], "waiting");
+        let add = ["add", "jobs", id, "1"];
+        let (lease, _) = tokio::join!(timeout(PATIENCE, leases.next()), json(url, &add));
+        lease.unwrap().unwrap().unwrap().ack().await.unwrap();
+        assert_eq!(json(url, &["show", "jobs", id]).await["state"], "done");
+    }
 }
 
 #[tokio::test]

@@ -50,7 +50,7 @@ pub(super) fn read_rule<'de, D: Deserializer<'de>>(field: D) -> Result<OnDuplica
         "supersede" => Ok(OnDuplicate::Supersede),
         _ => Err(Error::unknown_variant(
             &text,
-            &["keep_first", "replace", "keep_best"],
+            &["keep_first", "replace", "keep_best", "supersede"],
         )),
     }
 }

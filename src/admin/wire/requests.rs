@@ -58,6 +58,9 @@ pub struct Add {
     pub payload: Box<RawValue>,
     pub after_ms: Option<Millis>,
     pub at_ms: Option<Millis>,
+    /// Left out if there is none, since an older admin refuses the field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     #[serde(default)]
     pub priority: u8,
     #[serde(default)]

@@ -73,7 +73,7 @@ pub enum Call {
     },
     /// List a queue's tasks
     List(List),
-    /// Show one task, with its payload, headers and last error
+    /// Show one task, with its group, payload, headers and last error
     Show(TaskId),
     /// Add a task
     Add(Add),
@@ -186,13 +186,17 @@ pub struct Add {
     /// Due at this time: 2030-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "after")]
     pub at: Option<u64>,
+    /// The group that it takes turns in, such as its order, its user or its merchant
+    #[arg(long, value_name = "NAME")]
+    pub group: Option<String>,
     /// From 0 to 255. Among due tasks, a higher one goes first
     #[arg(long, default_value_t = 0)]
     pub priority: u8,
     /// A higher version replaces a waiting one, and runs although the id has run before
     #[arg(long, default_value_t = 0)]
     pub version: u64,
-    /// Which to keep if the same id and version is already waiting or due
+    /// Which to keep if the same id and version is already waiting or due. With supersede, the new
+    /// task runs whatever state the id is in
     #[arg(
         long,
         value_name = "RULE",
@@ -213,6 +217,7 @@ pub enum OnDuplicate {
     Replace,
     #[value(aliases = ["keep_best", "keepbest"])]
     KeepBest,
+    Supersede,
 }
 
 #[derive(Args)]
@@ -258,6 +263,7 @@ impl From<OnDuplicate> for tasks::OnDuplicate {
             OnDuplicate::KeepFirst => Self::KeepFirst,
             OnDuplicate::Replace => Self::Replace,
             OnDuplicate::KeepBest => Self::KeepBest,
+            OnDuplicate::Supersede => Self::Supersede,
         }
     }
 }

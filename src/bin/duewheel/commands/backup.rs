@@ -1,4 +1,4 @@
-//! `backup`: from the file itself, or as a download from the admin of the service that has it open.
+//! `backup`: from the file itself, or as a download from an admin.
 
 use std::io::{self, Write};
 use std::path::Path;

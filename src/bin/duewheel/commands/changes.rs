@@ -39,6 +39,7 @@ impl Changes<'_> {
             payload: parse_payload(&payload)?,
             after_ms: add.after.map(Millis),
             at_ms: add.at.map(Millis),
+            group: add.group,
             priority: add.priority,
             version: add.version,
             on_duplicate: add.on_duplicate.into(),

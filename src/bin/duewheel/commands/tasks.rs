@@ -17,6 +17,7 @@ const ERROR_CHARACTERS: usize = 60;
 pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
     let mut table = Table::new(&[
         "ID",
+        "GROUP",
         "STATE",
         "DUE",
         "PRIORITY",
@@ -61,12 +62,13 @@ pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
     Ok(())
 }
 
-fn row(task: &Status) -> [String; 7] {
+fn row(task: &Status) -> [String; 8] {
     let error = task.last_error.as_deref().unwrap_or_default();
     let mut short = String::from_iter(error.chars().take(ERROR_CHARACTERS));
     short.extend((short.len() < error.len()).then_some('…'));
     [
         task.id.clone(),
+        task.group.clone().unwrap_or_default(),
         task.state.to_string(),
         show_time(task.due),
         task.priority.to_string(),
@@ -99,6 +101,7 @@ fn describe(task: &Status, output: &mut Output) -> Result {
         [task.leased_until, task.ended].map(|time| time.map(show_time).unwrap_or_default());
     let mut facts = vec![
         ("Id", task.id.clone()),
+        ("Group", task.group.clone().unwrap_or_default()),
         ("State", task.state.to_string()),
         ("Due", due),
         ("Lease ends", lease_ends),
