@@ -14,6 +14,12 @@ struct TimeOutAnOrderOnRedis;
 #[doc = include_str!("../docs/guides/retry-a-webhook.md")]
 struct RetryAWebhook;
 #[cfg(feature = "tasks")]
+#[doc = include_str!("../docs/guides/keep-tenants-apart.md")]
+struct KeepTenantsApart;
+#[cfg(feature = "tasks")]
+#[doc = include_str!("../docs/guides/debounce.md")]
+struct Debounce;
+#[cfg(feature = "tasks")]
 #[doc = include_str!("../docs/guides/run-in-production.md")]
 struct RunInProduction;
 #[cfg(feature = "cron")]
@@ -25,6 +31,9 @@ struct MigrateFromTokioUtil;
 #[cfg(feature = "tasks")]
 #[doc = include_str!("../docs/tasks.md")]
 struct Tasks;
+#[cfg(feature = "tasks")]
+#[doc = include_str!("../docs/groups.md")]
+struct Groups;
 #[cfg(feature = "cron")]
 #[doc = include_str!("../docs/schedules.md")]
 struct Schedules;
