@@ -4,6 +4,7 @@
 mod all_stores;
 mod choosing;
 mod commit;
+mod groups;
 #[cfg(feature = "operating")]
 mod operating;
 mod process;
@@ -28,6 +29,8 @@ enum Action {
     ChoosingService(choosing::Service),
     /// Compares a worker's rate with an earlier commit's. Run it as `scripts/compare-stores commit REVISION`.
     Commit(commit::Programs),
+    /// Measures what groups cost and how they share a worker, and writes the table in docs/groups.md.
+    Groups(groups::Arguments),
     /// Measures metrics, the dashboard and copying, and writes the table in docs/operating.md.
     #[cfg(feature = "operating")]
     Operating(Report),
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
         Action::Choosing(report) => choosing::report(&report),
         Action::ChoosingService(service) => block_on(service.run()),
         Action::Commit(programs) => block_on(commit::report(&programs)),
+        Action::Groups(arguments) => block_on(groups::report(&arguments)),
         #[cfg(feature = "operating")]
         Action::Operating(report) => block_on(operating::report(&report)),
         #[cfg(feature = "operating")]
