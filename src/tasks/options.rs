@@ -92,8 +92,8 @@ impl Options {
     /// How many tasks of one [group](super::Task::group) may be leased at once, over all instances: at least 1, which is
     /// the default. A task that waits for its turn spends no attempt.
     ///
-    /// Give every handle that claims from a queue the same options for groups. A change reaches a full group once one of
-    /// its leases has ended.
+    /// Give every handle that claims from a queue the same options for groups. New ones reach a blocked group once one of
+    /// its tasks is added, changed or ends.
     pub fn group_concurrency(mut self, tasks: u32) -> Self {
         self.groups.concurrency = tasks;
         self

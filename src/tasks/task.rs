@@ -114,6 +114,8 @@ pub enum OnDuplicate {
     KeepBest,
     /// The new one, as if its version were one above the stored one, unless it is higher still. So it runs whether the id
     /// is waiting, leased, done or dead, and can be cancelled until it is due. With a delay, that is debouncing.
+    ///
+    /// Each add is a new version, so one that is repeated after [`is_unavailable`](super::Error::is_unavailable) can run twice.
     Supersede,
 }
 

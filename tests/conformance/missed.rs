@@ -113,6 +113,18 @@ async fn a_consumer_that_is_busy_with_other_work_keeps_a_run_waiting() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn runs_that_are_snoozed_do_not_pile_up() {
+    let (fixture, queue, first) = scheduled(Schedule::every(HOUR)).await;
+    for hours in 0..10 {
+        sleep_until(&fixture, first + HOUR * hours).await;
+        while let Some(lease) = queue.claim().await.unwrap() {
+            lease.snooze(HOUR * 24).await.unwrap();
+        }
+    }
+    assert_eq!(queue.counts().await.unwrap().waiting, 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn run_all_keeps_the_first_run_and_the_latest_thousand() {
     let (_fixture, queue, first) = scheduled(Schedule::every(HOUR).missed(Missed::RunAll)).await;
     let backlog = numbered(6).map(|task| task.priority(1));

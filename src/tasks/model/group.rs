@@ -8,7 +8,8 @@
 //!
 //! A claim that no pause, schedule or rate limit has stopped does this:
 //!
-//! 1. It looks at every group whose alarm has come, all with one new stamp.
+//! 1. It looks at every group whose alarm has come, all with one new stamp. That takes a store on a server many round trips, so
+//!    there it goes on once 4,096 groups have turns, and leaves the rest to the next claims.
 //! 2. It takes what is first among the turns and the due tasks that have no group. Equal turns go by the groups' names.
 //! 3. If that is a turn, it looks again. If the turn stands, it leases the task, notes that with [`Group::serve`], and
 //!    looks once more, with a new stamp. It goes on from 2.

@@ -39,7 +39,7 @@ pub enum Edit {
     },
     SetPriority(u8),
     Revive,
-    /// Drops a due task that has used no attempt, as `cancel` drops a waiting one.
+    /// Drops a waiting or due task that has used no attempt, as `cancel` would.
     Withdraw,
 }
 

@@ -9,7 +9,7 @@ use super::request::{Cancelling, Edit, Edited, Ending, NewTask, Policy};
 use super::time::{MAX_DELAY, When, floor_millis, is_set_back};
 use super::{GroupPolicy, Headers};
 use crate::Cancel;
-use crate::tasks::{Added, OnDuplicate, State, Status};
+use crate::tasks::{Added, OnDuplicate, Status};
 
 const LEASE_EXPIRED: &str = "the lease expired";
 const OUT_OF_ATTEMPTS: &str = "out of attempts";
@@ -227,7 +227,7 @@ impl Entry {
             return Edited::WrongState;
         };
         if matches!(edit, Edit::Withdraw)
-            && record.state(now_ms) == State::Due
+            && record.phase == Phase::Waiting
             && record.job.attempts == 0
         {
             self.record = record.earlier.take().map(|done| *done);

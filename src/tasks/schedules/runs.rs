@@ -70,7 +70,8 @@ impl Runs {
 
     fn note(&mut self, ms: u64, status: &Status, may_overlap: bool, now_ms: u64) {
         match (status.state, status.ended) {
-            (State::Due, _) if status.attempts == 0 => self.times.push(ms),
+            // A snoozed run has yet to start too, or they would pile up.
+            (State::Due | State::Waiting, _) if status.attempts == 0 => self.times.push(ms),
             _ if may_overlap => {}
             (State::Leased, _) => {
                 self.times.push(ms);

@@ -71,7 +71,6 @@ macro_rules! looking_scripts {
 
 writing_scripts! {
     ADD, add: "adding", "add";
-    CLAIM, change: "views", "rate", "members", "groups", "turns", "claim";
     CANCEL, change: "cancel";
     REMOVE, change: "views", "remove";
     REMOVE_GROUP, change: "views", "members", "remove_group";
@@ -93,6 +92,22 @@ writing_scripts! {
     WRITE_SCHEDULES, add: "adding", "write_schedules";
     CHANGE_SCHEDULES, change: "adding", "write_schedules";
 }
+
+// Lua makes each function anew in each run, so those for groups are inside one that most claims never call.
+script!(
+    CLAIM,
+    true,
+    None,
+    concat!(
+        source!(change, "views", "rate"),
+        "local function load_turns()\n",
+        include_str!("lua/members.lua"),
+        include_str!("lua/groups.lua"),
+        include_str!("lua/turns.lua"),
+        "end\n",
+        include_str!("lua/claim.lua")
+    )
+);
 
 // It does not wait for replicas, since a claim that they did not confirm is a reason to run it.
 script!(

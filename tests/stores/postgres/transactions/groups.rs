@@ -139,3 +139,25 @@ async fn the_sql_function_takes_a_group() {
         lease.ack().await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn truncating_the_tasks_leaves_no_group_blocked() {
+    let shop = Shop::open().await;
+    add(&shop, "g", &["a", "b"]).await;
+    assert_eq!(shop.claimed_id().await.as_deref(), Some("a"));
+    shop.database.sql("truncate duewheel.tasks");
+    add(&shop, "g", &["c"]).await;
+    assert_eq!(shop.claimed_id().await.as_deref(), Some("c"));
+}
+
+#[tokio::test]
+async fn a_claim_does_not_wait_for_the_whole_of_a_flood_of_groups() {
+    let shop = Shop::open().await;
+    shop.database.sql("select duewheel.add('jobs', n::text, '7', group_name => n::text) from generate_series(1, 7000) n");
+    assert!(shop.claimed_id().await.is_some());
+    assert_ne!(
+        shop.database
+            .sql("select count(*) from duewheel.group_alarms"),
+        "0"
+    );
+}

@@ -117,7 +117,7 @@ begin
     absent.queue := queue_; absent.id := '';
     perform duewheel.is_current(absent, null, true);
   end if;
-  answer := removed; has_more := cardinality(ids) = most;
+  answer := removed; has_more := cardinality(ids) = most and cardinality(places) > 0;
 end $$;
 
 -- One step on the store's own connection, which has a lock timeout.

@@ -75,6 +75,15 @@ begin
   return null;
 end $$;
 
+-- A member that outlasted its task would block its group.
+create or replace function duewheel.forget_groups() returns trigger language plpgsql as $$
+begin
+  delete from duewheel.group_members;
+  delete from duewheel.group_alarms;
+  delete from duewheel.groups;
+  return null;
+end $$;
+
 do $$ begin
   if exists (select from pg_catalog.pg_trigger where tgrelid = 'duewheel.tasks'::regclass and tgname = 'track_added_member') then
     return;
@@ -87,6 +96,7 @@ do $$ begin
   when (coalesce(old.group_name, new.group_name) is not null and new.lane <> 256) execute function duewheel.track_member();
   create trigger track_deleted_member after delete on duewheel.tasks for each row
   when (old.group_name is not null) execute function duewheel.track_member();
+  create trigger forget_groups after truncate on duewheel.tasks execute function duewheel.forget_groups();
 end $$;
 
 -- One row: whether the group has a task due or started, its next due time, and the member that may start, if any.
@@ -217,12 +227,14 @@ language sql stable as $$
       (select 0 from duewheel.groups where ~queue_key = ~key and reopens_ms > latest_ms order by reopens_ms limit 1))
 $$;
 
--- Looks at some of the groups whose alarms have come. Says whether more may be left.
+-- Looks at some of the groups whose alarms have come. Says whether the claim must wait for more.
 create or replace function duewheel.answer_alarms(key bigint, policy duewheel.group_policy, now_us bigint)
 returns boolean language plpgsql as $$
 declare
   most constant int := 2048;
   most_deleted constant int := 32768;
+  -- With this many, claims go on. Otherwise a flood of new groups could outrun the looks, and stop the whole queue.
+  enough_turns constant int := 4096;
   now_ms bigint := now_us / 1000;
   latest_ms bigint := duewheel.latest_reopening_ms(policy, now_ms);
   names bytea[];
@@ -247,5 +259,6 @@ begin
   get diagnostics deleted = row_count;
   perform set_config('duewheel.alarmed', '', true);
   perform duewheel.look_at_groups(key, names, false, policy, now_us);
-  return rung = most or deleted = most_deleted;
+  return (rung = most or deleted = most_deleted) and not exists (
+    select from duewheel.groups where ~queue_key = ~key and turn_lane is not null order by turn_lane offset enough_turns - 1);
 end $$;

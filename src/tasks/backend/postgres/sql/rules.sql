@@ -248,7 +248,7 @@ declare
   j duewheel.job := duewheel.pending(t);
   hundred_years_ms constant bigint := 36525 * 86400000::bigint;
 begin
-  if c.action = 'withdraw' and t.state = 'waiting' and t.due_ms <= now_ms and t.attempts = 0 then
+  if c.action = 'withdraw' and t.state = 'waiting' and t.attempts = 0 then
     return duewheel.changed('yes', duewheel.fall_back(t, now_ms));
   elsif c.action = 'revive' and t.state = 'dead' then
     j := duewheel.job_of(t);

@@ -37,7 +37,7 @@ begin
 end $$;
 
 -- The places of the queues for which a claim has something near to do, and of those that were slow to look at.
--- Any lease counts, since only a claim can tell whether it is from a clock that has been set back.
+-- Any lease counts, as does any group's record of its rate, since only a claim can tell whether it is from a clock that has been set back.
 create or replace function duewheel.look(keys bigint[]) returns table (place bigint, is_near boolean, took_us bigint)
 language plpgsql as $$
 declare
@@ -56,7 +56,7 @@ begin
       from unnest(keys) with ordinality given (key, place), lateral (
         select min(at_ms) filter (where lane between 0 and 255) as first_ms, bool_or(lane = 256 or lane > 256 and at_ms <= now_ms) as has_upkeep
         from duewheel.lane_fronts(key)
-      ) tasks, duewheel.group_outlook(key, null) groups left join lateral (
+      ) tasks, duewheel.group_outlook(key, 0) groups left join lateral (
         select next_ms from duewheel.schedules where ~queue_key = ~key order by next_ms limit 1
       ) schedule on true
     )

@@ -61,8 +61,8 @@ for at = FIRST_ARG, #ARGV, ROW_WIDTH do
   first_free = first_free or limit > 0 and at
 end
 
-local has_groups = first_free and not is_stopped and call('EXISTS', ALARMS, TURNS, REOPENINGS) > 0
-if has_groups and not answer_alarms(read_policy(ARGV[first_free + 11])) then
+local turns = first_free and not is_stopped and call('EXISTS', ALARMS, TURNS, REOPENINGS) > 0 and load_turns()
+if turns and not turns.answer_alarms(turns.read_policy(ARGV[first_free + 11])) then
   return reply({})
 end
 
@@ -120,25 +120,23 @@ local served, is_spent = 0, false
 
 -- The first turn, if it comes before the next task that has no group.
 local function turn_ahead()
-  local turn, packed = first_turn(limit + 1), stored[taken + 1]
+  local turn, packed = turns.first(limit + 1), stored[taken + 1]
   if not turn or taken == #members then
     return turn
   elseif packed and #packed >= WAITING_BYTES then
     local _, arrival, priority, due = unpack_from(WAITING, packed)
-    return is_before(turn, { score = (255 - priority) * BAND + due, arrival = arrival }) and turn
+    return turns.is_before(turn, { score = (255 - priority) * BAND + due, arrival = arrival }) and turn
   end
 end
 
 -- Adds a turn's task to `result`, if it may start. False if the row must stop before it.
 local function take_turn(turn, row, expiry, result)
   local token, _, max_attempts, remember, keep_dead, on_suspect = unpack(ARGV, row.at + 1, row.at + 6)
-  local group = groups[turn.name]
-  local policy = policy_of(group, row.policy)
-  local task, packed, record = check_turn(turn, group, policy)
+  local task, packed, record = turns.check(turn, row.policy)
   if task and is_suspect(record, max_attempts) then
     if on_suspect == 'pass' and passed_bytes < MOST_PASSED_BYTES then
       passed_bytes = passed_bytes + math.max(#packed, STEP_BYTES / STEP)
-      end_turn(turn)
+      turns.pass(turn)
       return true
     elseif on_suspect ~= 'claim' then
       return false
@@ -149,14 +147,11 @@ local function take_turn(turn, row, expiry, result)
     open(task.id, packed, false, record)
     record.state, record.token, record.expiry, record.claimed = IS_LEASED, token, expiry, now_us
     record.max_attempts, record.remember, record.keep_dead = max_attempts, remember, keep_dead
-    record.attempts, record.keeps_turn = record.attempts + 1, policy.is_ordered
-    append(result, { task.id, group.name }, packed)
-    served = served + 1
-    serve(group, task, expiry, policy)
-    look(group, policy, number + 1)
-    end_turn(turn, group)
+    record.attempts, served = record.attempts + 1, served + 1
+    turns.serve(turn, task, record, row.policy)
+    append(result, { task.id, turn.name }, packed)
   end
-  is_spent = work >= MOST_WORK
+  is_spent = turns.is_spent()
   return true
 end
 
@@ -165,9 +160,9 @@ local function claim(row, count, token, lease_ms, max_attempts, remember, keep_d
   local expiry, suspects = due_time(1, lease_ms * 1000), {}
   local lease, score = pack(LEASE, IS_LEASED, token, expiry, max_attempts, remember, keep_dead, now_us), score_text(expiry)
   local result, size, full_size = { false, 0, suspects }, 3, 3 + 2 * count
-  row.policy = has_groups and read_policy(ARGV[row.at + 11])
+  row.policy = turns and turns.read_policy(ARGV[row.at + 11])
   while size < full_size do
-    while has_groups and size < full_size and not is_spent do
+    while turns and size < full_size and not is_spent do
       local turn = turn_ahead()
       if not turn then
         break
@@ -243,11 +238,9 @@ end
 write(commands)
 
 local has_backlog = taken < #members
-if has_groups then
-  has_backlog = has_backlog or first_turn(1)
-  save_groups(turns.stray)
-  commit()
-  wake = math.min(wake, next_alarm())
+if turns then
+  has_backlog = has_backlog or turns.first(1)
+  wake = math.min(wake, turns.save())
 end
 
 -- A whole key may have been lost, so clear many more members than this claim asked for.

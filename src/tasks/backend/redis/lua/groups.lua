@@ -41,7 +41,8 @@ local function load_groups(names)
         name = name, packed = packed, is_schedule = name:sub(1, #SCHEDULE_GROUP) == SCHEDULE_GROUP, is_served = served == 1,
         score = has_turn == 1 and score, arrival = arrival, listed = has_turn == 1 and arrival,
         counted = packed and packed:sub(counted_at) or '', reopens = false, is_looked = false,
-        leased = false, kept = 0, first_kept = false, first_due = false, lease_end = math.huge, next_due = math.huge,
+        leased = false, first_leased = false, kept = 0, first_kept = false, first_due = false,
+        lease_end = math.huge, next_due = math.huge,
       }
     end
   end

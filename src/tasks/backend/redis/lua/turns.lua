@@ -1,9 +1,12 @@
 -- A claim's way through the groups: first those whose alarms have come, and then their turns in order.
+-- It ends the function `load_turns`, which `scripts.rs` makes of it and the two files before it.
 
 -- The most groups that are read at once. One under a high rate limit can be 60 kB.
 local GROUPS_AT_ONCE = 32
+-- With this many, claims go on. Otherwise a flood of new groups could outrun the looks, and stop the whole queue.
+local ENOUGH_TURNS = 4096
 
--- Looks at some of the groups whose alarms have come. False if there may be more.
+-- Looks at some of the groups whose alarms have come. False if the claim must wait for more.
 local function answer_alarms(policy)
   local names, is_finished, stamp = {}, true, number + 1
   local function find(key, first, last)
@@ -42,7 +45,7 @@ local function answer_alarms(policy)
     save_groups({})
   end
   work = 0
-  return is_finished
+  return is_finished or call('ZCARD', TURNS) >= ENOUGH_TURNS
 end
 
 -- Nothing is written until the end, so the turns are those of TURNS, a page at a time, and the `fresh` ones
@@ -85,7 +88,9 @@ end
 
 -- Looks at the first turn's group again. If the turn stands, this gives the task, its stored record, and that
 -- decoded. Otherwise it ends the turn.
-local function check_turn(turn, group, policy)
+local function check_turn(turn, policy)
+  local group = groups[turn.name]
+  policy = policy_of(group, policy)
   local task = look(group, policy, number + 1)
   if group.score == turn.score and group.arrival == turn.arrival then
     local packed = call('HGET', TASKS, task.id)
@@ -102,8 +107,28 @@ local function check_turn(turn, group, policy)
   end_turn(turn, group)
 end
 
--- When a group next needs a look, once the claim has been saved.
-local function next_alarm()
+-- Ends a turn whose task has been leased, as `record` now says.
+local function serve_turn(turn, task, record, policy)
+  local group = groups[turn.name]
+  policy = policy_of(group, policy)
+  record.keeps_turn = policy.is_ordered
+  serve(group, task, record.expiry, policy)
+  look(group, policy, number + 1)
+  end_turn(turn, group)
+end
+
+-- Saves the groups and the leases. Returns when a group next needs a look.
+local function save_turns()
+  save_groups(turns.stray)
+  commit()
   local alarm, reopening = call('ZRANGE', ALARMS, '0', '0', 'WITHSCORES')[2], call('ZRANGE', REOPENINGS, '0', '0', 'WITHSCORES')[2]
   return math.min(tonumber(alarm) or math.huge, tonumber(reopening) or math.huge)
 end
+
+return {
+  read_policy = read_policy, answer_alarms = answer_alarms, is_before = is_before,
+  first = first_turn, check = check_turn, pass = end_turn, serve = serve_turn, save = save_turns,
+  is_spent = function()
+    return work >= MOST_WORK
+  end,
+}
