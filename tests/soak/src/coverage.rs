@@ -42,7 +42,10 @@ impl Coverage {
                 calls.map(|call| call.applied_by().is_some()),
             )
         });
-        Self(faults.chain(operations).collect())
+        let members = history.tasks.values().filter(|task| task.group.is_some());
+        let waits = members.map(|task| waited_for_group(task, history));
+        let groups = Row::new("group".into(), waits);
+        Self(faults.chain(operations).chain([groups]).collect())
     }
 
     /// The kinds of fault and of call that never took effect.
@@ -129,6 +132,17 @@ fn was_interrupted(task: &TaskHistory, instance: u64, fault_at: usize, history: 
             && delivery.at < fault_at
             && !task.calls_on(delivery).any(Call::ends_lease)
             && history.clock.possible_expiries(delivery.at, fault_at) == 0
+    })
+}
+
+/// Whether the task was already due at the last call on a lease of its group that came before its own.
+fn waited_for_group(task: &TaskHistory, history: &History) -> bool {
+    task.live_deliveries().any(|(delivery, _)| {
+        let mut others =
+            (history.siblings(task)).flat_map(|(_, sibling)| sibling.live_deliveries());
+        others.any(|(_, call)| {
+            call.at < delivery.at && delivery.due_ms < history.clock.earliest(call.at, call.at)
+        })
     })
 }
 

@@ -1,6 +1,6 @@
 //! Injects faults one after another, in shuffled rounds that each hold every kind once.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ pub struct Injector {
     instances: Vec<Instance>,
     launcher: Launcher,
     remote: Option<Remote>,
-    file: Option<PathBuf>,
+    /// Where the run goes on after its copy.
+    next_url: String,
     clock: Clock,
     ledger: Ledger,
     rng: Rng,
@@ -44,7 +45,7 @@ impl Injector {
                 .collect(),
             launcher,
             remote: setup.remote,
-            file: setup.file,
+            next_url: setup.next_url,
             clock,
             ledger: Ledger::open(ledger),
             rng,
@@ -66,6 +67,18 @@ impl Injector {
             sleep(Duration::from_millis(self.rng.u64(self.store.calm_ms())));
             self.instances.iter_mut().for_each(Instance::assert_running);
         }
+    }
+
+    /// Kills every instance in the middle of its work, copies the store, and goes on with the copy.
+    pub fn move_to_copy(&mut self) {
+        let count = self.instances.drain(..).count();
+        for instance in 1..=self.launcher.launched {
+            self.ledger.write(Entry::Stopping { instance });
+        }
+        let url = self.next_url.clone();
+        self.launcher.launch(Role::Copy(url.clone())).stop();
+        self.launcher.url = url;
+        (self.instances).extend((0..count).map(|_| self.launcher.launch(Role::Serve)));
     }
 
     fn inject_one(&mut self, fault: Fault) {
@@ -116,7 +129,7 @@ impl Injector {
 
     /// As a user's long transaction does. A frozen instance holds the lock only by chance.
     fn hold_write_lock(&self, length: Duration) {
-        let file = self.file.as_ref().expect("the store is a file");
+        let file = self.launcher.url.split([':', '?']).nth(1).unwrap();
         let connection = Connection::open(file).unwrap();
         connection.busy_timeout(PATIENCE).unwrap();
         connection.execute_batch("BEGIN IMMEDIATE").unwrap();

@@ -14,11 +14,11 @@ use crate::instance::{Role, Settings};
 use crate::stores::Setup;
 
 pub struct Launcher {
-    url: String,
+    pub url: String,
     environment: Vec<(&'static str, String)>,
     ledger: PathBuf,
     seed: u64,
-    launched: u64,
+    pub launched: u64,
     /// For the files by which instances say that they are ready.
     directory: TempDir,
 }

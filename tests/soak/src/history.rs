@@ -9,12 +9,15 @@ use crate::ledger::{Entry, FinalState, Id, Operation};
 pub struct History {
     pub tasks: BTreeMap<Id, TaskHistory>,
     pub clock: ClockHistory,
-    /// Where each instance began to shut down.
+    /// Each group's tasks.
+    pub groups: HashMap<Id, Vec<Id>>,
+    /// From where each instance's leases may have been given back.
     pub stops: HashMap<u64, usize>,
 }
 
 #[derive(Default)]
 pub struct TaskHistory {
+    pub group: Option<Id>,
     pub calls: Vec<Call>,
     pub deliveries: Vec<Delivery>,
     /// Its state and attempts at the end, unless the store no longer had it.
@@ -49,7 +52,11 @@ impl History {
         for (at, &entry) in entries.iter().enumerate() {
             match entry {
                 Entry::Clock { ms } => history.clock.push(at, ms),
-                Entry::Stopping { instance } => _ = history.stops.insert(instance, at),
+                Entry::Stopping { instance } => _ = history.stops.entry(instance).or_insert(at),
+                Entry::Member { task, group } => {
+                    history.task(task).group = Some(group);
+                    history.groups.entry(group).or_default().push(task);
+                }
                 Entry::Call {
                     call,
                     task,
@@ -97,6 +104,16 @@ impl History {
             }
         }
         history
+    }
+
+    /// The other tasks of this one's group.
+    pub fn siblings<'a>(
+        &'a self,
+        task: &'a TaskHistory,
+    ) -> impl Iterator<Item = (Id, &'a TaskHistory)> {
+        let ids = task.group.iter().flat_map(|group| &self.groups[group]);
+        let members = ids.map(|&id| (id, &self.tasks[&id]));
+        members.filter(move |&(_, member)| !std::ptr::eq(member, task))
     }
 
     fn task(&mut self, id: Id) -> &mut TaskHistory {

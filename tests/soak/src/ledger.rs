@@ -37,6 +37,11 @@ pub enum Entry {
         fault: Fault,
         instance: u64,
     },
+    /// Written before the task is added. A group is named after its first task.
+    Member {
+        task: Id,
+        group: Id,
+    },
     /// Written before the call is made. With no `Answer`, it may take effect at any later time.
     Call {
         call: Id,
@@ -55,7 +60,7 @@ pub enum Entry {
         attempt: u32,
         due_ms: u64,
     },
-    /// The instance begins to shut down, and may give its leases back.
+    /// The instance's leases may be given back from here on, by its shutdown or by a copy.
     Stopping {
         instance: u64,
     },

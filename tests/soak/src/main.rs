@@ -81,7 +81,11 @@ fn soak(mut injector: Injector, faults: usize, kinds: &[Fault], ledger: &Path) -
             .missing()
             .is_empty()
     };
-    injector.inject(faults);
+    // Early, since a copy would free a group that had been left blocked.
+    let before_copy = faults.min(kinds.len() / 2);
+    injector.inject(before_copy);
+    injector.move_to_copy();
+    injector.inject(faults - before_copy);
     for _ in (0..EXTRA_ROUNDS).take_while(|_| !is_covered()) {
         injector.inject(kinds.len());
     }

@@ -7,7 +7,7 @@ use duewheel_support::wait::wait_until;
 use nix::sys::signal::Signal;
 
 use crate::clock::Clock;
-use crate::stores::Server;
+use crate::stores::{DATABASES, Server};
 
 /// Frequent checkpoints keep restarts quick, and vacuum gets to run between them.
 const CONFIG: &str =
@@ -27,6 +27,7 @@ impl Replicated {
         let standby = start_standby(&primary);
         let servers = Self { primary, standby };
         servers.wait_for_standby();
+        create_databases(&servers.primary);
         servers
     }
 
@@ -88,6 +89,7 @@ pub struct Pooled {
 impl Pooled {
     pub fn start(clock: &Clock) -> Self {
         let server = start(CONFIG, clock);
+        create_databases(&server);
         // By default it stays away from a server for 15 seconds after failing to reach it.
         let pooler = PgBouncer::start(
             server.port,
@@ -100,8 +102,8 @@ impl Pooled {
         self.pooler.port
     }
 
-    pub fn direct_url(&self) -> String {
-        self.server.url()
+    pub fn direct_url(&self, database: &str) -> String {
+        self.server.url_of(database)
     }
 }
 
@@ -123,6 +125,12 @@ fn start(config: &str, clock: &Clock) -> Postgres {
     let server = Postgres::start_with_environment(config, clock.environment.clone());
     unlink_clock_files(&server);
     server
+}
+
+fn create_databases(server: &Postgres) {
+    for name in DATABASES {
+        server.sql(&format!(r#"create database "{name}""#));
+    }
 }
 
 fn start_standby(primary: &Postgres) -> Postgres {

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use duewheel_soak::ledger::Fault;
 use duewheel_support::frozen_clock::unlink_shared_memory;
@@ -18,6 +18,9 @@ use crate::postgres::{Pooled, Replicated};
 /// Under a lease, so that calls time out within the longer faults.
 pub const TIMEOUT_MS: u64 = 400;
 
+/// Before the copy and after it. Redis's databases have numbers, so PostgreSQL's get such names.
+pub const DATABASES: [&str; 2] = ["0", "1"];
+
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum StoreKind {
     Sqlite,
@@ -30,13 +33,13 @@ pub enum StoreKind {
 
 pub struct Setup {
     pub url: String,
+    /// Another store on the same server, to which the first is copied.
+    pub next_url: String,
     /// How many instances run at once.
     pub instances: usize,
     pub instance_environment: Vec<(&'static str, String)>,
     /// `None` if the store has no server.
     pub remote: Option<Remote>,
-    /// The SQLite file that the instances share.
-    pub file: Option<PathBuf>,
 }
 
 pub struct Remote {
@@ -98,13 +101,18 @@ impl StoreKind {
     pub fn set_up(self, directory: &Path, clock: &Clock) -> Setup {
         match self {
             Self::Sqlite => {
-                let file = directory.join("tasks.db");
+                let url = |file| {
+                    format!(
+                        "sqlite:{}/{file}?timeout_ms={TIMEOUT_MS}",
+                        directory.display()
+                    )
+                };
                 Setup {
-                    url: format!("sqlite:{}?timeout_ms={TIMEOUT_MS}", file.display()),
+                    url: url("tasks.db"),
+                    next_url: url("copy.db"),
                     instances: 3,
                     instance_environment: clock.environment.clone(),
                     remote: None,
-                    file: Some(file),
                 }
             }
             Self::Redis => {
@@ -120,9 +128,11 @@ impl StoreKind {
                 let server = Pooled::start(clock);
                 let address = "postgres://postgres:secret@127.0.0.1";
                 // As the manual advises. Otherwise each retry waits for the store's next look.
-                let listen_url = format!("&listen_url={}", server.direct_url());
+                let [listen_url, next_listen_url] =
+                    DATABASES.map(|name| format!("&listen_url={}", server.direct_url(name)));
                 let mut setup = Setup::through_proxy(address, server.port(), Box::new(server));
                 setup.url.push_str(&listen_url);
+                setup.next_url.push_str(&next_listen_url);
                 setup
             }
         }
@@ -133,12 +143,14 @@ impl Setup {
     /// `address` is the URL up to its port.
     fn through_proxy(address: &str, server_port: u16, server: Box<dyn Server>) -> Self {
         let proxy = Proxy::start(server_port);
+        let [url, next_url] = DATABASES
+            .map(|name| format!("{address}:{}/{name}?timeout_ms={TIMEOUT_MS}", proxy.port));
         Self {
-            url: format!("{address}:{}?timeout_ms={TIMEOUT_MS}", proxy.port),
+            url,
+            next_url,
             instances: 2,
             instance_environment: Vec::new(),
             remote: Some(Remote { server, proxy }),
-            file: None,
         }
     }
 }

@@ -28,7 +28,10 @@ fn check_task_is_kept(task: &TaskHistory) -> Result<(), String> {
         Some(FinalState::Done) if !succeeded => Err("done, but no handler succeeded".into()),
         _ if !was_added && !was_delivered => Ok(()),
         None if !may_be_cancelled => Err("added, but gone at the end".into()),
-        Some(FinalState::Unfinished) => Err("added, but never finished".into()),
+        // In a group, `groups::check_unblocked` reports it.
+        Some(FinalState::Unfinished) if task.group.is_none() => {
+            Err("added, but never finished".into())
+        }
         _ => Ok(()),
     }
 }

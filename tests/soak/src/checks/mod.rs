@@ -1,9 +1,10 @@
-//! The five promises. Each check looks at one task, and objects only to a history that no timing
+//! The promises. Each check looks at one task and its group, and objects only to a history that no timing
 //! and no outcome of the unanswered calls could explain.
 
 mod cancelled;
 mod death;
 mod early;
+mod groups;
 mod lost;
 mod overlap;
 
@@ -15,7 +16,7 @@ pub struct Check {
     check: fn(&TaskHistory, &History) -> Result<(), String>,
 }
 
-pub const CHECKS: [Check; 5] = [
+pub const CHECKS: [Check; 8] = [
     Check {
         promise: "nothing acknowledged is lost",
         check: lost::check,
@@ -35,6 +36,18 @@ pub const CHECKS: [Check; 5] = [
     Check {
         promise: "no task dies without a failure of its own",
         check: death::check,
+    },
+    Check {
+        promise: "no group passes its limit",
+        check: groups::check_limit,
+    },
+    Check {
+        promise: "no group loses its order",
+        check: groups::check_order,
+    },
+    Check {
+        promise: "no group is left blocked",
+        check: groups::check_unblocked,
     },
 ];
 

@@ -36,12 +36,14 @@ pub struct Settings {
     pub ready_file: PathBuf,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Role {
     /// Adds, changes and runs tasks.
     Serve,
     /// Runs the tasks that are left and records every task's state, before it heeds SIGTERM.
     Audit,
+    /// Copies the store to this URL, and exits.
+    Copy(String),
 }
 
 impl Settings {
@@ -75,6 +77,10 @@ async fn play_role(settings: Settings) {
     let context = Arc::new(Context::new(&settings, queue));
     fs::write(&settings.ready_file, "").unwrap();
 
+    if let Role::Copy(url) = &settings.role {
+        through_outage(async || store.copy_to(&Store::open(url).await?).await).await;
+        return;
+    }
     let audit = async {
         if let Role::Audit = settings.role {
             audit::run(&context).await;
@@ -99,6 +105,7 @@ async fn play_role(settings: Settings) {
 async fn open(url: &str) -> Result<(Store, TaskQueue<Plan>), Error> {
     let options = Options::default()
         .lease(Duration::from_millis(LEASE_MS))
+        .ordered_groups(true)
         .remember_done(Duration::MAX);
     let store = Store::open(url).await?;
     let queue = store.queue("soak", options).await?;

@@ -17,6 +17,9 @@ const EARLY: &str = "nothing is early";
 const CANCELLED: &str = "nothing cancelled runs";
 const OVERLAP: &str = "no two live leases overlap";
 const DEATH: &str = "no task dies without a failure of its own";
+const LIMIT: &str = "no group passes its limit";
+const ORDER: &str = "no group loses its order";
+const BLOCKED: &str = "no group is left blocked";
 
 const LEASE: i64 = LEASE_MS.cast_signed();
 
@@ -155,6 +158,36 @@ fn only_a_failure_or_an_expiry_may_spend_an_attempt() {
         .deliver(2)
         .done()
         .breaks_only(DEATH);
+}
+
+#[test]
+fn a_group_s_lease_must_end_or_expire_before_its_next_begins() {
+    let next = |story: Story| story.about(1).deliver(1).done();
+    let first = Story::group([10, 20]).deliver(1);
+    next(first.clone().done()).passes();
+    let overtaken = first.interleave(next);
+    overtaken.done().breaks_only(LIMIT);
+}
+
+#[test]
+fn a_group_s_tasks_must_start_in_order_and_keep_their_turn() {
+    let run = |story: Story, task, attempt| story.about(task).deliver(attempt).done();
+    run(run(Story::group([10, 20]), 1, 1), 0, 1).breaks_only(ORDER);
+    run(run(Story::group([20, 10]), 1, 1), 0, 1).passes();
+    let postponed = Story::group([10, 20]).unanswered(Postpone { delay_ms: 50 });
+    run(run(postponed, 1, 1), 0, 1).passes();
+
+    let failed = Story::group([20, 10])
+        .deliver(1)
+        .applied(Fail { delay_ms: 0 });
+    run(run(failed.clone(), 1, 1), 0, 2).breaks_only(ORDER);
+    run(run(failed, 0, 2), 1, 1).passes();
+}
+
+#[test]
+fn a_group_must_go_on_once_its_holder_has_gone() {
+    let first = Story::group([10, 20]).deliver(1).done();
+    first.about(1).found(Unfinished, 0).breaks_only(BLOCKED);
 }
 
 #[test]

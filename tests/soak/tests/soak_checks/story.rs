@@ -1,15 +1,15 @@
-//! Writes the ledger of one task by hand.
+//! Writes the ledger of a task, or of a group, by hand.
 
 use duewheel_soak::checks::CHECKS;
 use duewheel_soak::history::History;
 use duewheel_soak::ledger::{Entry, FinalState, Id, Operation};
 
-const TASK: Id = Id(0);
-
 #[derive(Clone)]
 pub struct Story {
     pub entries: Vec<Entry>,
     now_ms: u64,
+    /// The task that the next entries are about.
+    task: Id,
     /// The latest delivery, on which lease calls are made.
     lease: Option<Id>,
 }
@@ -19,6 +19,7 @@ impl Story {
         let story = Self {
             entries: Vec::new(),
             now_ms: 1_000_000,
+            task: Id(0),
             lease: None,
         };
         story.step(0)
@@ -32,6 +33,32 @@ impl Story {
     /// The task fell due, and is in its first attempt.
     pub fn running() -> Self {
         Self::added().step(100).deliver(1)
+    }
+
+    /// Tasks 0 and 1 were added to one group with these delays, and both have fallen due.
+    pub fn group(delays_ms: [u64; 2]) -> Self {
+        let add = |story: Self, (task, delay_ms)| {
+            let member = Entry::Member {
+                task: Id(task),
+                group: Id(0),
+            };
+            story
+                .about(task)
+                .with(member)
+                .applied(Operation::Add { delay_ms })
+        };
+        (0..)
+            .zip(delays_ms)
+            .fold(Self::new(), add)
+            .step(100)
+            .about(0)
+    }
+
+    pub fn about(self, task: u64) -> Self {
+        Self {
+            task: Id(task),
+            ..self
+        }
     }
 
     pub fn with(mut self, entry: Entry) -> Self {
@@ -54,10 +81,10 @@ impl Story {
             Operation::Add { .. } | Operation::Cancel | Operation::Postpone { .. } => None,
             _ => self.lease,
         };
-        let call = self.new_id();
+        let (call, task) = (self.new_id(), self.task);
         self.with(Entry::Call {
             call,
-            task: TASK,
+            task,
             lease,
             operation,
         })
@@ -81,9 +108,10 @@ impl Story {
     pub fn report_delivery(mut self, attempt: u32, due_in_ms: u64) -> Self {
         let (lease, due_ms) = (self.new_id(), self.now_ms + due_in_ms);
         self.lease = Some(lease);
+        let task = self.task;
         self.with(Entry::Delivery {
             lease,
-            task: TASK,
+            task,
             attempt,
             due_ms,
         })
@@ -93,18 +121,20 @@ impl Story {
         self.report_delivery(attempt, 0).applied(Operation::Renew)
     }
 
-    /// Lets `meanwhile` deliver the task again, then goes back to the present lease.
+    /// Lets `meanwhile` deliver a task, then goes back to the present lease.
     pub fn interleave(self, meanwhile: impl FnOnce(Self) -> Self) -> Self {
-        let lease = self.lease;
+        let (task, lease) = (self.task, self.lease);
         Self {
+            task,
             lease,
             ..meanwhile(self)
         }
     }
 
     pub fn found(self, state: FinalState, attempts: u32) -> Self {
+        let task = self.task;
         self.with(Entry::Found {
-            task: TASK,
+            task,
             state,
             attempts,
         })
