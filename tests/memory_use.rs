@@ -328,7 +328,6 @@ fn a_queue_with_a_few_entries_stays_under_a_kilobyte() {
     assert!(bytes < 1_024, "{bytes} bytes");
 }
 
-#[cfg(feature = "tasks")]
 mod task_store {
     use duewheel::tasks::{Options, State, Store, Task, TaskQueue};
     use tokio::time::timeout;

@@ -7,8 +7,7 @@ use serde_json::Value;
 use super::failure::{Failure, Kind, Result};
 use super::queues::{Queue, Queues, no_such_task};
 use super::wire::{
-    Add, AddOutcome, Cancelled, Changed, ChangedMany, Millis, Pause, Postpone, Purge, QueueName,
-    Removed, TaskId,
+    Add, AddOutcome, Cancelled, Changed, Millis, Pause, Postpone, QueueName, Removed, TaskId,
 };
 use crate::Cancel;
 use crate::tasks::{Added, State, Task};
@@ -103,25 +102,6 @@ pub(super) async fn revive(queues: &Queues, TaskId { queue, id }: TaskId) -> Res
         true => Ok(outcome("revived")),
         false => Err(refusal(&queue, &id, "only a dead task can be revived").await),
     }
-}
-
-pub(super) async fn revive_all(
-    queues: &Queues,
-    QueueName { queue }: QueueName,
-) -> Result<ChangedMany> {
-    let count = queues.find(&queue).await?.revive_all().await?;
-    Ok(ChangedMany {
-        outcome: "revived".into(),
-        count,
-    })
-}
-
-pub(super) async fn purge(queues: &Queues, Purge { queue, state }: Purge) -> Result<ChangedMany> {
-    let count = queues.find(&queue).await?.purge(state.parse()?).await?;
-    Ok(ChangedMany {
-        outcome: "purged".into(),
-        count,
-    })
 }
 
 pub(super) async fn pause(queues: &Queues, Pause { queue, create }: Pause) -> Result<Changed> {

@@ -14,9 +14,11 @@
 
 mod backup;
 mod body;
+mod bulk;
 mod cache;
 mod changes;
 mod failure;
+mod health;
 mod login;
 mod origin;
 mod queues;
@@ -64,7 +66,7 @@ impl Admin {
         }
     }
 
-    /// Lets whoever has logged in add, run, postpone, cancel, remove and revive tasks, run and remove
+    /// Lets whoever has logged in add, run, postpone, cancel, remove and revive tasks, run, pause and remove
     /// schedules, and pause, purge and delete queues.
     pub fn allow_changes(mut self) -> Self {
         self.allows_changes = true;

@@ -10,6 +10,8 @@ use super::failure::{Failure, Kind, Result};
 use super::wire::Listing;
 use crate::tasks::{Store, TaskQueue};
 
+/// Of the calls on every queue. Many, so that a store can join them into one statement.
+pub(super) const QUEUES_AT_ONCE: usize = 256;
 /// An error names at most this many queues.
 const MOST_NAMED: usize = 50;
 
@@ -20,6 +22,8 @@ pub(super) struct Queues {
     pub store: Store,
     /// The stats of every queue.
     pub overview: Cache,
+    /// The workers of every queue.
+    pub workers: Cache,
     /// Only queues that the store has listed, so that requests for other names cannot fill it.
     open: Mutex<HashMap<String, Arc<Open>>>,
 }
@@ -27,6 +31,8 @@ pub(super) struct Queues {
 pub(super) struct Open {
     pub queue: Queue,
     pub stats: Cache,
+    pub workers: Cache,
+    pub backlogs: Cache,
 }
 
 impl Queues {
@@ -34,6 +40,7 @@ impl Queues {
         Self {
             store,
             overview: Cache::default(),
+            workers: Cache::default(),
             open: Mutex::default(),
         }
     }
@@ -72,6 +79,8 @@ impl Queues {
             Arc::new(Open {
                 queue,
                 stats: Cache::default(),
+                workers: Cache::default(),
+                backlogs: Cache::default(),
             })
         };
         self.handles().entry(name).or_insert_with(open).clone()

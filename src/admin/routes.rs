@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::body::{self, Body, Content, encode};
 use super::failure::{Failure, Kind, Result};
 use super::wire::Access;
-use super::{Admin, backup, changes, login, origin, reads, schedules};
+use super::{Admin, backup, bulk, changes, health, login, origin, reads, schedules};
 
 const SCRIPT: &str = concat!(
     include_str!("page/basics.js"),
@@ -75,7 +75,11 @@ async fn get(admin: &Admin, call: &str, head: &Parts) -> Result<Response<Body>> 
     let queues = &admin.queues;
     let answer = match call {
         "queues" => reads::names(queues).await?,
-        "stats" => reads::stats(queues, query(head)?).await?,
+        "stats" => health::stats(queues, query(head)?).await?,
+        "workers" => health::workers(queues, query(head)?).await?,
+        "backlogs" => health::backlogs(queues, query(head)?).await?,
+        "count" => encode(&bulk::count(queues, query(head)?).await?),
+        "find" => reads::find(queues, query(head)?).await?,
         "tasks" => reads::tasks(queues, query(head)?).await?,
         "task" => reads::task(queues, query(head)?).await?,
         "schedules" => return schedules::list(queues, query(head)?).await,
@@ -114,11 +118,13 @@ async fn post(admin: &Admin, call: &str, head: &Parts, content: Content) -> Resu
         "run-now" => encode(&changes::run_now(queues, json(&content)?).await?),
         "remove" => encode(&changes::remove(queues, json(&content)?).await?),
         "revive" => encode(&changes::revive(queues, json(&content)?).await?),
-        "revive-all" => encode(&changes::revive_all(queues, json(&content)?).await?),
-        "purge" => encode(&changes::purge(queues, json(&content)?).await?),
+        "revive-all" => encode(&bulk::revive(queues, json(&content)?).await?),
+        "purge" => encode(&bulk::purge(queues, json(&content)?).await?),
         "pause" => encode(&changes::pause(queues, json(&content)?).await?),
         "resume" => encode(&changes::resume(queues, json(&content)?).await?),
         "run-schedule" => encode(&schedules::run(queues, json(&content)?).await?),
+        "pause-schedule" => encode(&schedules::pause(queues, json(&content)?).await?),
+        "resume-schedule" => encode(&schedules::resume(queues, json(&content)?).await?),
         "unschedule" => encode(&schedules::remove(queues, json(&content)?).await?),
         "delete-queue" => encode(&changes::delete_queue(queues, json(&content)?).await?),
         _ => return Err(Kind::NotFound.failure(format_args!("the API has no POST {call}"))),

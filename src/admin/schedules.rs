@@ -73,17 +73,38 @@ pub(super) async fn run(
     }
 }
 
+pub(super) async fn pause(
+    queues: &Queues,
+    ScheduleName { queue, name }: ScheduleName,
+) -> Result<Changed> {
+    let queue = queues.find(&queue).await?;
+    if_found(queue.pause_schedule(&name).await?, "paused", &queue, &name)
+}
+
+pub(super) async fn resume(
+    queues: &Queues,
+    ScheduleName { queue, name }: ScheduleName,
+) -> Result<Changed> {
+    let queue = queues.find(&queue).await?;
+    if_found(
+        queue.resume_schedule(&name).await?,
+        "resumed",
+        &queue,
+        &name,
+    )
+}
+
 pub(super) async fn remove(
     queues: &Queues,
     ScheduleName { queue, name }: ScheduleName,
 ) -> Result<Changed> {
     let queue = queues.find(&queue).await?;
-    match queue.unschedule(&name).await? {
-        true => Ok(Changed {
-            outcome: "removed".into(),
-        }),
-        false => Err(no_such_schedule(&queue, &name)),
-    }
+    if_found(queue.unschedule(&name).await?, "removed", &queue, &name)
+}
+
+fn if_found(is_found: bool, outcome: &str, queue: &Queue, name: &str) -> Result<Changed> {
+    let outcome = outcome.into();
+    (is_found.then_some(Changed { outcome })).ok_or_else(|| no_such_schedule(queue, name))
 }
 
 fn no_such_schedule(queue: &Queue, name: &str) -> Failure {

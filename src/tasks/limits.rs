@@ -2,6 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::Filter;
 use super::backend::{MAX_NAME_BYTES, QueueStore};
 use super::model::SCHEDULE_GROUP;
 use super::model::time::{MAX_DELAY, When, ceil_millis};
@@ -47,6 +48,16 @@ pub(super) fn check_group(name: &str) -> Result<(), Error> {
     check_length("a group's name", name)
 }
 
+pub(super) fn check_filter(filter: &Filter) -> Result<(), Error> {
+    filter.group.as_deref().map_or(Ok(()), check_group)?;
+    let check = |what, text: Option<&str>| text.map_or(Ok(()), |text| check_length(what, text));
+    check("an id's prefix", filter.id_prefix.as_deref())?;
+    check(
+        "the text to find in an error",
+        filter.error_contains.as_deref(),
+    )
+}
+
 fn check_length(what: &str, text: &str) -> Result<(), Error> {
     if (1..=MAX_ID_BYTES).contains(&text.len()) {
         return Ok(());
@@ -58,9 +69,20 @@ fn check_length(what: &str, text: &str) -> Result<(), Error> {
 }
 
 pub(super) fn check_queue_name(name: &str) -> Result<(), Error> {
+    check_name("a queue's", name)
+}
+
+pub(super) fn check_instance_name(name: &str) -> Result<(), Error> {
+    match name.contains(char::is_control) {
+        true => Err(Kind::InvalidInput.error("an instance's name must have no control character")),
+        false => check_name("an instance's", name),
+    }
+}
+
+fn check_name(whose: &str, name: &str) -> Result<(), Error> {
     if (1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Ok(());
     }
-    let message = format!("a queue's name must be 1 to {MAX_NAME_BYTES} bytes");
+    let message = format!("{whose} name must be 1 to {MAX_NAME_BYTES} bytes");
     Err(Kind::InvalidInput.error(message))
 }

@@ -60,6 +60,7 @@ mod backend;
 
 mod model;
 
+mod filter;
 mod status;
 mod task;
 
@@ -71,14 +72,18 @@ pub use crate::error::{Error, ErrorKind};
 pub use backend::password::Account;
 #[cfg(feature = "postgres")]
 pub(crate) use backend::postgres::SCHEMA as POSTGRES_SCHEMA;
+#[cfg(feature = "admin")]
+pub(crate) use backend::{Bulk, BulkStep};
 pub use claim::Consumer;
+pub use filter::Filter;
 pub use lease::Lease;
+pub use observe::Monitor;
 pub use options::Options;
 pub use queue::TaskQueue;
 #[cfg(any(feature = "postgres", feature = "with-sqlx-sqlite-0_9"))]
 pub use queue::Transaction;
 pub use schedules::{Missed, Schedule, ScheduleStatus, Scheduled};
-pub use status::{Counts, Page, State, Stats, Status};
+pub use status::{Backlog, Counts, Failure, Page, State, Stats, Status, WorkerStatus};
 pub use store::Store;
 pub use task::{Added, OnDuplicate, Task};
-pub use worker::{Monitor, Worker};
+pub use worker::Worker;

@@ -103,6 +103,16 @@ pub struct Status {
     pub headers: BTreeMap<String, String>,
     /// Why it is dead, or why an attempt last failed if that is known.
     pub last_error: Option<String>,
+    /// The last ten attempts of this id that failed, oldest first. They stay through revivals, success and higher
+    /// versions, until the id is free.
+    #[serde(default)]
+    pub failures: Vec<Failure>,
+    /// The [instance](super::Store::instance) that holds the lease, if it is leased.
+    #[serde(default)]
+    pub instance: Option<String>,
+    /// When that instance claimed it.
+    #[serde(rename = "started_ms", default, with = "millis::optional_time")]
+    pub started: Option<SystemTime>,
     /// When the lease ends, if it is leased.
     #[serde(rename = "leased_until_ms", default, with = "millis::optional_time")]
     pub leased_until: Option<SystemTime>,
@@ -116,11 +126,55 @@ pub struct Status {
 
 impl Status {
     /// Of the parts that can be large.
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         let headers = self.headers.iter().flat_map(|(name, value)| [name, value]);
         let texts = headers.chain(&self.payload).chain(&self.last_error);
+        let texts = texts.chain(self.failures.iter().map(|failure| &failure.error));
         texts.map(String::len).sum::<usize>() + self.successor.as_deref().map_or(0, Self::bytes)
     }
+}
+
+/// An attempt that ended in an error, was buried, or outlasted its lease. Its time is serialized as those of [`Status`] are.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// Which [attempt](super::Lease::attempt) it was. A revived task and a higher version count from 1 again.
+    pub attempt: u32,
+    /// When it ended, on the store's clock.
+    #[serde(rename = "at_ms", with = "millis::time")]
+    pub at: SystemTime,
+    /// The [instance](super::Store::instance) that made it. It is empty if that was of a release before 0.3.0.
+    pub instance: String,
+    /// The first 1 KiB of its error.
+    pub error: String,
+}
+
+/// One running [`Worker`](super::Worker), from [`Store::workers`](super::Store::workers). Its time is serialized as
+/// those of [`Status`] are.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkerStatus {
+    /// The name of its queue.
+    pub queue: String,
+    /// The [instance](super::Store::instance) that runs it.
+    pub instance: String,
+    /// How many handlers it may run at once.
+    pub concurrency: usize,
+    /// How many were running at `last_seen`.
+    pub running: usize,
+    /// When its instance last reported, on the store's clock.
+    #[serde(rename = "last_seen_ms", with = "millis::time")]
+    pub last_seen: SystemTime,
+}
+
+/// A group's due tasks, from [`TaskQueue::backlogs`](super::TaskQueue::backlogs).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// The group's name.
+    pub group: String,
+    /// How many of its tasks are due.
+    pub due: u64,
 }
 
 /// How many ids are in each state. An id with a successor counts once, as leased.
@@ -140,6 +194,17 @@ pub struct Counts {
 }
 
 impl Counts {
+    #[cfg(feature = "admin")]
+    pub(crate) fn of(&self, state: State) -> u64 {
+        match state {
+            State::Waiting => self.waiting,
+            State::Due => self.due,
+            State::Leased => self.leased,
+            State::Done => self.done,
+            State::Dead => self.dead,
+        }
+    }
+
     pub(crate) fn total(&self) -> u64 {
         self.waiting + self.due + self.leased + self.done + self.dead
     }

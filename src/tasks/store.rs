@@ -15,11 +15,11 @@ use super::backend::redis::Redis;
 use super::backend::sqlite::Sqlite;
 use super::backend::{Backend, BackupScope, Opening, QueueNames, QueueStore};
 use super::background::Background;
-use super::handle::{Handle, Shared};
-use super::limits::check_queue_name;
-use super::observe::events;
+use super::handle::{Handle, Reporter, Shared};
+use super::limits::{check_instance_name, check_queue_name};
 use super::observe::metrics::{Metrics, Samplers};
-use super::{Options, TaskQueue};
+use super::observe::{Roster, events};
+use super::{Monitor, Options, TaskQueue, WorkerStatus};
 use crate::error::{Error, Kind};
 
 const REDIS_SCHEMES: [&str; 11] = [
@@ -45,15 +45,18 @@ pub struct Store {
 
 impl Store {
     fn new(backend: impl Backend + 'static, background: Background) -> Self {
+        let backend = Arc::new(backend);
         let shared = Shared {
             background: Arc::new(background),
             suspects: Default::default(),
             workers: Default::default(),
+            roster: Arc::new(Roster::new()),
+            reporter: Reporter::new(backend.clone()),
             samplers: Samplers::default(),
             declared: Default::default(),
         };
         Self {
-            backend: Arc::new(backend),
+            backend,
             shared: Arc::new(shared),
         }
     }
@@ -279,6 +282,38 @@ impl Store {
         let mut found = self.backend.queues().await?;
         found.names.sort_unstable();
         Ok(found)
+    }
+
+    /// The name by which this process appears in [`workers`](Self::workers), in [`Status::instance`](super::Status::instance)
+    /// and in failures. By default it is its host's name and its process id, as in `web-1:4711`.
+    #[must_use]
+    pub fn instance(&self) -> String {
+        self.shared.roster.instance().to_string()
+    }
+
+    /// Gives this `Store` and its clones another [`instance`](Self::instance) name, from their next claims on.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::is_invalid_input`] unless it is 1 to 128 bytes with no control character.
+    pub fn set_instance(&self, name: &str) -> Result<(), Error> {
+        check_instance_name(name)?;
+        self.shared.roster.set_instance(name);
+        Ok(())
+    }
+
+    /// The running [workers](super::Worker) of every instance, sorted by queue and instance. Consumers are not listed.
+    ///
+    /// A worker is listed from its start until it stops, or until 30 seconds after its process last reached the store.
+    /// Each `Store` that has workers writes one report every 10 seconds, however many queues they serve.
+    pub async fn workers(&self) -> Result<Vec<WorkerStatus>, Error> {
+        self.shared.list_workers().await
+    }
+
+    /// One view of all the workers that this `Store` and its clones are running, now or later, for a health check.
+    #[must_use]
+    pub fn monitor(&self) -> Monitor {
+        Monitor::of_store(self.shared.roster.clone())
     }
 
     /// The time on the store's clock, which is the one that decides when a task is due.

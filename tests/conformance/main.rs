@@ -15,6 +15,8 @@ mod cron;
 mod defaults;
 mod deferring;
 mod events;
+mod failures;
+mod filters;
 mod groups;
 mod headers;
 mod input;
@@ -41,5 +43,6 @@ mod urls;
 mod wake_ups;
 mod worker;
 mod worker_limits;
+mod worker_list;
 #[cfg(target_os = "linux")]
 mod wrong_clock;

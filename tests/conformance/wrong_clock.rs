@@ -97,6 +97,28 @@ async fn run_all(fixture: Fixture, clock: FrozenClock) {
     a_task_that_died_meanwhile_is_revived_with_the_rest(&mut stage).await;
     stage.reset().await;
     a_slow_clock_does_not_repeat_the_last_run(&mut stage).await;
+    if stage.fixture.is_durable() {
+        stage.reset().await;
+        a_silent_worker_is_listed_for_30_seconds_either_way(&mut stage).await;
+    }
+}
+
+/// Its next report is ten real seconds away, so it is as silent as a dead one.
+async fn a_silent_worker_is_listed_for_30_seconds_either_way(stage: &mut Stage) {
+    stage.set(FAR);
+    let worker = stage.fixture.instance(lasting()).await.worker();
+    let running = tokio::spawn(worker.run(async |lease| lease.ack().await));
+    let count = async || stage.fixture.store.workers().await.unwrap().len();
+    until(async || count().await == 1).await;
+    for (time, listed) in [
+        (FAR + secs(30), 1),
+        (FAR + secs(31), 0),
+        (FAR - secs(31), 0),
+    ] {
+        stage.set(time);
+        assert_eq!(count().await, listed, "{time:?}");
+    }
+    running.abort();
 }
 
 async fn a_schedule_resumes_and_repeats_nothing_that_is_remembered(stage: &mut Stage) {

@@ -98,7 +98,22 @@ fn the_months_of_a_downtime_are_billed_in_order() {
         .timestamp()
         .as_millisecond();
     let file = rusqlite::Connection::open(directory.path().join("billing.db")).unwrap();
-    file.execute("UPDATE schedules SET next_ms = ?", [first_ms])
+    let definition = file.query_row("SELECT definition FROM duewheel_schedules", [], |row| {
+        row.get(0)
+    });
+    let texts: [String; 2] = ["monthly".into(), definition.unwrap()];
+    // As docs/reference/formats.md describes it.
+    let mut summed = first_ms.to_le_bytes().to_vec();
+    for text in texts {
+        summed.extend(
+            (text.len() as i64)
+                .to_le_bytes()
+                .iter()
+                .chain(text.as_bytes()),
+        );
+    }
+    let change = "UPDATE duewheel_schedules SET next_ms = ?, checksum = ?";
+    file.execute(change, (first_ms, crc32fast::hash(&summed)))
         .unwrap();
     drop(file);
 

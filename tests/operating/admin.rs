@@ -13,14 +13,14 @@ use tower_service::Service;
 
 const JSON: (&str, &str) = ("content-type", "application/json");
 
-struct Answer {
-    status: u16,
+pub struct Answer {
+    pub status: u16,
     headers: HeaderMap,
     text: String,
 }
 
 impl Answer {
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(&self.text).unwrap()
     }
 }
@@ -49,11 +49,11 @@ async fn send(
     }
 }
 
-async fn get(admin: &Admin, path: &str) -> Answer {
+pub async fn get(admin: &Admin, path: &str) -> Answer {
     send(admin, "GET", path, &[], String::new()).await
 }
 
-async fn post(admin: &Admin, call: &str, body: Value) -> Answer {
+pub async fn post(admin: &Admin, call: &str, body: Value) -> Answer {
     send(
         admin,
         "POST",

@@ -7,6 +7,7 @@ mod dashboard;
 mod input;
 #[cfg(target_os = "linux")]
 mod large_payloads;
+mod on_call;
 mod program;
 mod serve;
 mod shards;

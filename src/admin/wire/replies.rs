@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
-use crate::tasks::{ScheduleStatus, State, Stats, Status};
+use crate::tasks::{Backlog, ScheduleStatus, State, Stats, Status, WorkerStatus};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Access {
@@ -46,6 +46,9 @@ pub enum QueueStats {
         name: String,
         #[serde(flatten)]
         stats: Stats,
+        /// `None` if the store could not say.
+        #[serde(default)]
+        workers: Option<usize>,
     },
 }
 
@@ -54,13 +57,7 @@ impl QueueStats {
         let Self::Read { stats, .. } = self else {
             return None;
         };
-        Some(match state {
-            State::Waiting => stats.counts.waiting,
-            State::Due => stats.counts.due,
-            State::Leased => stats.counts.leased,
-            State::Done => stats.counts.done,
-            State::Dead => stats.counts.dead,
-        })
+        Some(stats.counts.of(state))
     }
 }
 
@@ -68,6 +65,36 @@ impl QueueStats {
 pub struct TaskPage<T = Status> {
     pub tasks: Vec<T>,
     pub next: Option<String>,
+    /// How many tasks were read to find them.
+    #[serde(default)]
+    pub scanned: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Found<T = FoundTask> {
+    pub tasks: Vec<T>,
+    /// For each shard or queue that could not be searched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreachable: Vec<Failure>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FoundTask {
+    pub queue: String,
+    #[serde(flatten)]
+    pub task: Status,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Workers<T = WorkerStatus> {
+    pub now_ms: u64,
+    pub workers: Vec<T>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Backlogs<T = Backlog> {
+    pub now_ms: u64,
+    pub groups: Vec<T>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,10 +122,19 @@ pub enum AddOutcome {
     Unknown(String),
 }
 
+/// What one call of `count`, `purge` or `revive-all` did.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ChangedMany {
+pub struct Progress {
     pub outcome: String,
     pub count: u64,
+    #[serde(default)]
+    pub scanned: u64,
+    /// The cursor of the next call, if there is more to do.
+    #[serde(default)]
+    pub next: Option<String>,
+    /// From `count`: the cursor with which a change reaches no task but those that were counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_counted: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

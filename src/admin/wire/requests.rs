@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::fields::{self, Millis};
-use crate::tasks::OnDuplicate;
+use crate::tasks::{Filter, OnDuplicate};
 
 /// The highest `limit` of a [`TasksQuery`].
 pub const LARGEST_PAGE: usize = 250;
 
+/// For `stats` and `workers`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StatsQuery {
@@ -25,9 +26,15 @@ pub struct StatsQuery {
 pub struct TasksQuery {
     pub queue: String,
     pub state: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id_prefix: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_contains: Option<String>,
     pub cursor: Option<String>,
     pub limit: Option<usize>,
-    /// Leaves out payloads and headers.
+    /// Leaves out payloads, headers and failures.
     #[serde(default, deserialize_with = "fields::flag")]
     pub brief: bool,
 }
@@ -85,11 +92,55 @@ pub struct Postpone {
     pub by_ms: Millis,
 }
 
+/// The tasks that `count`, `purge` or `revive-all` is to reach.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    pub queue: String,
+    /// `revive-all` needs none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id_prefix: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_contains: Option<String>,
+    /// Asks for about a second of the work. It is empty for the first call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
+}
+
+impl Selection {
+    pub fn filter(&self) -> Filter {
+        filter([&self.group, &self.id_prefix, &self.error_contains])
+    }
+}
+
+impl TasksQuery {
+    pub fn filter(&self) -> Filter {
+        filter([&self.group, &self.id_prefix, &self.error_contains])
+    }
+}
+
+fn filter([group, id_prefix, error_contains]: [&Option<String>; 3]) -> Filter {
+    let filter = group.iter().fold(Filter::default(), Filter::group);
+    let filter = id_prefix.iter().fold(filter, Filter::id_prefix);
+    error_contains.iter().fold(filter, Filter::error_contains)
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Purge {
+pub struct FindQuery {
+    pub id: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BacklogsQuery {
     pub queue: String,
-    pub state: String,
+    #[serde(default, deserialize_with = "fields::flag")]
+    pub cached: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

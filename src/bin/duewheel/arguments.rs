@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use duewheel::admin::wire;
 use duewheel::tasks::{self, State};
 use http::Uri;
@@ -66,14 +66,29 @@ pub enum Command {
 pub enum Call {
     /// Print the names of the queues
     Queues,
-    /// Show counts, lag and pause state
+    /// Show counts, lag, pause state and the number of workers
     Stats {
         /// The queue [default: every queue]
         queue: Option<String>,
     },
-    /// List a queue's tasks
+    /// List the running workers of every instance
+    Workers {
+        /// The queue [default: every queue]
+        queue: Option<String>,
+    },
+    /// Name a queue's groups with the most due tasks
+    Backlogs {
+        /// The queue's name
+        queue: String,
+    },
+    /// List a queue's tasks. Done and dead ones come newest first
     List(List),
-    /// Show one task, with its group, payload, headers and last error
+    /// Look for an id in every queue
+    Find {
+        /// The task's id
+        id: String,
+    },
+    /// Show one task, with its group, holder, failures, headers and payload
     Show(TaskId),
     /// Add a task
     Add(Add),
@@ -89,28 +104,12 @@ pub enum Call {
     },
     /// Take out a task in any state, and forget its id
     Remove(TaskId),
-    /// Make one dead task due again, or all of them
-    Revive {
-        /// The queue's name
-        queue: String,
-        /// The task's id
-        #[arg(required_unless_present = "all", conflicts_with = "all")]
-        id: Option<String>,
-        /// Every dead task
-        #[arg(long)]
-        all: bool,
-    },
-    /// Remove all of a queue's tasks in one state
-    Purge {
-        /// The queue's name
-        queue: String,
-        /// waiting, due, leased, done or dead
-        #[arg(long)]
-        state: State,
-        /// Do not ask first
-        #[arg(long, short)]
-        yes: bool,
-    },
+    /// Make a waiting task due now
+    RunNow(TaskId),
+    /// Make dead tasks due again: one, all, or those that a filter chooses
+    Revive(Revive),
+    /// Remove a queue's tasks in one state: all, or those that a filter chooses
+    Purge(Purge),
     /// Remove a queue with all that it holds, as to give up a copy into it
     DeleteQueue {
         /// The queue's name
@@ -136,6 +135,10 @@ pub enum Call {
     },
     /// Add an extra run of a schedule, due now
     RunSchedule(ScheduleName),
+    /// Stop a schedule's runs, even through restarts and deploys
+    PauseSchedule(ScheduleName),
+    /// End a schedule's pause
+    ResumeSchedule(ScheduleName),
     /// Remove a schedule
     Unschedule(ScheduleName),
     /// Write a consistent copy of a SQLite store to a new file
@@ -171,6 +174,57 @@ pub struct List {
     /// Stop after this many tasks
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
     pub limit: Option<u64>,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true).multiple(true).args(["id", "all", "group", "id_prefix", "error_contains"]))]
+pub struct Revive {
+    /// The queue's name
+    pub queue: String,
+    /// The task's id
+    #[arg(conflicts_with_all = ["all", "Filter", "dry_run"])]
+    pub id: Option<String>,
+    /// Every dead task
+    #[arg(long)]
+    pub all: bool,
+    /// Only say how many it would revive
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(Args)]
+pub struct Purge {
+    /// The queue's name
+    pub queue: String,
+    /// waiting, due, leased, done or dead
+    #[arg(long)]
+    pub state: State,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Only say how many it would remove
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filter, whose text is compared exactly")]
+pub struct Filter {
+    /// Only the tasks of this group
+    #[arg(long, value_name = "NAME")]
+    pub group: Option<String>,
+    /// Only the ids that start with this
+    #[arg(long, value_name = "TEXT")]
+    pub id_prefix: Option<String>,
+    /// Only the tasks whose last error contains this
+    #[arg(long, value_name = "TEXT", visible_alias = "error")]
+    pub error_contains: Option<String>,
 }
 
 #[derive(Args)]

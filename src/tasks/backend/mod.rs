@@ -4,6 +4,7 @@
 //! by the rule of the same name in [`model::Entry`](super::model::Entry). The traits are private, so
 //! that they can grow.
 
+mod backlogs;
 mod listing;
 pub mod memory;
 pub mod password;
@@ -34,7 +35,7 @@ use super::model::{
     Cancelling, Edit, Edited, Ending, GroupPolicy, Headers, Job, NewTask, Policy, RateLimit,
     Record, Suspects, Transition,
 };
-use super::{Added, Counts, Page, State, Stats, Status};
+use super::{Added, Backlog, Counts, Filter, State, Stats, Status};
 use crate::error::{Error, Kind};
 use listing::Listing;
 #[cfg(any(feature = "redis", feature = "postgres"))]
@@ -42,7 +43,9 @@ use schedules::MAX_PAGE_SCHEDULES;
 pub use schedules::{
     MAX_SCHEDULE_TASKS, SchedulePage, ScheduleQuery, ScheduleWrite, StoredSchedule,
 };
-pub use whole_queue::{Bulk, BulkStep, Exported, QueueChange, QueueInfo, QueueNames, Removed};
+pub use whole_queue::{
+    Bulk, BulkStep, Exported, Listed, QueueChange, QueueInfo, QueueNames, Removed,
+};
 
 /// Of a queue's name.
 pub const MAX_NAME_BYTES: usize = 128;
@@ -57,6 +60,9 @@ pub const CLOSE_LIMIT: Duration = Duration::from_secs(1);
 
 /// A sleep does not notice the system clock being stepped, so the consumers of a store in this process look this often.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// An instance's workers are listed for this long after its last report.
+pub const REPORT_LIFE_MS: u64 = 30_000;
 
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
@@ -98,6 +104,12 @@ pub trait Backend: fmt::Debug + Send + Sync {
     /// The store's time, since 1970.
     fn now(&self) -> Answer<'_, Duration>;
 
+    /// Stores a `Store`'s report of its workers in place of its last, or with `None` drops that. It also drops some that have lapsed.
+    fn report_workers(&self, reporter: u64, json: Option<String>) -> Answer<'_, ()>;
+
+    /// The reports whose times are within [`REPORT_LIFE_MS`] of now, either way, since the clock may have been set back.
+    fn worker_reports(&self) -> Answer<'_, Vec<WorkerReport>>;
+
     /// Names the store in a copy's marker, alike in every process. It is shown, so it has no password.
     fn identity(&self) -> String {
         format!("{self:?}")
@@ -108,6 +120,12 @@ pub trait Backend: fmt::Debug + Send + Sync {
     fn backup<'a>(&'a self, _to: &'a Path, _: BackupScope) -> Answer<'a, ()> {
         Box::pin(async { Err(Kind::InvalidInput.error("only a sqlite: store can be backed up")) })
     }
+}
+
+pub struct WorkerReport {
+    pub reporter: u64,
+    pub seen_ms: u64,
+    pub json: String,
 }
 
 /// One queue of a store.
@@ -153,8 +171,18 @@ pub trait QueueStore: Send + Sync {
 
     fn counts(&self) -> Answer<'_, Counts>;
 
-    /// The page may be short although more follow. It ends once it has about [`MAX_CALL_BYTES`].
-    fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page>;
+    /// The page may be short although more follow. It ends once it has about [`MAX_CALL_BYTES`], or the filter has
+    /// refused a step's worth of tasks. Done and dead tasks come by the end of their retention, the latest first.
+    fn list(
+        &self,
+        state: State,
+        filter: Filter,
+        cursor: Option<String>,
+        limit: usize,
+    ) -> Answer<'_, Listed>;
+
+    /// In any order. The module `backlogs` says which groups they are.
+    fn backlogs(&self) -> Answer<'_, Vec<Backlog>>;
 
     /// Unlike `counts`, it must be quick however many tasks there are.
     fn stats(&self) -> Answer<'_, Stats>;
@@ -226,12 +254,13 @@ impl Decodable {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Claim {
     /// A store may give fewer, however many are due.
     pub limit: usize,
     /// For every lease that this claim makes.
     pub token: u64,
+    pub instance: Arc<str>,
     pub policy: Policy,
     pub groups: GroupPolicy,
     pub suspects: Suspects,
@@ -320,8 +349,23 @@ pub fn copy_is_unfinished() -> Error {
     )
 }
 
-fn bad_cursor(error: impl std::error::Error) -> Error {
-    Kind::InvalidInput.because("bad cursor", error)
+/// Most cursors are numbers joined by dots, which is safe in a URL.
+fn read_cursor<const N: usize>(cursor: Option<&str>) -> Result<Option<[i64; N]>, Error> {
+    let read = |cursor: &str| {
+        let numbers: Option<Vec<i64>> = cursor.split('.').map(|part| part.parse().ok()).collect();
+        numbers?.try_into().ok()
+    };
+    cursor
+        .map(|cursor| read(cursor).ok_or_else(bad_cursor))
+        .transpose()
+}
+
+fn write_cursor(numbers: impl AsRef<[i64]>) -> String {
+    Vec::from_iter(numbers.as_ref().iter().map(i64::to_string)).join(".")
+}
+
+fn bad_cursor() -> Error {
+    Kind::InvalidInput.error("bad cursor")
 }
 
 /// The client chooses a claim's token, so that it can name the claim even if no reply comes.

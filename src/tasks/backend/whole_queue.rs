@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::error::Error;
-use crate::tasks::State;
 use crate::tasks::model::Record;
+use crate::tasks::{Filter, Page, State};
 
 /// The queues of a store.
 #[derive(Default)]
@@ -76,26 +76,65 @@ impl QueueChange {
     }
 }
 
-/// A change to many tasks, made in bounded steps.
+/// One page of a list.
+#[derive(Default)]
+pub struct Listed {
+    pub page: Page,
+    /// How many tasks in the state it read, chosen or not.
+    pub scanned: u64,
+}
+
+/// A call on many tasks, made in bounded steps.
 ///
-/// `Revive` and `Purge` reach a task only if it was in their state at the first step, and has not
+/// All but `Clear` reach a task only if it was in their state at the first step, and has not
 /// left it since. They may pass over one that was edited meanwhile, but not for a renewal.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Bulk {
     /// As [`Edit::Revive`](crate::tasks::model::Edit::Revive), on the dead tasks.
-    Revive,
-    /// As `remove`, on the tasks in this state.
-    Purge(State),
+    Revive(Filter),
+    /// As `remove`.
+    Purge(State, Filter),
+    /// Changes nothing.
+    Count(State, Filter),
     /// As `remove`, in any state, unless the task or its successor arrived after `last_arrival`.
     /// A store that keeps no arrival for a done id counts it as 0.
     Clear { last_arrival: u64 },
 }
 
+impl Bulk {
+    /// `None` for `Clear`.
+    pub fn selection(&self) -> Option<(State, &Filter)> {
+        match self {
+            Self::Revive(filter) => Some((State::Dead, filter)),
+            Self::Purge(state, filter) | Self::Count(state, filter) => Some((*state, filter)),
+            Self::Clear { .. } => None,
+        }
+    }
+
+    /// The stores on servers take it by name.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Revive(_) => "revive",
+            Self::Purge(..) => "purge",
+            Self::Count(..) => "count",
+            Self::Clear { .. } => "clear",
+        }
+    }
+}
+
+/// `Clear` gives only `count` and `next`.
+#[derive(Default)]
+#[cfg_attr(not(feature = "admin"), allow(dead_code))]
 pub struct BulkStep {
-    /// How many ids this step changed, which may be none although more follow.
+    /// How many ids this step reached, which may be none although more follow.
     pub count: u64,
+    /// How many tasks in the state it read.
+    pub scanned: u64,
     /// For the next step, or `None` after the last.
     pub next: Option<String>,
+    /// A cursor that starts again, as of the same first step. So a purge can be held to what a count found.
+    pub restart: String,
 }
 
 /// One step of removing a group.

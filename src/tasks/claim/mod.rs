@@ -67,6 +67,7 @@ pub(super) async fn claim(
         let claim = Claim {
             limit,
             token: next_token(),
+            instance: handle.shared.roster.instance(),
             policy: handle.policy,
             groups: handle.groups,
             suspects,
@@ -120,6 +121,7 @@ async fn ask_store(
     claim: Claim,
     leases: Option<&Arc<LeaseList>>,
 ) -> Result<Option<Found>, Error> {
+    let token = claim.token;
     let found = match handle.store.claim(claim).await {
         Ok(Claimed::Tasks(tasks)) => {
             handle.metrics.claimed(&*handle.store, &tasks);
@@ -130,7 +132,7 @@ async fn ask_store(
         Ok(Claimed::Nothing { wait }) => Ok(Some(Found::Nothing { wait })),
         Ok(Claimed::ScheduleIsDue) => Ok(None),
         Ok(Claimed::Unanswered(error)) => {
-            release_by_token(handle, claim.token);
+            release_by_token(handle, token);
             Err(error)
         }
         Err(error) => Err(error),

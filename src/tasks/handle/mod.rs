@@ -1,6 +1,7 @@
 //! One queue of one store, without its payload type: the state that every stage of a task's life shares.
 
 mod declared;
+mod reporter;
 mod schedule_progress;
 mod turns;
 mod workers;
@@ -14,9 +15,10 @@ use super::backend::QueueStore;
 use super::backend::transaction::Target;
 use super::background::Background;
 use super::model::{GroupPolicy, Policy, RateLimit};
-use super::observe::Health;
 use super::observe::metrics::{Metrics, Samplers};
+use super::observe::{Health, Roster};
 pub use declared::{Declaration, Declared};
+pub use reporter::Reporter;
 pub use schedule_progress::ScheduleProgress;
 pub use turns::{Turn, Turns};
 pub use workers::{IN_HANDLER, Workers};
@@ -40,6 +42,8 @@ pub struct Shared {
     pub background: Arc<Background>,
     pub suspects: Turns,
     pub workers: Workers,
+    pub roster: Arc<Roster>,
+    pub reporter: Reporter,
     pub samplers: Samplers,
     pub declared: Declared,
 }

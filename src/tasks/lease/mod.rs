@@ -97,6 +97,11 @@ impl<T> Lease<T> {
         self.state.claim.attempt
     }
 
+    /// Whether this is the last of its [`max_attempts`](super::Options::max_attempts), so that a failure makes the task dead.
+    pub fn is_last_attempt(&self) -> bool {
+        self.attempt() >= self.state.handle.policy.max_attempts
+    }
+
     /// When the task was due, in whole milliseconds. A retry has a new due time.
     pub fn due(&self) -> SystemTime {
         system_time(self.state.claim.due_ms)

@@ -6,6 +6,7 @@
 //! A [`Record`] is all that is kept for one id, and [`Entry`] has the rules that change it. The
 //! order of delivery is `Job::rank`, and `group` has the rules that involve several ids.
 
+mod failures;
 mod group;
 mod headers;
 mod rate;
@@ -14,11 +15,12 @@ mod request;
 mod rules;
 pub mod time;
 
+pub use failures::Failures;
 pub use group::{Group, GroupPolicy, Members, SCHEDULE_GROUP, alarms, users_group};
 pub use headers::Headers;
 pub use rate::{LoggedClaim, RateLimit};
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
-pub use record::ActiveLease;
+pub use record::{ActiveLease, Holder};
 pub use record::{Ended, Job, Phase, Rank, Record};
 pub use request::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Suspects};
 pub use rules::{Entry, Transition, is_suspect};

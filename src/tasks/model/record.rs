@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::time::system_time;
-use super::{Headers, users_group};
-use crate::tasks::{State, Status};
+use super::{Failures, Headers, users_group};
+use crate::tasks::{Filter, State, Status};
 
 /// One version of a task.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub struct Record {
     pub phase: Phase,
     /// The done version that `job` followed, which comes back if `job` is cancelled or forgotten.
     pub earlier: Option<Box<Record>>,
+    /// Of every version. `earlier` has none of its own.
+    pub failures: Failures,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,8 +60,16 @@ pub struct Ended {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holder {
+    pub instance: Arc<str>,
+    pub claimed_ms: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ActiveLease {
     pub token: u64,
+    /// `None` if a release before 0.3.0 granted it.
+    pub holder: Option<Holder>,
     /// When it was granted or last renewed.
     pub since_ms: u64,
     pub until_ms: u64,
@@ -72,6 +82,19 @@ pub struct ActiveLease {
 
 /// Priority, due time and arrival. Among due jobs, the lowest rank is delivered first.
 pub type Rank = (Reverse<u8>, u64, u64);
+
+impl Ended {
+    /// Later than any real time.
+    pub const FOR_EVER_MS: u64 = 1 << 62;
+
+    /// As `forget_ms`, but it also orders the tasks that are kept for ever by when they ended.
+    pub fn order_ms(self) -> u64 {
+        match self.forget_ms < Self::FOR_EVER_MS {
+            true => self.forget_ms,
+            false => Self::FOR_EVER_MS + self.at_ms,
+        }
+    }
+}
 
 impl Job {
     pub fn rank(&self) -> Rank {
@@ -104,6 +127,9 @@ impl Job {
             payload: self.payload.as_deref().map(str::to_owned),
             headers: self.headers.to_map(),
             last_error: self.error.as_deref().cloned(),
+            failures: Vec::new(),
+            instance: None,
+            started: None,
             leased_until: None,
             ended: None,
             successor: None,
@@ -117,7 +143,21 @@ impl Record {
             job,
             phase,
             earlier: None,
+            failures: Failures::default(),
         }
+    }
+
+    /// What is left once its present version is dropped.
+    pub fn into_earlier(self) -> Option<Self> {
+        let failures = self.failures;
+        self.earlier.map(|done| Self { failures, ..*done })
+    }
+
+    pub fn matches(&self, id: &str, filter: &Filter) -> bool {
+        let error = self.job.error.as_deref().map_or("", String::as_str);
+        (filter.group.is_none() || filter.group == self.job.group)
+            && (filter.id_prefix.as_deref()).is_none_or(|prefix| id.starts_with(prefix))
+            && (filter.error_contains.as_deref()).is_none_or(|text| error.contains(text))
     }
 
     /// The job that has yet to run: the waiting one, or a lease's successor.
@@ -140,9 +180,9 @@ impl Record {
         self.successor().unwrap_or(&self.job).arrival
     }
 
-    /// Of its payloads and headers.
+    /// Of its payloads, headers and failures.
     pub fn bytes(&self) -> usize {
-        self.job.bytes() + self.successor().map_or(0, Job::bytes)
+        self.job.bytes() + self.successor().map_or(0, Job::bytes) + self.failures.bytes()
     }
 
     pub fn is_renewal_of(&self, before: &Self) -> bool {
@@ -174,7 +214,11 @@ impl Record {
     pub fn status(&self, id: &str, now_ms: u64) -> Status {
         let mut status = self.job.status(id, self.state(now_ms), now_ms);
         status.ended = self.ended().map(|ended| system_time(ended.at_ms));
+        status.failures = self.failures.as_slice().to_vec();
         if let Phase::Leased(lease) = &self.phase {
+            let holder = lease.holder.as_ref();
+            status.instance = holder.map(|holder| holder.instance.to_string());
+            status.started = holder.map(|holder| system_time(holder.claimed_ms));
             status.leased_until = Some(system_time(lease.until_ms));
         }
         let waiting = |job: &Job| Box::new(job.status(id, State::Waiting, now_ms));

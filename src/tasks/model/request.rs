@@ -117,6 +117,14 @@ impl Suspects {
 }
 
 impl Ending {
+    pub fn error(&self) -> Option<&str> {
+        match self {
+            Self::Retry { error, .. } => error.as_deref(),
+            Self::Bury { reason } => Some(reason),
+            Self::Ack | Self::Snooze { .. } | Self::Release => None,
+        }
+    }
+
     /// For logs, and to recognise a repeated call.
     pub fn name(&self) -> &'static str {
         match self {

@@ -4,12 +4,12 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::record::{ActiveLease, Ended, Job, Phase, Record};
+use super::record::{ActiveLease, Ended, Holder, Job, Phase, Record};
 use super::request::{Cancelling, Edit, Edited, Ending, NewTask, Policy};
-use super::time::{MAX_DELAY, When, floor_millis, is_set_back};
+use super::time::{MAX_DELAY, When, floor_millis, is_set_back, system_time};
 use super::{GroupPolicy, Headers};
 use crate::Cancel;
-use crate::tasks::{Added, OnDuplicate, Status};
+use crate::tasks::{Added, Failure, OnDuplicate, Status};
 
 const LEASE_EXPIRED: &str = "the lease expired";
 const OUT_OF_ATTEMPTS: &str = "out of attempts";
@@ -78,7 +78,7 @@ impl Entry {
     pub fn forget(&mut self) {
         let now_ms = self.now_ms();
         while let Some(forgotten) = self.record.take_if(|record| record.is_forgotten(now_ms)) {
-            self.record = forgotten.earlier.map(|done| *done);
+            self.record = forgotten.into_earlier();
         }
     }
 
@@ -170,7 +170,13 @@ impl Entry {
     }
 
     /// Leases a task that the store has found to be first among the due ones.
-    pub fn claim(&mut self, token: u64, policy: Policy, groups: GroupPolicy) -> Option<&Job> {
+    pub fn claim(
+        &mut self,
+        token: u64,
+        instance: Arc<str>,
+        policy: Policy,
+        groups: GroupPolicy,
+    ) -> Option<&Job> {
         let record = self.record.as_mut()?;
         record.job.attempts = record.job.attempts.saturating_add(1);
         record.job.fell_due = true;
@@ -178,6 +184,10 @@ impl Entry {
             (record.job.group.as_ref()).is_some_and(|group| groups.of(group).is_ordered);
         record.phase = Phase::Leased(Box::new(ActiveLease {
             token,
+            holder: Some(Holder {
+                instance,
+                claimed_ms: floor_millis(self.now),
+            }),
             since_ms: floor_millis(self.now),
             until_ms: lease_end(self.now, policy),
             max_attempts: policy.max_attempts,
@@ -203,7 +213,7 @@ impl Entry {
         }
         match &mut record.phase {
             Phase::Leased(lease) => lease.successor = None,
-            _ => self.record = record.earlier.take().map(|done| *done),
+            _ => self.record = self.record.take().and_then(Record::into_earlier),
         }
         Cancelling::Answered(Cancel::Cancelled(payload))
     }
@@ -230,7 +240,7 @@ impl Entry {
             && record.phase == Phase::Waiting
             && record.job.attempts == 0
         {
-            self.record = record.earlier.take().map(|done| *done);
+            self.record = self.record.take().and_then(Record::into_earlier);
             return Edited::Changed;
         }
         let is_dead = matches!(record.phase, Phase::Dead(_));
@@ -302,13 +312,20 @@ impl Entry {
             at_ms: floor_millis(time),
             forget_ms: floor_millis(time).saturating_add(length_ms),
         };
+        let error = ending.error();
+        if let Some(error) = error {
+            record.failures.push(Failure {
+                attempt: record.job.attempts,
+                at: system_time(floor_millis(time)),
+                instance: (lease.holder.as_ref())
+                    .map_or("", |holder| &holder.instance)
+                    .to_owned(),
+                error: error.to_owned(),
+            });
+        }
         if let Some(mut successor) = lease.successor {
-            let failure = match ending {
-                // An expiry has a transition of its own.
-                Ending::Retry { error, .. } if expiries == 0 => error,
-                Ending::Bury { reason } => Some(reason),
-                _ => None,
-            };
+            // An expiry has a transition of its own.
+            let failure = error.filter(|_| expiries == 0).map(str::to_owned);
             self.transitions.push(match failure {
                 Some(_) => Transition::FailedAndSuperseded,
                 None => Transition::Superseded,
@@ -395,7 +412,8 @@ fn finish(record: &mut Record, ended: Ended) {
 /// However the old version ended, it counts as done from now on, so that it never runs again.
 fn supersede(record: &mut Record, new: Job, ended: Ended) {
     finish(record, ended);
-    let done = std::mem::replace(record, Record::new(new, Phase::Waiting));
+    let mut done = std::mem::replace(record, Record::new(new, Phase::Waiting));
+    record.failures = std::mem::take(&mut done.failures);
     record.earlier = Some(Box::new(done));
 }
 

@@ -1,11 +1,12 @@
 //! The calls on a whole queue: how it is doing, pausing it, changing many tasks at once, and copying it.
 
 mod copy;
+mod listing;
 
-use super::backend::{Bulk, QueueChange};
+use super::backend::{Bulk, BulkStep, QueueChange};
 use super::handle::Handle;
-use super::limits::check_group;
-use super::{State, Stats, Store, TaskQueue, schedules};
+use super::limits::{check_filter, check_group};
+use super::{Filter, State, Stats, Store, TaskQueue, schedules};
 use crate::error::Error;
 
 impl<T> TaskQueue<T> {
@@ -55,7 +56,12 @@ impl<T> TaskQueue<T> {
     /// It works in small steps, between which other calls go on. If it fails or is dropped, some
     /// tasks may have been revived.
     pub async fn revive_all(&self) -> Result<u64, Error> {
-        let count = take_steps(self.handle(), Bulk::Revive).await?;
+        self.revive_where(Filter::default()).await
+    }
+
+    /// As [`revive_all`](Self::revive_all), for the dead tasks that `filter` chooses.
+    pub async fn revive_where(&self, filter: Filter) -> Result<u64, Error> {
+        let count = take_steps(self.handle(), Bulk::Revive(filter)).await?;
         tracing::debug!(queue = self.name(), count, "dead tasks revived");
         Ok(count)
     }
@@ -67,9 +73,24 @@ impl<T> TaskQueue<T> {
     /// It works in small steps, between which other calls go on. If it fails or is dropped, some
     /// tasks may have been removed.
     pub async fn purge(&self, state: State) -> Result<u64, Error> {
-        let count = take_steps(self.handle(), Bulk::Purge(state)).await?;
+        self.purge_where(state, Filter::default()).await
+    }
+
+    /// As [`purge`](Self::purge), for the tasks that `filter` chooses.
+    pub async fn purge_where(&self, state: State, filter: Filter) -> Result<u64, Error> {
+        let count = take_steps(self.handle(), Bulk::Purge(state, filter)).await?;
         tracing::debug!(queue = self.name(), %state, count, "tasks purged");
         Ok(count)
+    }
+
+    /// For a caller that shows progress.
+    #[cfg(feature = "admin")]
+    pub(crate) async fn bulk_step(
+        &self,
+        bulk: &Bulk,
+        cursor: Option<String>,
+    ) -> Result<BulkStep, Error> {
+        take_step(self.handle(), bulk, cursor).await
     }
 
     /// [Removes](Self::remove) every task of a [group](super::Task::group), in any state, and returns how many. It reads
@@ -117,11 +138,20 @@ impl Store {
     }
 }
 
-/// Gives the number of ids changed.
+async fn take_step(
+    handle: &Handle,
+    bulk: &Bulk,
+    cursor: Option<String>,
+) -> Result<BulkStep, Error> {
+    (bulk.selection()).map_or(Ok(()), |(_, filter)| check_filter(filter))?;
+    handle.store.bulk(bulk.clone(), cursor).await
+}
+
+/// Gives the number of ids reached.
 async fn take_steps(handle: &Handle, bulk: Bulk) -> Result<u64, Error> {
     let (mut count, mut cursor) = (0, None);
     loop {
-        let step = handle.store.bulk(bulk, cursor).await?;
+        let step = take_step(handle, &bulk, cursor).await?;
         count += step.count;
         cursor = step.next;
         if cursor.is_none() {

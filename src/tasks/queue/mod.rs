@@ -22,7 +22,7 @@ use super::limits::{self, check_id, out_of_range, postponement};
 use super::model::{Edit, Edited, Headers, NewTask, Suspects};
 use super::observe::metrics::{self, Counted};
 use super::task::Time;
-use super::{Added, Counts, Lease, Page, State, Status, Task, Worker};
+use super::{Added, Counts, Lease, Status, Task, Worker};
 use crate::Cancel;
 use crate::client::payload;
 use crate::error::{Error, Kind};
@@ -42,8 +42,8 @@ pub use in_transaction::Transaction;
 ///
 /// # Cancel safety
 ///
-/// A call whose future is dropped happens wholly or not at all, except for `add_all`, `revive_all`
-/// and `purge`.
+/// A call whose future is dropped happens wholly or not at all, except for `add_all` and the calls on many tasks,
+/// which say so.
 pub struct TaskQueue<T> {
     handle: Arc<Handle>,
     payload: PhantomData<fn(T) -> T>,
@@ -265,7 +265,7 @@ impl<T> TaskQueue<T> {
         self.edit(id, Edit::SetPriority(priority)).await
     }
 
-    /// Makes a dead task due now, with its attempts and last error reset. Returns `false` if it is
+    /// Makes a dead task due now, with its attempts and last error reset. Its [failures](Status::failures) stay. Returns `false` if it is
     /// not dead.
     pub async fn revive(&self, id: &str) -> Result<bool, Error> {
         self.edit(id, Edit::Revive).await
@@ -290,49 +290,6 @@ impl<T> TaskQueue<T> {
     /// How many tasks are in each state.
     pub async fn counts(&self) -> Result<Counts, Error> {
         self.handle.store.counts().await
-    }
-
-    /// Up to `limit` tasks in one state, in no promised order. Start with `None`, then pass each
-    /// page's [`next`](Page::next) for as long as the store stays open.
-    ///
-    /// A task that does not change meanwhile appears exactly once.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::is_invalid_input`] for a limit of 0 or a malformed cursor.
-    pub async fn list(
-        &self,
-        state: State,
-        cursor: Option<&str>,
-        limit: usize,
-    ) -> Result<Page, Error> {
-        self.list_within(state, cursor, limit, usize::MAX).await
-    }
-
-    /// As [`list`](Self::list), but the page also ends once it has `most_bytes`.
-    pub(crate) async fn list_within(
-        &self,
-        state: State,
-        cursor: Option<&str>,
-        limit: usize,
-        most_bytes: usize,
-    ) -> Result<Page, Error> {
-        if limit == 0 {
-            return Err(Kind::InvalidInput.error("a page's limit must be at least 1"));
-        }
-        let (mut tasks, mut bytes) = (Vec::new(), 0);
-        let mut cursor = cursor.map(str::to_owned);
-        loop {
-            let wanted = (limit - tasks.len()).min(MAX_CALL_TASKS);
-            let part = self.handle.store.list(state, cursor, wanted).await?;
-            bytes += part.tasks.iter().map(Status::bytes).sum::<usize>();
-            tasks.extend(part.tasks);
-            if part.next.is_none() || tasks.len() >= limit || bytes >= most_bytes {
-                return Ok(Page { tasks, ..part });
-            }
-            cursor = part.next;
-            tokio::task::yield_now().await;
-        }
     }
 }
 

@@ -13,7 +13,6 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use super::monitor::HeldSlot;
 use super::settings::Settings;
 use crate::client::backoff::retry_unavailable;
 use crate::client::payload::{self, panic_message};
@@ -22,6 +21,7 @@ use crate::tasks::handle::IN_HANDLER;
 use crate::tasks::lease::{Completer, Lease, LeaseState, Registration};
 use crate::tasks::model::Ending;
 use crate::tasks::model::time::When;
+use crate::tasks::observe::HeldSlot;
 
 const NOT_COMMITTED: &str = "the transaction of ack_in did not commit";
 

@@ -1,7 +1,6 @@
 //! The worker's public face. `run` starts and stops it, `slots` claims tasks, and `attempt` runs one of them.
 
 mod attempt;
-mod monitor;
 mod run;
 mod settings;
 mod slots;
@@ -16,8 +15,8 @@ use serde::de::DeserializeOwned;
 use super::Lease;
 use super::handle::Handle;
 use super::model::time::MAX_DELAY;
+use super::observe::{Activity, Monitor};
 use crate::client::backoff::Backoff;
-pub use monitor::Monitor;
 use settings::{RetryDelays, Settings};
 
 /// Runs an async handler for each due task. Get one from
@@ -72,14 +71,14 @@ use settings::{RetryDelays, Settings};
 pub struct Worker<T> {
     handle: Arc<Handle>,
     settings: Settings,
-    monitor: Monitor,
+    activity: Arc<Activity>,
     payload: PhantomData<fn() -> T>,
 }
 
 impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     pub(super) fn new(handle: Arc<Handle>) -> Self {
         Self {
-            monitor: Monitor::new(handle.health.clone()),
+            activity: Arc::new(Activity::new(handle.name.clone(), handle.health.clone())),
             handle,
             settings: Settings::default(),
             payload: PhantomData,
@@ -160,10 +159,10 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
         self
     }
 
-    /// A view of this worker for a health check. Take it before running the worker.
+    /// A view of this worker for a health check. Take it before running the worker. [`Store::monitor`](super::Store::monitor) covers them all.
     #[must_use]
     pub fn monitor(&self) -> Monitor {
-        self.monitor.clone()
+        Monitor::of_worker(self.activity.clone())
     }
 
     /// As [`run_until`](Self::run_until), for as long as the store is open.
@@ -191,7 +190,7 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
         Fut: Future<Output = Result<(), E>> + Send + 'static,
         E: fmt::Display,
     {
-        run::run(self.handle, self.settings, self.monitor, shutdown, handler).await;
+        run::run(self.handle, self.settings, self.activity, shutdown, handler).await;
     }
 }
 

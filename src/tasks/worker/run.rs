@@ -10,12 +10,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::attempt::Attempts;
-use super::monitor::{Limits, Monitor};
 use super::settings::Settings;
 use super::slots::{Isolation, Slots};
 use crate::tasks::claim::{Claimant, Claimer};
 use crate::tasks::handle::Handle;
 use crate::tasks::lease::{Completer, Heartbeat, Lease};
+use crate::tasks::observe::{Activity, Limits};
 
 /// After the grace, the time for handlers to be dropped and to give their tasks back.
 const DROP_TIME: Duration = Duration::from_millis(400);
@@ -26,7 +26,7 @@ const RELEASE_TIME: Duration = Duration::from_millis(400);
 pub(super) async fn run<T, F, Fut, E>(
     handle: Arc<Handle>,
     settings: Settings,
-    monitor: Monitor,
+    activity: Arc<Activity>,
     shutdown: impl Future,
     handler: F,
 ) where
@@ -41,10 +41,12 @@ pub(super) async fn run<T, F, Fut, E>(
         length: handle.lease_length().min(settings.stuck_after),
         began: None,
     };
-    let _running = monitor.start(Limits {
+    let limits = Limits {
         concurrency,
         stuck_after: settings.stuck_after,
-    });
+    };
+    let listed = handle.shared.roster.start(&activity, limits);
+    handle.shared.start_reporting();
     let mut store_is_closing = handle.shared.workers.register(grace);
     let heartbeat = Heartbeat::start(&handle);
     let completer = Arc::new(Completer::start(&handle.shared.background));
@@ -65,7 +67,7 @@ pub(super) async fn run<T, F, Fut, E>(
         completer: &completer,
         concurrency,
         isolation,
-        monitor: &monitor,
+        activity: &activity,
         is_stopping,
         running: JoinSet::new(),
         unpolled: watch::Sender::new(()),
@@ -102,9 +104,14 @@ pub(super) async fn run<T, F, Fut, E>(
         }
         background.sleep(RELEASE_TIME).await;
     };
+    let work = async {
+        slots.run().await;
+        drop(listed);
+        handle.shared.until_reported().await;
+    };
     tokio::select! {
         biased;
         () = shut_down => {}
-        () = slots.run() => {}
+        () = work => {}
     }
 }

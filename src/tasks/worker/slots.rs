@@ -2,17 +2,18 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::monitor::{HeldSlot, Monitor};
 use crate::error::Error;
 use crate::tasks::claim::{Claimer, Found, Unread};
 use crate::tasks::handle::{Handle, Turns};
 use crate::tasks::lease::Completer;
+use crate::tasks::observe::{Activity, HeldSlot};
 
 /// How long the next claim waits for handlers that block in their first poll.
 const FIRST_POLLS: Duration = Duration::from_millis(1);
@@ -44,7 +45,7 @@ pub(super) struct Slots<'a, A> {
     pub completer: &'a Completer,
     pub concurrency: usize,
     pub isolation: Isolation,
-    pub monitor: &'a Monitor,
+    pub activity: &'a Arc<Activity>,
     pub is_stopping: watch::Receiver<bool>,
     pub running: JoinSet<()>,
     /// Each task of the last claim holds a receiver until its first poll has ended.
@@ -96,7 +97,7 @@ where
         if let Ok(Found::Tasks(tasks)) = claimed {
             self.unpolled = watch::Sender::new(());
             for task in tasks {
-                let attempt = (self.attempt)(task, self.monitor.hold_slot());
+                let attempt = (self.attempt)(task, self.activity.hold_slot());
                 let mut unpolled = Some(self.unpolled.subscribe());
                 self.running.spawn(async move {
                     let mut attempt = pin!(attempt);

@@ -15,7 +15,7 @@ const GRANTS: [&str; 4] = [
     "usage on schema duewheel",
     "select on duewheel.format",
     "select, insert, update, delete on duewheel.tasks, duewheel.queues, duewheel.schedules, duewheel.claim_log,
-        duewheel.groups, duewheel.group_members, duewheel.group_alarms",
+        duewheel.groups, duewheel.group_members, duewheel.group_alarms, duewheel.workers",
     "usage on sequence duewheel.arrival",
 ];
 

@@ -137,7 +137,7 @@ pub async fn write_additions(store: &Store) {
 
 pub async fn read_additions(store: &Store) {
     let mut names = store.queues().await.unwrap();
-    names.retain(|name| name != "suspects");
+    names.retain(|name| name != "suspects" && name != "history");
     assert_eq!(names, ["additions", "emptied", "orders", "émails"]);
     let queue = open(store, "additions").await;
     let all = contents(&queue).await;
@@ -219,9 +219,46 @@ async fn read_group(store: &Store) {
     assert_eq!(queue.remove_group(GROUP).await.unwrap(), 3);
 }
 
-/// What release 0.2.0 could not store: a task that is one crash from its death, and beside it a group
+/// `recovered` is done after a failure, and `held` is leased after one.
+async fn write_history(store: &Store) {
+    store.set_instance("web-é").unwrap();
+    let options = Options::default()
+        .lease(HUNDRED_YEARS / 2)
+        .remember_done(Duration::MAX);
+    let queue = store.queue::<String>("history", options).await.unwrap();
+    for id in ["recovered", "held"] {
+        queue.add(Task::new(id, id.to_owned())).await.unwrap();
+        let first = queue.claim().await.unwrap().unwrap();
+        first.fail_after(Duration::ZERO, id).await.unwrap();
+        let second = queue.claim().await.unwrap().unwrap();
+        if id == "recovered" {
+            second.ack().await.unwrap();
+        }
+    }
+}
+
+async fn read_history(store: &Store) {
+    let all = contents(&open(store, "history").await).await;
+    for (id, state, holder) in [("recovered", Done, None), ("held", Leased, Some("web-é"))] {
+        let (task, failures) = (&all[id], all[id].failures.iter());
+        assert_eq!((task.state, task.instance.as_deref()), (state, holder));
+        assert_eq!(task.started > Some(time(YEAR_2020)), holder.is_some());
+        let failures = failures.map(|it| {
+            (
+                it.attempt,
+                &*it.instance,
+                &*it.error,
+                it.at > time(YEAR_2020),
+            )
+        });
+        assert_eq!(Vec::from_iter(failures), [(1, "web-é", id, true)]);
+    }
+}
+
+/// What release 0.2.0 could not store: failures, a lease's holder, a task that is one crash from its death, and beside it a group
 /// with a kept turn, blocked tasks and a claim that counts against its rate limit.
 pub async fn write_suspect(store: &Store) {
+    write_history(store).await;
     write_group(store).await;
     let task = Task::new("crashes", "crashes".to_owned()).at(time(YEAR_2020));
     open(store, "suspects").await.add(task).await.unwrap();
@@ -233,4 +270,5 @@ pub async fn write_suspect(store: &Store) {
 pub async fn read_suspect(store: &Store) {
     assert_eq!(expire_suspect(store).await, Dead);
     read_group(store).await;
+    read_history(store).await;
 }

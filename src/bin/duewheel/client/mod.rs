@@ -20,8 +20,8 @@ use crate::location::{self, is_admin, open_store};
 pub use received::Received;
 use remote::{Remote, root_cause};
 
-pub const NOT_AN_ADMIN: &str = "the answer is not a duewheel admin's: check the URL and the login";
-const LONG_CALLS: [&str; 4] = ["backup", "delete-queue", "purge", "revive-all"];
+const NOT_AN_ADMIN: &str = "the answer is not a duewheel admin's: check the URL and the login";
+const LONG_CALLS: [&str; 5] = ["backup", "count", "delete-queue", "purge", "revive-all"];
 
 pub enum Client {
     /// The URL is a store's, and the admin runs in this process.
@@ -86,7 +86,10 @@ impl Client {
                 let Ok(response) = admin.clone().call(request).await;
                 response.map(Body::new)
             }
-            Self::Remote(remote) => remote.send(request, LONG_CALLS.contains(&call)).await?,
+            Self::Remote(remote) => {
+                let name = call.split('?').next().unwrap_or(call);
+                remote.send(request, LONG_CALLS.contains(&name)).await?
+            }
         };
         match response.status() {
             StatusCode::OK => Ok(response),

@@ -5,16 +5,15 @@ use std::io::{self, IsTerminal, Read};
 use std::time::Duration;
 
 use duewheel::admin::wire::{
-    Add, AddOutcome, Changed, ChangedMany, Millis, Overview, Pause, Postpone, Purge, QueueName,
-    ScheduleName, StatsQuery, TaskId,
+    Add, AddOutcome, Changed, Millis, Overview, Pause, Postpone, QueueName, ScheduleName,
+    StatsQuery, TaskId,
 };
-use duewheel::tasks::State;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::task::block_in_place;
 
 use crate::arguments;
-use crate::client::{Client, NOT_AN_ADMIN};
+use crate::client::Client;
 use crate::failure::{Kind, Result};
 use crate::output::{Output, progress, prompt};
 use crate::times::{parse_delay, show_length};
@@ -76,9 +75,27 @@ impl Changes<'_> {
             .await
     }
 
+    pub async fn run_now(&mut self, task: TaskId) -> Result {
+        let sentence = format!("{:?} is due.", task.id);
+        self.make("run-now", task, sentence).await
+    }
+
+    pub async fn pause_schedule(&mut self, schedule: ScheduleName) -> Result {
+        let sentence = format!(
+            "Paused {:?}. It stays paused through restarts.",
+            schedule.name
+        );
+        self.make("pause-schedule", schedule, sentence).await
+    }
+
+    pub async fn resume_schedule(&mut self, schedule: ScheduleName) -> Result {
+        let sentence = format!("Resumed {:?}.", schedule.name);
+        self.make("resume-schedule", schedule, sentence).await
+    }
+
     pub async fn unschedule(&mut self, schedule: ScheduleName) -> Result {
         let sentence = format!(
-            "Removed {:?}. An instance that schedules it at start-up will bring it back.",
+            "Removed {:?}. An instance that schedules it at start-up will bring it back, unlike after pause-schedule.",
             schedule.name
         );
         self.make("unschedule", schedule, sentence).await
@@ -92,24 +109,6 @@ impl Changes<'_> {
     pub async fn resume(&mut self, queue: String) -> Result {
         let sentence = format!("Resumed {queue:?}.");
         self.make("resume", QueueName { queue }, sentence).await
-    }
-
-    pub async fn revive_all(&mut self, queue: String) -> Result {
-        self.make_many("revive-all", QueueName { queue }, "Revived")
-            .await
-    }
-
-    pub async fn purge(&mut self, queue: String, state: State, is_confirmed: bool) -> Result {
-        if !is_confirmed {
-            let found = self.look_up(&queue).await?.listing.queues;
-            let count = (found.first().and_then(|stats| stats.count(state)))
-                .ok_or_else(|| Kind::Other.failure(NOT_AN_ADMIN))?;
-            let tasks = count_tasks(count, &format!("{state} "));
-            block_in_place(|| confirm(&format!("remove {tasks} of {queue:?} for good")))?;
-        }
-        let state = state.to_string();
-        self.make_many("purge", Purge { queue, state }, "Purged")
-            .await
     }
 
     pub async fn delete_queue(&mut self, queue: String, is_confirmed: bool) -> Result {
@@ -142,22 +141,9 @@ impl Changes<'_> {
         let answer = self.client.post::<Changed>(call, &request).await?;
         self.output.report(&answer, &sentence)
     }
-
-    async fn make_many(&mut self, call: &str, request: impl Serialize, verb: &str) -> Result {
-        let progress = progress::start(progress::WAITING, "Working");
-        let answer = self.client.post::<ChangedMany>(call, &request).await?;
-        drop(progress);
-        let tasks = count_tasks(answer.known.count, "");
-        self.output.report(&answer, &format!("{verb} {tasks}."))
-    }
 }
 
-fn count_tasks(count: u64, kind: &str) -> String {
-    let noun = if count == 1 { "task" } else { "tasks" };
-    format!("{count} {kind}{noun}")
-}
-
-fn confirm(action: &str) -> Result {
+pub fn confirm(action: &str) -> Result {
     if !io::stdin().is_terminal() {
         return Err(
             Kind::InvalidInput.failure(format_args!("this would {action}: to confirm, add --yes"))

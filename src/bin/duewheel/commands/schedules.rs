@@ -64,6 +64,11 @@ fn row(queue: &str, schedule: &ScheduleStatus) -> [String; 7] {
     };
     let [next, last] =
         [schedule.next, schedule.last].map(|time| time.map_or("-".to_owned(), show_time));
+    let next = if schedule.paused {
+        "paused".to_owned()
+    } else {
+        next
+    };
     let (name, version) = (schedule.name.clone(), schedule.version.to_string());
     // As the API spells it.
     let missed = json!(schedule.missed).as_str().unwrap_or("-").to_owned();

@@ -1,6 +1,7 @@
-//! `queues` and `stats`.
+//! `queues`, `stats` and `backlogs`.
 
-use duewheel::admin::wire::{Listing, Overview, QueueStats, StatsQuery};
+use duewheel::admin::wire::{Backlogs, BacklogsQuery, Listing, Overview, QueueStats, StatsQuery};
+use duewheel::tasks::Backlog;
 
 use super::STATES;
 use crate::client::{Client, Received};
@@ -35,7 +36,8 @@ pub async fn stats(client: &Client, queue: Option<String>, output: &mut Output) 
         (true, None) => output.json(&all)?,
         (false, _) => {
             let mut table = Table::new(&[
-                "QUEUE", "STATE", "WAITING", "DUE", "LEASED", "DONE", "DEAD", "LAG", "NEXT DUE",
+                "QUEUE", "STATE", "WAITING", "DUE", "LEASED", "DONE", "DEAD", "WORKERS", "LAG",
+                "NEXT DUE",
             ]);
             all.iter().for_each(|stats| table.add(&row(&stats.known)));
             output.table(&mut table)?;
@@ -51,21 +53,46 @@ pub async fn stats(client: &Client, queue: Option<String>, output: &mut Output) 
 fn row(queue: &QueueStats) -> Vec<String> {
     let (name, condition, stats) = match queue {
         QueueStats::Unreadable { name, .. } => (name, "unreadable", None),
-        QueueStats::Read { name, stats } if stats.copying => (name, "copying", Some(stats)),
-        QueueStats::Read { name, stats } if stats.paused => (name, "paused", Some(stats)),
-        QueueStats::Read { name, stats } => (name, "active", Some(stats)),
+        QueueStats::Read { name, stats, .. } if stats.copying => (name, "copying", Some(stats)),
+        QueueStats::Read { name, stats, .. } if stats.paused => (name, "paused", Some(stats)),
+        QueueStats::Read { name, stats, .. } => (name, "active", Some(stats)),
     };
     let counts = STATES.map(|state| match queue.count(state)? {
         count if stats?.estimated && count > 10_000 => Some(format!("~{count}")),
         count => Some(count.to_string()),
     });
-    let times = [
+    let workers = match queue {
+        QueueStats::Read { workers, .. } => *workers,
+        QueueStats::Unreadable { .. } => None,
+    };
+    let rest = [
+        workers.map(|count| count.to_string()),
         stats.map(|stats| show_length(stats.lag)),
         stats.and_then(|stats| stats.next_due).map(show_time),
     ];
-    let figures = (counts.into_iter().chain(times)).map(|cell| cell.unwrap_or("-".to_owned()));
+    let figures = (counts.into_iter().chain(rest)).map(|cell| cell.unwrap_or("-".to_owned()));
     [name.clone(), condition.to_owned()]
         .into_iter()
         .chain(figures)
         .collect()
+}
+
+pub async fn backlogs(client: &Client, queue: String, output: &mut Output) -> Result {
+    let query = BacklogsQuery {
+        queue,
+        cached: false,
+    };
+    let Backlogs::<Received<Backlog>> { groups, .. } = client.get("backlogs", query).await?;
+    if output.is_json {
+        return output.json(&groups);
+    }
+    if groups.is_empty() {
+        note("No group has a task that is due.");
+        return Ok(());
+    }
+    let mut table = Table::new(&["GROUP", "DUE"]);
+    for Received { known: backlog, .. } in groups {
+        table.add(&[backlog.group, backlog.due.to_string()]);
+    }
+    output.table(&mut table)
 }

@@ -1,30 +1,37 @@
-//! `list` and `show`.
+//! `list`, `find` and `show`.
 
-use duewheel::admin::wire::{LARGEST_PAGE, TaskId, TaskPage, TasksQuery};
+use duewheel::admin::wire::{
+    FindQuery, Found, FoundTask, LARGEST_PAGE, TaskId, TaskPage, TasksQuery,
+};
 use duewheel::tasks::Status;
 
 use super::STATES;
 use crate::arguments::List;
 use crate::client::{Client, Received};
-use crate::failure::Result;
-use crate::output::{Array, Output, Table, note};
+use crate::failure::{Kind, Result, report_missing};
+use crate::output::{Array, Output, Table, note, progress};
 use crate::times::{show_length, show_time};
 
 /// `show` has the whole of a longer error.
 const ERROR_CHARACTERS: usize = 60;
 
+const HEADINGS: [&str; 8] = [
+    "ID",
+    "GROUP",
+    "STATE",
+    "DUE",
+    "PRIORITY",
+    "VERSION",
+    "ATTEMPTS",
+    "LAST ERROR",
+];
+
 /// Prints each page as it comes, so that any number of tasks takes little memory.
 pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
-    let mut table = Table::new(&[
-        "ID",
-        "GROUP",
-        "STATE",
-        "DUE",
-        "PRIORITY",
-        "VERSION",
-        "ATTEMPTS",
-        "LAST ERROR",
-    ]);
+    let (mut table, bar) = (
+        Table::new(&HEADINGS),
+        progress::start(progress::SCANNED, "Searching"),
+    );
     let mut array = Array::default();
     let (limit, mut count) = (list.limit.unwrap_or(u64::MAX), 0);
     for state in STATES
@@ -36,17 +43,25 @@ pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
             let query = TasksQuery {
                 queue: list.queue.clone(),
                 state: state.to_string(),
+                group: list.filter.group.clone(),
+                id_prefix: list.filter.id_prefix.clone(),
+                error_contains: list.filter.error_contains.clone(),
                 cursor,
                 limit: Some((limit - count).min(LARGEST_PAGE as u64) as usize),
                 brief: !output.is_json,
             };
-            let TaskPage::<Received<Status>> { tasks, next } = client.get("tasks", query).await?;
+            let TaskPage::<Received<Status>> {
+                tasks,
+                next,
+                scanned,
+            } = client.get("tasks", query).await?;
             count += tasks.len() as u64;
+            bar.inc(scanned);
             if output.is_json {
-                array.print(&tasks, output)?;
+                bar.suspend(|| array.print(&tasks, output))?;
             } else if !tasks.is_empty() {
                 tasks.iter().for_each(|task| table.add(&row(&task.known)));
-                output.table(&mut table)?;
+                bar.suspend(|| output.table(&mut table))?;
             }
             cursor = next;
             if cursor.is_none() {
@@ -54,6 +69,7 @@ pub async fn list(client: &Client, list: List, output: &mut Output) -> Result {
             }
         }
     }
+    drop(bar);
     match (output.is_json, count) {
         (true, _) => array.end(output)?,
         (false, 0) => note("No tasks."),
@@ -78,6 +94,25 @@ fn row(task: &Status) -> [String; 8] {
     ]
 }
 
+pub async fn find(client: &Client, id: String, output: &mut Output) -> Result {
+    let query = FindQuery { id };
+    let Found::<Received<FoundTask>> { tasks, unreachable } = client.get("find", &query).await?;
+    if tasks.is_empty() {
+        report_missing(unreachable)?;
+        return Err(Kind::NotFound.failure(format_args!("no queue has a task {:?}", query.id)));
+    }
+    if output.is_json {
+        output.json(&tasks)?;
+    } else {
+        let mut table = Table::new(&[&["QUEUE"][..], &HEADINGS].concat());
+        for Received { known: found, .. } in tasks {
+            table.add(&[&[found.queue][..], &row(&found.task)].concat());
+        }
+        output.table(&mut table)?;
+    }
+    report_missing(unreachable)
+}
+
 pub async fn show(client: &Client, id: TaskId, output: &mut Output) -> Result {
     let task: Received<Status> = client.get("task", id).await?;
     if output.is_json {
@@ -97,13 +132,15 @@ fn describe(task: &Status, output: &mut Output) -> Result {
     if !task.remaining.is_zero() {
         due += &format!(", in {}", show_length(task.remaining));
     }
-    let [lease_ends, ended] =
-        [task.leased_until, task.ended].map(|time| time.map(show_time).unwrap_or_default());
+    let [started, lease_ends, ended] = [task.started, task.leased_until, task.ended]
+        .map(|time| time.map(show_time).unwrap_or_default());
     let mut facts = vec![
         ("Id", task.id.clone()),
         ("Group", task.group.clone().unwrap_or_default()),
         ("State", task.state.to_string()),
         ("Due", due),
+        ("Held by", task.instance.clone().unwrap_or_default()),
+        ("Started", started),
         ("Lease ends", lease_ends),
         ("Ended", ended),
         ("Attempts", task.attempts.to_string()),
@@ -111,6 +148,18 @@ fn describe(task: &Status, output: &mut Output) -> Result {
         ("Version", task.version.to_string()),
         ("Last error", task.last_error.clone().unwrap_or_default()),
     ];
+    facts.extend(task.failures.iter().map(|failure| {
+        let (at, attempt) = (show_time(failure.at), failure.attempt);
+        let place = (!failure.instance.is_empty()).then(|| format!(" on {}", failure.instance));
+        (
+            "Failure",
+            format!(
+                "{at}, attempt {attempt}{}: {}",
+                place.unwrap_or_default(),
+                failure.error
+            ),
+        )
+    }));
     let headers = task.headers.iter();
     facts.extend(headers.map(|(name, value)| ("Header", format!("{name}: {value}"))));
     facts.push(("Payload", task.payload.clone().unwrap_or_default()));

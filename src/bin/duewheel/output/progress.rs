@@ -5,6 +5,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 pub const TASKS: &str = "{msg} {wide_bar} {human_pos} of {human_len} tasks, {elapsed}";
+pub const SCANNED: &str = "{spinner} {msg}: {human_pos} tasks read, {elapsed}";
 pub const BYTES: &str = "{spinner} {msg}: {bytes}, {elapsed}";
 pub const WAITING: &str = "{spinner} {msg}, {elapsed}";
 

@@ -11,12 +11,12 @@ use super::context::Context;
 use super::queue::{CatchingUp, Queue};
 use crate::error::Error;
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, Observer, QueueChange,
-    QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery, ScheduleWrite, bad_cursor,
-    copy_is_unfinished,
+    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, Listed, Observer,
+    QueueChange, QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery, ScheduleWrite,
+    copy_is_unfinished, read_cursor,
 };
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, Entry, NewTask, Policy, Record};
-use crate::tasks::{Added, Counts, Page, State, Stats, Status};
+use crate::tasks::{Added, Backlog, Counts, Filter, State, Stats, Status};
 
 pub(super) struct MemoryQueue {
     store: Arc<Memory>,
@@ -101,7 +101,7 @@ impl MemoryQueue {
     /// Repeats `step` until the queue has caught up with the clock. Other calls run in between.
     async fn when_caught_up<R: Send + 'static>(
         &self,
-        step: impl FnOnce(&mut Queue, &mut Context<'_>) -> Result<R, CatchingUp> + Copy + Send + 'static,
+        step: impl FnOnce(&mut Queue, &mut Context<'_>) -> Result<R, CatchingUp> + Copy + Send,
     ) -> Result<R, Error> {
         loop {
             match self.call(step).await? {
@@ -119,7 +119,7 @@ impl QueueStore for MemoryQueue {
 
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
         Box::pin(async move {
-            let claiming = self.when_caught_up(move |queue, context| queue.claim(claim, context));
+            let claiming = self.when_caught_up(|queue, context| queue.claim(&claim, context));
             let mut claimed = claiming.await?;
             if let Claimed::Nothing { wait } = &mut claimed {
                 *wait = self.store.longest_wait().min(*wait);
@@ -166,12 +166,23 @@ impl QueueStore for MemoryQueue {
         Box::pin(self.when_caught_up(|queue, context| queue.counts(context)))
     }
 
-    fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
+    fn list(
+        &self,
+        state: State,
+        filter: Filter,
+        cursor: Option<String>,
+        limit: usize,
+    ) -> Answer<'_, Listed> {
         Box::pin(async move {
-            let first = read_position(cursor)?;
-            self.when_caught_up(move |queue, context| queue.list(state, first, limit, context))
+            let from = read_cursor(cursor.as_deref())?
+                .map(|[ms, position]| (ms.cast_unsigned(), position as u32));
+            self.when_caught_up(|queue, context| queue.list(state, &filter, from, limit, context))
                 .await
         })
+    }
+
+    fn backlogs(&self) -> Answer<'_, Vec<Backlog>> {
+        Box::pin(self.when_caught_up(|queue, context| queue.backlogs(context)))
     }
 
     fn stats(&self) -> Answer<'_, Stats> {
@@ -188,19 +199,15 @@ impl QueueStore for MemoryQueue {
 
     fn bulk(&self, bulk: Bulk, cursor: Option<String>) -> Answer<'_, BulkStep> {
         Box::pin(async move {
-            let cursor = cursor.as_deref().map(serde_json::from_str).transpose();
-            let cursor = cursor.map_err(bad_cursor)?;
-            let step = self.when_caught_up(move |queue, context| queue.bulk(bulk, cursor, context));
-            let (count, next) = step.await?;
-            let next = next.as_ref().map(serde_json::to_string).transpose();
-            let next = next.map_err(bad_cursor)?;
-            Ok(BulkStep { count, next })
+            let cursor = read_cursor(cursor.as_deref())?;
+            self.when_caught_up(|queue, context| queue.bulk(&bulk, cursor, context))
+                .await
         })
     }
 
     fn export(&self, cursor: Option<String>) -> Answer<'_, Exported> {
         Box::pin(async move {
-            let first = read_position(cursor)?;
+            let first = read_cursor(cursor.as_deref())?.map_or(0, |[position]| position as usize);
             (self.run(move |queue, context| queue.export(first, context.now))).await
         })
     }
@@ -234,8 +241,4 @@ impl QueueStore for MemoryQueue {
     fn now(&self) -> Duration {
         self.store.clock.now()
     }
-}
-
-fn read_position(cursor: Option<String>) -> Result<usize, Error> {
-    (cursor.as_deref().map_or(Ok(0), str::parse)).map_err(bad_cursor)
 }

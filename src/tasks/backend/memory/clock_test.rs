@@ -21,16 +21,19 @@ const POLICY: Policy = Policy {
     keep_dead_ms: u64::MAX,
 };
 
-const CLAIM: Claim = Claim {
-    limit: 1,
-    token: 1,
-    policy: POLICY,
-    groups: GroupPolicy::DEFAULT,
-    suspects: Suspects::Claim,
-    rate_limit: None,
-    schedule_floor_ms: 0,
-    stops_for_schedules: true,
-};
+fn one_task() -> Claim {
+    Claim {
+        instance: "test".into(),
+        limit: 1,
+        token: 1,
+        policy: POLICY,
+        groups: GroupPolicy::DEFAULT,
+        suspects: Suspects::Claim,
+        rate_limit: None,
+        schedule_floor_ms: 0,
+        stops_for_schedules: true,
+    }
+}
 
 fn run<R>(
     state: &mut StoreState,
@@ -60,7 +63,9 @@ fn add(state: &mut StoreState, now: Duration, id: &str, delay: Duration) {
 
 /// The id that was claimed.
 fn claim(state: &mut StoreState, now: Duration) -> Option<String> {
-    match run(state, now, |queue, context| queue.claim(CLAIM, context)) {
+    match run(state, now, |queue, context| {
+        queue.claim(&one_task(), context)
+    }) {
         Claimed::Tasks(tasks) => Some(tasks[0].lease.task.to_string()),
         Claimed::Nothing { wait } => {
             assert!(!wait.is_zero());

@@ -85,6 +85,21 @@ impl Groups {
         members.map(|&(_, position)| position)
     }
 
+    pub fn count_due(&self, name: &str, now_ms: u64) -> u64 {
+        let is_due = |&&(standing, _): &&(Standing, Position)| match standing {
+            Standing::Kept(due_ms, ..) => due_ms <= now_ms,
+            standing => matches!(standing, Standing::Due(_)),
+        };
+        let count = |stored: &Stored| {
+            stored
+                .members
+                .range(..(Standing::Other, 0))
+                .filter(is_due)
+                .count()
+        };
+        self.by_name.get(name).map_or(0, count) as u64
+    }
+
     /// A group that must be looked at before a claim.
     pub fn next_alarm(&self, policy: GroupPolicy, now_ms: u64) -> Option<Arc<str>> {
         let has_reopened = self.reopenings.first().filter(|(ms, _)| *ms <= now_ms);

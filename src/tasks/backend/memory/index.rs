@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::hash::RandomState;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
@@ -11,9 +11,9 @@ use slab::Slab;
 
 use super::groups::Groups;
 use crate::id_hash::IdHash;
-use crate::tasks::Counts;
-use crate::tasks::model::time::{NEVER, is_set_back};
-use crate::tasks::model::{Ended, Phase, Rank, Record};
+use crate::tasks::model::time::is_set_back;
+use crate::tasks::model::{Phase, Rank, Record};
+use crate::tasks::{Counts, State};
 use crate::wheel::{Key, NotYet, Wheel, WorkBudget};
 
 /// Bounds the time that one step of a wheel spends on moving timers between its levels.
@@ -35,7 +35,7 @@ pub(super) struct Item {
 struct Node {
     item: Item,
     hash: IdHash,
-    /// In the wheel of the record's phase. A waiting job without one is in `due`.
+    /// Of a waiting or leased record. A waiting job without one is in `due`.
     timer: Option<Key>,
     /// The index's revision when the record last changed, other than by a renewal.
     revision: u64,
@@ -43,6 +43,9 @@ struct Node {
 
 /// An item's position, which is the same for as long as its id has a record.
 pub(super) type Position = u32;
+
+/// Where an item is in a [walk](Index::walk).
+pub(super) type Place = (u64, Position);
 
 #[derive(Default)]
 pub(super) struct Index {
@@ -58,8 +61,9 @@ pub(super) struct Index {
     timers: Wheel<Position>,
     /// The ends of leases. Apart from `timers`, so that its first is the next task to fall due.
     expiries: Wheel<Position>,
-    /// Done and dead tasks. Apart, so that a backlog of ids to forget never delays a claim.
-    retention: Wheel<Position>,
+    /// By `Ended::order_ms`, so the first are forgotten first and the last are listed first.
+    done: BTreeSet<(u64, Position)>,
+    dead: BTreeSet<(u64, Position)>,
     /// An ordered set serves as the heap, since any item may have to be taken out. An imported
     /// task can share its rank with one that was added here.
     due: BTreeSet<(Rank, Position)>,
@@ -133,7 +137,6 @@ impl Index {
         self.ids.shrink_to_fit(|(hash, _)| hash.widen());
         self.timers.compact();
         self.expiries.compact();
-        self.retention.compact();
     }
 
     pub fn is_empty(&self) -> bool {
@@ -212,8 +215,13 @@ impl Index {
                 self.latest_lease_ms = self.latest_lease_ms.max(lease.since_ms);
                 Some(self.expiries.insert(lease.until_ms, position))
             }
-            Phase::Done(Ended { forget_ms, .. }) | Phase::Dead(Ended { forget_ms, .. }) => {
-                (*forget_ms != NEVER).then(|| self.retention.insert(*forget_ms, position))
+            Phase::Done(ended) => {
+                self.done.insert((ended.order_ms(), position));
+                None
+            }
+            Phase::Dead(ended) => {
+                self.dead.insert((ended.order_ms(), position));
+                None
             }
         };
         self.groups
@@ -233,8 +241,9 @@ impl Index {
             (Phase::Waiting, None) => _ = self.due.remove(&(job.rank(), position)),
             (Phase::Waiting, Some(key)) => _ = self.timers.remove(key),
             (Phase::Leased(_), Some(key)) => _ = self.expiries.remove(key),
-            (Phase::Done(_) | Phase::Dead(_), Some(key)) => _ = self.retention.remove(key),
-            (_, None) => {}
+            (Phase::Leased(_), None) => {}
+            (Phase::Done(ended), _) => _ = self.done.remove(&(ended.order_ms(), position)),
+            (Phase::Dead(ended), _) => _ = self.dead.remove(&(ended.order_ms(), position)),
         }
     }
 
@@ -256,8 +265,24 @@ impl Index {
     }
 
     /// A done or dead item whose time is up. The caller must replace it.
-    pub fn next_to_forget(&mut self, now_ms: u64) -> Result<Position, NotYet> {
-        Ok(self.retention.step(now_ms, STEP_BUDGET)?.value)
+    pub fn next_to_forget(&self, now_ms: u64) -> Option<Position> {
+        let firsts = [self.done.first(), self.dead.first()].into_iter().flatten();
+        firsts
+            .filter(|(ms, _)| *ms <= now_ms)
+            .map(|&(_, position)| position)
+            .next()
+    }
+
+    /// The groups of about `count` due items, from all along their order.
+    pub fn sample_due_groups(&self, count: usize) -> impl Iterator<Item = &Arc<str>> {
+        let stride = (self.due_in_groups.len() / count).max(1);
+        // By a hash, since groups that are added to in turn would fall in step with a fixed stride.
+        let is_taken = move |position: Position| {
+            (self.hasher.hash_one(position) as usize).is_multiple_of(stride)
+        };
+        let positions = self.due_in_groups.iter().map(|&(_, position)| position);
+        let sample = positions.filter(move |&position| is_taken(position));
+        sample.filter_map(|position| self.get(position).record.job.group.as_ref())
     }
 
     /// The first due item that has no group, or the one that follows `after`.
@@ -295,6 +320,27 @@ impl Index {
             due,
             ..self.counts
         }
+    }
+
+    /// From `from` on: every item that is in `state`, among others and among gaps, each with its place. The done and the dead
+    /// come latest first.
+    pub fn walk(
+        &self,
+        state: State,
+        from: Option<Place>,
+    ) -> Box<dyn Iterator<Item = (Place, Option<&Item>)> + '_> {
+        let ended = match state {
+            State::Done => &self.done,
+            State::Dead => &self.dead,
+            _ => {
+                let all = self.scan(from.map_or(0, |(_, position)| position as usize));
+                return Box::new(all.map(|(position, item)| ((0, position as Position), item)));
+            }
+        };
+        let places = ended
+            .range(..=from.unwrap_or((u64::MAX, Position::MAX)))
+            .rev();
+        Box::new(places.map(|&place| (place, Some(self.get(place.1)))))
     }
 
     /// What is at each position from `first` on.

@@ -18,7 +18,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::{Answer, Backend, CLOCK_CHECK_INTERVAL, Observer, QueueNames, QueueStore};
+use super::{
+    Answer, Backend, CLOCK_CHECK_INTERVAL, Observer, QueueNames, QueueStore, WorkerReport,
+};
 use crate::error::{Error, Kind};
 use calls::MemoryQueue;
 use clock::{MemoryClock, is_paused};
@@ -80,6 +82,15 @@ impl Backend for Memory {
 
     fn now(&self) -> Answer<'_, Duration> {
         Box::pin(async { self.with_state(|_| self.clock.now()) })
+    }
+
+    // No other `Store` shares this one.
+    fn report_workers(&self, _: u64, _: Option<String>) -> Answer<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn worker_reports(&self) -> Answer<'_, Vec<WorkerReport>> {
+        Box::pin(async { self.with_state(|_| Vec::new()) })
     }
 
     fn identity(&self) -> String {

@@ -12,18 +12,17 @@ use super::connection::column;
 use super::failure::wrong_shape;
 use super::inspection::{self, read_counts};
 use super::queue::{Queue, row};
-use super::statement::{Statement, argument};
+use super::statement::{OwnedArgument, Statement, argument};
 use super::{answers, records, schedules};
-use crate::error::{Error, Kind};
 use crate::tasks::backend::server::{self, Lane};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, MAX_CALL_BYTES,
+    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, Listed, MAX_CALL_BYTES,
     MAX_CALL_TASKS, QueueChange, QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery,
-    ScheduleWrite,
+    ScheduleWrite, read_cursor, write_cursor,
 };
 use crate::tasks::model::time::When;
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record};
-use crate::tasks::{Added, Counts, Page, State, Stats, Status};
+use crate::tasks::{Added, Backlog, Counts, Filter, State, Stats, Status};
 
 /// A claim whose reply was lost may still be running, so it is given back twice, this far apart.
 const SECOND_RELEASE: Duration = Duration::from_millis(500);
@@ -150,33 +149,54 @@ impl QueueStore for Arc<Queue> {
         })
     }
 
-    fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
+    fn list(
+        &self,
+        state: State,
+        filter: Filter,
+        cursor: Option<String>,
+        limit: usize,
+    ) -> Answer<'_, Listed> {
         Box::pin(async move {
+            let after = read_cursor::<3>(cursor.as_deref())?.map(Vec::from);
             let arguments = vec![
                 self.key_argument(),
                 argument(state.name(), Type::TEXT),
-                argument(
-                    cursor.as_deref().map(read_cursor).transpose()?,
-                    Type::INT8_ARRAY,
-                ),
+                filter_argument(&filter),
+                argument(after, Type::INT8_ARRAY),
                 argument(limit as i32, Type::INT4),
             ];
             self.catch_up().await?;
-            let mut page = Page::default();
-            let sql = "select * from duewheel.list($1, $2, $3, $4)";
-            for row in Statement::new(sql, arguments)
-                .rows(&self.client, Lane::Slow)
-                .await?
-            {
+            let list = Statement::new("select * from duewheel.list($1, $2, $3, $4, $5)", arguments);
+            let mut rows = list.rows(&self.client, Lane::Slow).await?;
+            let (last, mut listed) = (rows.pop().ok_or_else(wrong_shape)?, Listed::default());
+            listed.scanned = column::<i64>(&last, "scanned")?.cast_unsigned();
+            listed.page.next = column::<Option<Vec<i64>>>(&last, "cursor")?.map(write_cursor);
+            for row in rows {
                 let id = answers::read_text(column(&row, "task_id")?)?;
-                page.tasks
-                    .extend(records::read_status(&id, column(&row, "status")?)?);
-                if column(&row, "ends_page")? {
-                    let parts = column::<Vec<i64>>(&row, "cursor")?;
-                    page.next = Some(Vec::from_iter(parts.iter().map(i64::to_string)).join("."));
-                }
+                (listed.page.tasks).extend(records::read_status(&id, column(&row, "status")?)?);
             }
-            Ok(page)
+            Ok(listed)
+        })
+    }
+
+    fn backlogs(&self) -> Answer<'_, Vec<Backlog>> {
+        let read = |row: &tokio_postgres::Row| {
+            Ok(Backlog {
+                group: answers::read_text(column(row, "name")?)?,
+                due: column::<i64>(row, "due")?.cast_unsigned(),
+            })
+        };
+        Box::pin(async move {
+            self.catch_up().await?;
+            let ask = Statement::new(
+                "select * from duewheel.backlogs($1)",
+                vec![self.key_argument()],
+            );
+            ask.rows(&self.client, Lane::Slow)
+                .await?
+                .iter()
+                .map(read)
+                .collect()
         })
     }
 
@@ -217,24 +237,30 @@ impl QueueStore for Arc<Queue> {
     }
 
     fn bulk(&self, bulk: Bulk, cursor: Option<String>) -> Answer<'_, BulkStep> {
-        let in_state = |action, state: State| {
-            let [action, state] = [action, state.name()].map(|text| argument(text, Type::TEXT));
-            let sql = "select * from duewheel.bulk($1, $2, $3, $4, $5)";
-            (
-                sql,
-                vec![self.key_argument(), self.name_argument(), action, state],
-            )
-        };
-        let (sql, mut arguments) = match bulk {
-            Bulk::Revive => in_state("revive", State::Dead),
-            Bulk::Purge(state) => in_state("purge", state),
-            Bulk::Clear { last_arrival } => (
-                "select * from duewheel.clear($1, $2, $3)",
+        let (sql, mut arguments) = match (&bulk, bulk.selection()) {
+            (Bulk::Clear { last_arrival }, _) => (
+                "select *, 0::bigint as scanned, '' as restart from duewheel.clear($1, $2, $3)",
                 vec![
                     self.name_argument(),
                     argument(last_arrival.cast_signed(), Type::INT8),
                 ],
             ),
+            (_, selection) => {
+                let (state, filter) = selection.expect("only `Clear` has none");
+                let [action, state] =
+                    [bulk.name(), state.name()].map(|text| argument(text, Type::TEXT));
+                let arguments = vec![
+                    self.key_argument(),
+                    self.name_argument(),
+                    action,
+                    state,
+                    filter_argument(filter),
+                ];
+                (
+                    "select * from duewheel.bulk($1, $2, $3, $4, $5, $6)",
+                    arguments,
+                )
+            }
         };
         arguments.push(argument(cursor, Type::TEXT));
         Box::pin(async move {
@@ -242,7 +268,9 @@ impl QueueStore for Arc<Queue> {
             let row = self.query(sql, arguments).await?;
             Ok(BulkStep {
                 count: column::<i64>(&row, "changed")?.cast_unsigned(),
+                scanned: column::<i64>(&row, "scanned")?.cast_unsigned(),
                 next: column(&row, "cursor")?,
+                restart: column(&row, "restart")?,
             })
         })
     }
@@ -318,9 +346,9 @@ impl QueueStore for Arc<Queue> {
     }
 }
 
-/// A cursor is three numbers, joined by dots.
-fn read_cursor(cursor: &str) -> Result<Vec<i64>, Error> {
-    let parts: Option<Vec<_>> = cursor.split('.').map(|part| part.parse().ok()).collect();
-    let parts = parts.filter(|parts| parts.len() == 3);
-    parts.ok_or_else(|| Kind::InvalidInput.error("bad cursor"))
+fn filter_argument(filter: &Filter) -> OwnedArgument {
+    let texts = filter
+        .texts()
+        .map(|text| text.map(|text| text.as_bytes().to_vec()));
+    argument(Vec::from(texts), Type::BYTEA_ARRAY)
 }

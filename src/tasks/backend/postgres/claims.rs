@@ -17,7 +17,7 @@ use super::connection::{Connection, column};
 use super::failure::{Failure, wrong_shape};
 use super::place::Place;
 use super::queue::Queue;
-use super::records::{read_headers, retention_ms};
+use super::records::{bytea, read_headers, retention_ms};
 use crate::error::Error;
 use crate::tasks::backend::server::{Lane, Receipt};
 use crate::tasks::backend::{Claim, Claimed, ClaimedTask, LeaseId, MAX_CALL_TASKS};
@@ -95,6 +95,7 @@ impl ClaimRequest {
         let schedules = (claim.schedule_floor_ms, claim.stops_for_schedules);
         (
             self.queue.key,
+            &*claim.instance,
             claim.policy,
             claim.groups,
             claim.suspects,
@@ -186,6 +187,7 @@ impl<'a> Joined<'a> {
         json!({
             "key": queue.key,
             "tokens": self.tokens,
+            "instance": bytea(&*claim.instance),
             "lease_ms": claim.policy.lease_ms,
             "max_attempts": i32::try_from(claim.policy.max_attempts).unwrap_or(i32::MAX),
             "remember_ms": retention_ms(claim.policy.remember_ms),

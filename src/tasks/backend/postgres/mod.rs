@@ -42,10 +42,14 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_postgres::types::Type;
 
 use super::password::Passwords;
 use super::server::{self, Lane, Registry};
-use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore};
+use super::{
+    Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore, REPORT_LIFE_MS,
+    WorkerReport,
+};
 use crate::client::closing::Closing;
 use crate::error::Error;
 use connection::column;
@@ -54,7 +58,7 @@ use queue::Queue;
 pub use schema::SQL as SCHEMA;
 use session::Session;
 use settings::Settings;
-use statement::Statement;
+use statement::{Statement, argument};
 
 type Client = server::Client<Session, Queue>;
 
@@ -123,6 +127,33 @@ impl Backend for Postgres {
             let ask = Statement::new("select duewheel.now_us()", vec![]);
             let now_us: i64 = column(&ask.row(&self.client, Lane::Calls).await?, 0)?;
             Ok(Duration::from_micros(now_us.cast_unsigned()))
+        })
+    }
+
+    fn report_workers(&self, reporter: u64, json: Option<String>) -> Answer<'_, ()> {
+        let [reporter, life_ms] =
+            [reporter, REPORT_LIFE_MS].map(|number| argument(number.cast_signed(), Type::INT8));
+        let arguments = vec![reporter, life_ms, argument(json, Type::TEXT)];
+        let report = Statement::new("select duewheel.report_workers($1, $2, $3)", arguments);
+        Box::pin(async { report.row(&self.client, Lane::Work).await.map(drop) })
+    }
+
+    fn worker_reports(&self) -> Answer<'_, Vec<WorkerReport>> {
+        let read = |row: &tokio_postgres::Row| {
+            Ok(WorkerReport {
+                reporter: column::<i64>(row, "reporter")?.cast_unsigned(),
+                seen_ms: column::<i64>(row, "seen_ms")?.cast_unsigned(),
+                json: column(row, "report")?,
+            })
+        };
+        let life_ms = argument(REPORT_LIFE_MS.cast_signed(), Type::INT8);
+        let ask = Statement::new("select * from duewheel.worker_reports($1)", vec![life_ms]);
+        Box::pin(async move {
+            ask.rows(&self.client, Lane::Slow)
+                .await?
+                .iter()
+                .map(read)
+                .collect()
         })
     }
 

@@ -160,12 +160,25 @@ impl Queue {
                     .walks_cut_short
                     .fetch_add(1, Relaxed)
                     .min(MOST_DOUBLINGS);
-            let walk = request(Claim { limit: 0, ..claim }, Receipt::default(), patience);
+            let walk = request(
+                Claim {
+                    limit: 0,
+                    ..claim.clone()
+                },
+                Receipt::default(),
+                patience,
+            );
             call(&self.client, lane, walk).await?;
         }
         let (started, mut tries) = (Instant::now(), 0);
         loop {
-            match call(&self.client, lane, request(claim, receipt.clone(), 1)).await? {
+            match call(
+                &self.client,
+                lane,
+                request(claim.clone(), receipt.clone(), 1),
+            )
+            .await?
+            {
                 Reply::Claim(Step::Done(claimed)) => return Ok(claimed),
                 Reply::Claim(Step::Failed(error)) => return Err(error),
                 Reply::Claim(Step::Again) => {}

@@ -9,8 +9,9 @@ use super::answers::read_text;
 use super::failure::wrong_shape;
 use crate::error::Error;
 use crate::tasks::Status;
+use crate::tasks::backend::server::{pack_failures, unpack_failures};
 use crate::tasks::model::time::NEVER;
-use crate::tasks::model::{ActiveLease, Ended, Headers, Job, Phase, Record};
+use crate::tasks::model::{ActiveLease, Ended, Headers, Holder, Job, Phase, Record};
 
 /// For ever, as a length that can be added to any time.
 const FOR_EVER_MS: u64 = 1 << 52;
@@ -32,6 +33,9 @@ struct Row {
     earlier_forget_ms: Option<u64>,
     expiries: u8,
     keeps_turn: bool,
+    claimed_ms: Option<u64>,
+    instance_in_hex: Option<String>,
+    failures_in_hex: Option<String>,
 }
 
 /// The array that `duewheel.describe` gives.
@@ -89,6 +93,12 @@ impl Row {
                 // Only its holder is told a lease's token, and only the server needs its start.
                 token: 0,
                 since_ms: 0,
+                holder: (read_hex(self.instance_in_hex)?.zip(self.claimed_ms)).map(
+                    |(instance, claimed_ms)| Holder {
+                        instance: instance.into(),
+                        claimed_ms,
+                    },
+                ),
                 until_ms: self.at_ms,
                 max_attempts: self.max_attempts?,
                 remember_ms: read_retention(self.remember_ms?),
@@ -105,6 +115,8 @@ impl Row {
         let mut record = Record::new(self.job.into_job()?, phase);
         record.job.expiries = self.expiries;
         record.job.keeps_turn = self.keeps_turn;
+        let failures = self.failures_in_hex.map(hex::decode).transpose().ok()?;
+        record.failures = unpack_failures(failures.as_deref())?;
         if let Some(earlier) = self.earlier {
             let done = Phase::Done(ended(self.earlier_ended_ms, self.earlier_forget_ms?)?);
             record.earlier = Some(Box::new(Record::new(earlier.into_job()?, done)));
@@ -113,14 +125,18 @@ impl Row {
     }
 }
 
+/// `None` if it is damaged.
+fn read_hex(in_hex: Option<String>) -> Option<Option<String>> {
+    match in_hex {
+        Some(in_hex) => read_text(hex::decode(in_hex).ok()?).ok().map(Some),
+        None => Some(None),
+    }
+}
+
 impl JobColumns {
     fn into_job(self) -> Option<Job> {
-        let read = |in_hex: Option<String>| match in_hex {
-            Some(in_hex) => read_text(hex::decode(in_hex).ok()?).ok().map(Some),
-            None => Some(None),
-        };
         Some(Job {
-            group: read(self.group_in_hex)?.map(Arc::from),
+            group: read_hex(self.group_in_hex)?.map(Arc::from),
             keeps_turn: false,
             payload: self.payload.map(Arc::from),
             headers: read_headers(self.headers.as_deref())?,
@@ -131,7 +147,7 @@ impl JobColumns {
             expiries: 0,
             priority: self.priority,
             fell_due: self.fell_due,
-            error: read(self.error_in_hex)?.map(Arc::new),
+            error: read_hex(self.error_in_hex)?.map(Arc::new),
         })
     }
 }
@@ -148,6 +164,7 @@ pub(super) fn to_json(id: &str, record: &Record) -> Value {
     };
     row["at_ms"] = record.ended().map_or(record.job.due_ms, forget_ms).into();
     row["expiries"] = record.job.expiries.into();
+    row["failures"] = pack_failures(&record.failures).map(bytea).into();
     row["keeps_turn"] = record.job.keeps_turn.into();
     row["ended_ms"] = record.ended().map(|ended| ended.at_ms).into();
     if let Some(earlier) = &record.earlier {
@@ -168,11 +185,11 @@ fn job_to_json(job: &Job) -> Value {
         "fell_due": job.fell_due,
         "payload": job.payload.as_deref(),
         "headers": job.headers.to_json(),
-        "error": job.error.as_deref().map(|error| bytea(error)),
+        "error": job.error.as_deref().map(bytea),
         "group_name": job.group.as_deref().map(bytea),
     })
 }
 
-pub(super) fn bytea(text: &str) -> String {
-    format!("\\x{}", hex::encode(text))
+pub(super) fn bytea(bytes: impl AsRef<[u8]>) -> String {
+    format!("\\x{}", hex::encode(bytes))
 }

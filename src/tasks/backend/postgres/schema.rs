@@ -21,7 +21,7 @@ const UPGRADE_TRIES: u32 = 10;
 pub const SQL: &str = concat!(
     include_str!("sql/tables.sql"),
     include_str!("sql/upgrade.sql"),
-    include_str!("sql/group_tables.sql"),
+    include_str!("sql/added_tables.sql"),
     include_str!("sql/triggers.sql"),
     include_str!("sql/rules.sql"),
     include_str!("sql/calls.sql"),
@@ -34,6 +34,7 @@ pub const SQL: &str = concat!(
     include_str!("sql/schedules.sql"),
     include_str!("sql/inspection.sql"),
     include_str!("sql/queues.sql"),
+    include_str!("sql/workers.sql"),
     include_str!("sql/bulk.sql"),
     include_str!("sql/public.sql"),
 );

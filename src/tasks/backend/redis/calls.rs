@@ -11,15 +11,15 @@ use super::requests::{
 };
 use super::script_run::{MAX_RUN_TASKS, Request};
 use super::scripts;
-use crate::error::{Error, Kind};
+use crate::error::Error;
 use crate::tasks::backend::server::{self, Lane};
 use crate::tasks::backend::{
-    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, QueueChange, QueueInfo,
-    QueueStore, Removed, SchedulePage, ScheduleQuery, ScheduleWrite,
+    Answer, Bulk, BulkStep, Claim, Claimed, Decodable, Exported, LeaseId, Listed, QueueChange,
+    QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery, ScheduleWrite, bad_cursor,
 };
 use crate::tasks::model::time::{MAX_DELAY, floor_millis};
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Record};
-use crate::tasks::{Added, Counts, Page, State, Stats, Status};
+use crate::tasks::{Added, Backlog, Counts, Filter, State, Stats, Status};
 
 impl QueueStore for RedisQueue {
     fn add(&self, tasks: Vec<NewTask>, policy: Policy) -> Answer<'_, Vec<Added>> {
@@ -36,7 +36,8 @@ impl QueueStore for RedisQueue {
 
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
         let send = move |claim: Claim, lane, receipt| {
-            let read = move |value| match replies::read_claimed(value, claim.token)? {
+            let token = claim.token;
+            let read = move |value| match replies::read_claimed(value, token)? {
                 Claimed::Nothing { wait } => Ok(Claimed::Nothing {
                     wait: if_near(wait),
                 }),
@@ -125,12 +126,28 @@ impl QueueStore for RedisQueue {
         Box::pin(async { Ok(self.stats().await?.counts) })
     }
 
-    fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
+    fn list(
+        &self,
+        state: State,
+        filter: Filter,
+        cursor: Option<String>,
+        limit: usize,
+    ) -> Answer<'_, Listed> {
         Box::pin(async move {
             let cursor = cursor.as_deref().map(split_cursor).transpose()?;
-            let request = row(&scripts::LIST, (state.name(), limit, cursor));
+            let request = row(
+                &scripts::LIST,
+                (state.name(), limit, texts(&filter), cursor),
+            );
             self.run_row(whole_queue(request), replies::read_page).await
         })
+    }
+
+    fn backlogs(&self) -> Answer<'_, Vec<Backlog>> {
+        self.run_row(
+            whole_queue(row(&scripts::BACKLOGS, NO_ARGUMENTS)),
+            replies::read_backlogs,
+        )
     }
 
     fn stats(&self) -> Answer<'_, Stats> {
@@ -153,12 +170,15 @@ impl QueueStore for RedisQueue {
     }
 
     fn bulk(&self, bulk: Bulk, cursor: Option<String>) -> Answer<'_, BulkStep> {
-        let request = match bulk {
-            Bulk::Revive => row(&scripts::BULK, ("revive", State::Dead.name(), cursor)),
-            Bulk::Purge(state) => row(&scripts::BULK, ("purge", state.name(), cursor)),
-            Bulk::Clear { last_arrival } => row(&scripts::CLEAR, (last_arrival, cursor)),
+        let request = match (&bulk, bulk.selection()) {
+            (Bulk::Clear { last_arrival }, _) => row(&scripts::CLEAR, (last_arrival, cursor)),
+            (_, selection) => {
+                let selection = selection.map(|(state, filter)| (state.name(), texts(filter)));
+                row(&scripts::BULK, (bulk.name(), selection, cursor))
+            }
         };
-        self.run_row(whole_queue(request), replies::read_bulk_step)
+        let step = self.run_row(whole_queue(request), replies::read_bulk_step);
+        Box::pin(async { step.await?.ok_or_else(bad_cursor) })
     }
 
     fn export(&self, cursor: Option<String>) -> Answer<'_, Exported> {
@@ -221,10 +241,14 @@ impl QueueStore for RedisQueue {
     }
 }
 
+fn texts(filter: &Filter) -> (&str, &str, &str) {
+    filter.texts().map(Option::unwrap_or_default).into()
+}
+
 /// A cursor is the score and the member, in hex, of the last entry of a page.
 fn split_cursor(cursor: &str) -> Result<(i64, &str), Error> {
     let is_hex = |member: &str| member.bytes().all(|digit| digit.is_ascii_hexdigit());
     let parts = cursor.split_once('.').filter(|(_, member)| is_hex(member));
     let parts = parts.and_then(|(score, member)| Some((score.parse().ok()?, member)));
-    parts.ok_or_else(|| Kind::InvalidInput.error("bad cursor"))
+    parts.ok_or_else(bad_cursor)
 }

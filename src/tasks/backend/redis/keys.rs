@@ -1,4 +1,4 @@
-//! The names of one queue's keys.
+//! The names of one queue's keys, and of the store's own.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -16,7 +16,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 pub(super) struct Keys {
     /// In the order that `prelude.lua` expects. One hash tag keeps them on one Cluster node.
-    pub all: [String; 16],
+    pub all: Vec<String>,
     pub channel: String,
 }
 
@@ -35,7 +35,19 @@ impl Keys {
             &WRITE_SCHEDULES,
             &CHANGE_SCHEDULES,
         ];
-        &self.all[..if with_all.contains(&script) { 16 } else { 9 }]
+        match with_all.contains(&script) {
+            true => &self.all,
+            false => &self.all[..self.all.len().min(9)],
+        }
+    }
+
+    /// Their hash tag is no queue's, since a name's `*` is escaped.
+    pub fn of_workers(prefix: &str) -> Self {
+        let key = |part| format!("{}:{{*}}:{part}", utf8_percent_encode(prefix, ESCAPED));
+        Self {
+            all: vec![key("workers"), key("workers-seen")],
+            channel: key("wake"),
+        }
     }
 
     pub fn of(prefix: &str, queue: &str) -> Self {
@@ -60,7 +72,8 @@ impl Keys {
                 "claim-log",
                 "groups",
             ]
-            .map(key),
+            .map(key)
+            .into(),
             channel: key("wake"),
         }
     }

@@ -35,14 +35,19 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use super::password::Passwords;
-use super::server::Registry;
-use super::{Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore};
+use super::server::{Lane, Registry};
+use super::{
+    Answer, Backend, CLOSE_LIMIT, Observer, Opening, QueueNames, QueueStore, REPORT_LIFE_MS,
+    WorkerReport,
+};
 use crate::error::Error;
 use connection::Connection;
 use discovery::Discovery;
+use keys::Keys;
 use nodes::Nodes;
 use pool::Pool;
 use queue::{Queue, RedisQueue};
+use requests::{alone, row};
 use settings::Settings;
 
 pub struct Redis {
@@ -50,6 +55,8 @@ pub struct Redis {
     opening: Opening,
     nodes: Arc<Nodes>,
     queues: Registry<Queue>,
+    /// The workers' reports. As a queue of its own, it follows their keys through a Cluster.
+    workers: RedisQueue,
     pool: Pool,
 }
 
@@ -64,17 +71,29 @@ impl Redis {
         let (settings, mut connection) = (discovery.settings.clone(), discovery.connect().await?);
         let is_cluster = connection.hello().await?.is_cluster;
         vetting::vet(connection, &settings, opening).await?;
+        let nodes = Arc::new(Nodes::start(discovery, is_cluster, runtime));
+        let keys = Keys::of_workers(&settings.prefix);
+        let queue = Arc::new(Queue::new(&nodes, &settings, "", keys, Arc::new(|_| ())));
         Ok(Self {
             settings,
             opening,
-            nodes: Arc::new(Nodes::start(discovery, is_cluster, runtime)),
+            nodes,
+            workers: RedisQueue { queue, opening },
             queues: Registry::new(),
             pool: Pool::default(),
         })
     }
 
     fn handle(&self, name: &str, observer: Observer, opening: Opening) -> Arc<dyn QueueStore> {
-        let open = || Queue::new(&self.nodes, &self.settings, name, observer);
+        let open = || {
+            Queue::new(
+                &self.nodes,
+                &self.settings,
+                name,
+                Keys::of(&self.settings.prefix, name),
+                observer,
+            )
+        };
         let queue = self.queues.find_or_open(name, open);
         Arc::new(RedisQueue { queue, opening })
     }
@@ -145,6 +164,19 @@ impl Backend for Redis {
             let (seconds, micros) = connection.ask(&redis::cmd("TIME")).await?;
             Ok(Duration::from_secs(seconds) + Duration::from_micros(micros))
         }))
+    }
+
+    fn report_workers(&self, reporter: u64, json: Option<String>) -> Answer<'_, ()> {
+        let request = row(
+            &scripts::REPORT_WORKERS,
+            (reporter, REPORT_LIFE_MS, json.unwrap_or_default()),
+        );
+        self.workers.run_row(alone(Lane::Work, request), |_| Ok(()))
+    }
+
+    fn worker_reports(&self) -> Answer<'_, Vec<WorkerReport>> {
+        let request = row(&scripts::WORKER_REPORTS, REPORT_LIFE_MS);
+        (self.workers).run_row(alone(Lane::Slow, request), replies::read_worker_reports)
     }
 
     fn identity(&self) -> String {

@@ -97,7 +97,12 @@ pub(super) fn plain_record(Record { job, phase, .. }: &Record) -> Vec<u8> {
         }
     };
     let ending = |state: u8, Ended { at_ms, forget_ms }| {
-        let forget_ms = forget_ms.min(at_ms + FOR_EVER_MS + job.arrival % SPREAD_MS);
+        let spread_ms = if state == IS_DONE {
+            job.arrival % SPREAD_MS
+        } else {
+            0
+        };
+        let forget_ms = forget_ms.min(at_ms + FOR_EVER_MS + spread_ms);
         [(1, state.into()), (6, forget_ms), (7, at_ms * 1_000)]
     };
     let order = [
@@ -112,7 +117,7 @@ pub(super) fn plain_record(Record { job, phase, .. }: &Record) -> Vec<u8> {
             put(&order);
             put(&[(8, job.version)]);
             if let Some(group) = &job.group {
-                put(&[(7, 0)]);
+                put(&[(7, 0), (2, group.len() as u64)]);
                 packed.extend(group.as_bytes());
             }
             return packed;

@@ -50,10 +50,16 @@ pub(super) fn if_near(wait: Duration) -> Duration {
 }
 
 impl Queue {
-    pub fn new(nodes: &Arc<Nodes>, settings: &Settings, name: &str, observer: Observer) -> Self {
+    pub fn new(
+        nodes: &Arc<Nodes>,
+        settings: &Settings,
+        name: &str,
+        keys: Keys,
+        observer: Observer,
+    ) -> Self {
         Self {
             name: name.to_owned(),
-            keys: Keys::of(&settings.prefix, name),
+            keys,
             observer,
             alarm: Alarm::default(),
             pace: Pace::new(settings.timeout, MAX_CALL_TASKS),

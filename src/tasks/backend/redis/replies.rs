@@ -8,14 +8,16 @@ use redis::{FromRedisValue, ParsingError, Value};
 use super::packed;
 use crate::Cancel;
 use crate::error::{Error, Kind};
+use crate::tasks::backend::server::unpack_failures;
 use crate::tasks::backend::{
-    BulkStep, Claimed, Event, Exported, LeaseId, QueueInfo, Removed, SchedulePage,
+    BulkStep, Claimed, Event, Exported, LeaseId, Listed, QueueInfo, Removed, SchedulePage,
+    WorkerReport,
 };
 use crate::tasks::model::time::{floor_millis, system_time};
 use crate::tasks::model::{
-    ActiveLease, Cancelling, Edited, Ended, Headers, Job, Phase, Record, Transition,
+    ActiveLease, Cancelling, Edited, Ended, Headers, Holder, Job, Phase, Record, Transition,
 };
-use crate::tasks::{Added, Counts, Page, Stats, Status};
+use crate::tasks::{Added, Backlog, Counts, Page, Stats, Status};
 
 pub(super) type Parsed<T> = Result<T, ParsingError>;
 
@@ -146,9 +148,34 @@ pub(super) fn read_info(value: Value) -> Parsed<QueueInfo> {
     })
 }
 
-pub(super) fn read_bulk_step(value: Value) -> Parsed<BulkStep> {
-    let (count, next) = parse(value)?;
-    Ok(BulkStep { count, next })
+/// `None` for a malformed cursor.
+pub(super) fn read_bulk_step(value: Value) -> Parsed<Option<BulkStep>> {
+    if value == Value::Int(0) {
+        return Ok(None);
+    }
+    let (count, next, scanned, restart) = parse(value)?;
+    Ok(Some(BulkStep {
+        count,
+        scanned,
+        next,
+        restart,
+    }))
+}
+
+pub(super) fn read_backlogs(value: Value) -> Parsed<Vec<Backlog>> {
+    let read = |pair| parse(pair).map(|(group, due)| Backlog { group, due });
+    parse::<Vec<Value>>(value)?.into_iter().map(read).collect()
+}
+
+pub(super) fn read_worker_reports(value: Value) -> Parsed<Vec<WorkerReport>> {
+    let read = |row| {
+        parse(row).map(|(reporter, seen_ms, json)| WorkerReport {
+            reporter,
+            seen_ms,
+            json,
+        })
+    };
+    parse::<Vec<Value>>(value)?.into_iter().map(read).collect()
 }
 
 /// Also gives the names whose records are lost.
@@ -186,11 +213,15 @@ pub(super) fn read_exported(value: Value) -> Parsed<Exported> {
     })
 }
 
-pub(super) fn read_page(value: Value) -> Parsed<Page> {
-    let exported = read_exported(value)?;
-    Ok(Page {
-        tasks: statuses(&exported).collect(),
-        next: exported.next,
+pub(super) fn read_page(value: Value) -> Parsed<Listed> {
+    let [cursor, described, scanned] = parse(value)?;
+    let page = Page {
+        tasks: statuses(&read_described(described)?).collect(),
+        next: parse(cursor)?,
+    };
+    Ok(Listed {
+        page,
+        scanned: parse(scanned)?,
     })
 }
 
@@ -220,7 +251,7 @@ fn read_described(value: Value) -> Parsed<Exported> {
 }
 
 fn read_record(value: Value) -> Parsed<Record> {
-    let [state, job, phase, successor, earlier] = parse(value)?;
+    let [state, job, phase, successor, earlier, instance, failures] = parse(value)?;
     let optional = |value| parse::<Option<Value>>(value)?.map(read_record).transpose();
     let ended = |at_ms, forget_ms| Ended {
         at_ms,
@@ -228,11 +259,24 @@ fn read_record(value: Value) -> Parsed<Record> {
     };
     let phase = match (parse(state)?, &parse::<Vec<u64>>(phase)?[..]) {
         (packed::IS_WAITING, []) => Phase::Waiting,
-        (packed::IS_LEASED, &[until_ms, max_attempts, remember_ms, keep_dead_ms]) => {
+        (
+            packed::IS_LEASED,
+            &[
+                until_ms,
+                max_attempts,
+                remember_ms,
+                keep_dead_ms,
+                claimed_ms,
+            ],
+        ) => {
             Phase::Leased(Box::new(ActiveLease {
                 // Only its holder is told a lease's token, and only the server needs its start.
                 token: 0,
                 since_ms: 0,
+                holder: parse::<Option<String>>(instance)?.map(|instance| Holder {
+                    instance: instance.into(),
+                    claimed_ms,
+                }),
                 until_ms,
                 max_attempts: max_attempts as u32,
                 remember_ms: packed::read_retention(remember_ms),
@@ -248,6 +292,8 @@ fn read_record(value: Value) -> Parsed<Record> {
         job: read_job(job)?,
         phase,
         earlier: optional(earlier)?.map(Box::new),
+        failures: unpack_failures(parse::<Option<Vec<u8>>>(failures)?.as_deref())
+            .ok_or("not failures")?,
     })
 }
 

@@ -5,7 +5,7 @@ use redis::{Cmd, ToRedisArgs};
 use super::packed::{self, retention};
 use super::script_run::{MAX_RUN_TASKS, Request};
 use super::scripts::{self, Script};
-use crate::tasks::backend::server::{Lane, Receipt};
+use crate::tasks::backend::server::{Lane, Receipt, pack_failures};
 use crate::tasks::backend::{Claim, LeaseId, MAX_PAGE_SCHEDULES, ScheduleQuery, ScheduleWrite};
 use crate::tasks::model::{NewTask, Record, Suspects};
 
@@ -47,6 +47,7 @@ pub(super) fn claim_row(claim: Claim, lane: Lane, receipt: Receipt) -> Request {
     let Claim {
         limit,
         token,
+        instance,
         policy,
         groups,
         suspects,
@@ -65,7 +66,15 @@ pub(super) fn claim_row(claim: Claim, lane: Lane, receipt: Receipt) -> Request {
         retention(policy.keep_dead_ms),
     );
     let groups = &packed::group_policy(groups)[..];
-    let arguments = (limit, lease, suspects.name(), schedules, rate_limit, groups);
+    let arguments = (
+        limit,
+        lease,
+        suspects.name(),
+        schedules,
+        rate_limit,
+        groups,
+        &*instance,
+    );
     let request = Request {
         tasks: limit,
         lane,
@@ -152,13 +161,14 @@ pub(super) fn import_rows(records: &[(String, Record)]) -> Request {
                 record.job.group.as_deref().unwrap_or_default(),
                 record.job.keeps_turn,
             ))
-            .arg(earlier.unwrap_or_default());
+            .arg(earlier.unwrap_or_default())
+            .arg(pack_failures(&record.failures).unwrap_or_default());
     }
     Request {
         arguments,
         rows: records.len(),
         tasks: records.len(),
-        bytes: records.iter().map(|(_, record)| record.job.bytes()).sum(),
+        bytes: records.iter().map(|(_, record)| record.bytes()).sum(),
         ..whole_queue(row(&scripts::IMPORT, NO_ARGUMENTS))
     }
 }

@@ -1,4 +1,4 @@
-//! The Lua scripts, one for each call. Each but `LOOK` is a header, the five shared files that `source!` names,
+//! The Lua scripts, one for each call. Each but `LOOK` and those for workers is a header, the five shared files that `source!` names,
 //! and then its own.
 
 use std::sync::LazyLock;
@@ -114,7 +114,7 @@ script!(
     RELEASE_CLAIM,
     false,
     None,
-    source!(change, "leases", "pages", "release_claim")
+    source!(change, "leases", "views", "pages", "release_claim")
 );
 
 script!(
@@ -130,6 +130,19 @@ script!(
     None,
     concat!(header!(change), include_str!("lua/look.lua"))
 );
+// Neither waits for replicas, since the next report replaces one that was lost.
+script!(
+    REPORT_WORKERS,
+    false,
+    None,
+    concat!(header!(change), include_str!("lua/report_workers.lua"))
+);
+script!(
+    WORKER_REPORTS,
+    false,
+    None,
+    concat!(header!(read_only), include_str!("lua/worker_reports.lua"))
+);
 script!(INFO, false, None, source!(read_only, "info"));
 script!(
     EXPORT,
@@ -142,5 +155,6 @@ looking_scripts! {
     HOLDS, HOLDS_READ_ONLY: "leases", "holds";
     STATUS, STATUS_READ_ONLY: "views", "status";
     STATS, STATS_READ_ONLY: "views", "stats";
+    BACKLOGS, BACKLOGS_READ_ONLY: "views", "members", "backlogs";
     LIST, LIST_READ_ONLY: "views", "pages", "list";
 }

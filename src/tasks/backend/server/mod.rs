@@ -10,6 +10,7 @@
 mod alarm;
 mod claim;
 mod driver;
+mod failures;
 mod lookout;
 mod registry;
 
@@ -26,6 +27,7 @@ pub(crate) use alarm::Alarm;
 pub(crate) use claim::{Pace, Receipt, claim};
 use driver::Driver;
 pub(crate) use driver::{Call, Outcome, Session};
+pub(crate) use failures::{pack_failures, unpack_failures};
 pub(crate) use lookout::{Lookout, Watched};
 pub(crate) use registry::Registry;
 

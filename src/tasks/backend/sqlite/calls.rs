@@ -3,24 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::message::{Access, Message};
 use super::queue::{Payload, Queue};
+use super::rows::Place;
 use super::sql::{Result as Outcome, Stop};
 use super::{Database, Sqlite, poll_once};
 use crate::error::Error;
 use crate::tasks::backend::{
     Answer, Bulk, BulkStep, CLOCK_CHECK_INTERVAL, Claim, Claimed, Decodable, Exported, LeaseId,
-    Observer, QueueChange, QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery,
-    ScheduleWrite, bad_cursor, copy_is_unfinished,
+    Listed, Observer, QueueChange, QueueInfo, QueueStore, Removed, SchedulePage, ScheduleQuery,
+    ScheduleWrite, copy_is_unfinished, read_cursor,
 };
 use crate::tasks::model::{Cancelling, Edit, Edited, Ending, Entry, NewTask, Policy, Record};
-use crate::tasks::{Added, Counts, Page, State, Stats, Status};
+use crate::tasks::{Added, Backlog, Counts, Filter, State, Stats, Status};
 
 pub(super) struct SqliteQueue {
     store: Arc<Sqlite>,
@@ -122,7 +121,9 @@ impl QueueStore for SqliteQueue {
 
     fn claim(&self, claim: Claim) -> Answer<'_, Claimed> {
         Box::pin(async move {
-            let mut claimed = self.when_caught_up(move |queue| queue.claim(claim)).await?;
+            let mut claimed = self
+                .when_caught_up(move |queue| queue.claim(&claim))
+                .await?;
             if let Claimed::Nothing { wait } = &mut claimed {
                 *wait = CLOCK_CHECK_INTERVAL.min(*wait);
             }
@@ -178,13 +179,34 @@ impl QueueStore for SqliteQueue {
         Box::pin(async { Ok(self.stats().await?.counts) })
     }
 
-    fn list(&self, state: State, cursor: Option<String>, limit: usize) -> Answer<'_, Page> {
+    fn list(
+        &self,
+        state: State,
+        filter: Filter,
+        cursor: Option<String>,
+        limit: usize,
+    ) -> Answer<'_, Listed> {
         Box::pin(async move {
-            let after = read_cursor(cursor)?;
-            let listing = self.when_caught_up(move |queue| queue.list_tasks(state, after, limit));
-            let (mut page, next) = listing.await?;
-            page.next = write_cursor(next);
-            Ok(page)
+            let after = read_cursor(cursor.as_deref())?.map(Place::from_numbers);
+            self.when_caught_up(move |queue| queue.list_tasks(state, &filter, after, limit))
+                .await
+        })
+    }
+
+    fn backlogs(&self) -> Answer<'_, Vec<Backlog>> {
+        Box::pin(async {
+            let mut backlogs = Vec::new();
+            // A call for each, so that others run in between.
+            for group in self
+                .when_caught_up(|queue| queue.commonest_due_groups())
+                .await?
+            {
+                backlogs.push(
+                    self.run(Access::Reads, move |queue| queue.backlog(&group))
+                        .await?,
+                );
+            }
+            Ok(backlogs)
         })
     }
 
@@ -209,11 +231,15 @@ impl QueueStore for SqliteQueue {
 
     fn bulk(&self, bulk: Bulk, cursor: Option<String>) -> Answer<'_, BulkStep> {
         Box::pin(async move {
-            let cursor = read_cursor(cursor)?;
-            let step = self.when_caught_up(move |queue| queue.bulk(bulk, cursor.as_ref()));
-            let (count, next) = step.await?;
-            let next = write_cursor(next);
-            Ok(BulkStep { count, next })
+            if let Bulk::Clear { last_arrival } = bulk {
+                let after = cursor.unwrap_or_default();
+                return self
+                    .when_caught_up(move |queue| queue.clear(last_arrival, &after))
+                    .await;
+            }
+            let cursor = read_cursor(cursor.as_deref())?;
+            self.when_caught_up(move |queue| queue.bulk(&bulk, cursor))
+                .await
         })
     }
 
@@ -252,12 +278,4 @@ impl QueueStore for SqliteQueue {
     fn sqlite_database(&self) -> Option<&Database> {
         Some(&self.store.database)
     }
-}
-
-fn read_cursor<C: DeserializeOwned>(cursor: Option<String>) -> Result<Option<C>, Error> {
-    (cursor.as_deref().map(serde_json::from_str).transpose()).map_err(bad_cursor)
-}
-
-fn write_cursor(cursor: Option<impl Serialize>) -> Option<String> {
-    cursor.map(|cursor| serde_json::to_string(&cursor).expect("a cursor always encodes"))
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::rows::{DEAD, DONE, LEASED};
-use crate::tasks::model::{ActiveLease, Ended, Headers, Job, Phase, Record};
+use crate::tasks::Failure;
+use crate::tasks::model::time::NEVER;
+use crate::tasks::model::{ActiveLease, Ended, Headers, Holder, Job, Phase, Record};
 
 /// Where a large payload is.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -44,6 +46,11 @@ pub(super) struct Details {
     error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     lease: Option<Lease>,
+    /// The instance, and when it claimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holder: Option<(String, u64)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    failures: Vec<Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     ended_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,6 +89,7 @@ impl Details {
                 details: Self::of_job(job, phase),
             })
         };
+        details.failures = record.failures.as_slice().to_vec();
         details.successor = record.successor().map(|job| version(job, &Phase::Waiting));
         details.earlier = (record.earlier.as_ref()).map(|done| version(&done.job, &done.phase));
         details
@@ -103,6 +111,8 @@ impl Details {
         match phase {
             Phase::Waiting => {}
             Phase::Leased(lease) => {
+                details.holder = (lease.holder.as_ref())
+                    .map(|holder| (holder.instance.to_string(), holder.claimed_ms));
                 details.lease = Some((
                     lease.token,
                     lease.since_ms,
@@ -130,7 +140,11 @@ impl Details {
         };
         let ended = self.ended_ms.map(|ended_ms| Ended {
             at_ms: ended_ms,
-            forget_ms: at_ms,
+            forget_ms: if at_ms < Ended::FOR_EVER_MS {
+                at_ms
+            } else {
+                NEVER
+            },
         });
         let phase = match lane {
             LEASED => {
@@ -138,6 +152,10 @@ impl Details {
                 let successor = self.successor.and_then(|version| read(version, 0));
                 Phase::Leased(Box::new(ActiveLease {
                     token,
+                    holder: self.holder.map(|(instance, claimed_ms)| Holder {
+                        instance: instance.into(),
+                        claimed_ms,
+                    }),
                     since_ms,
                     until_ms: at_ms,
                     max_attempts,
@@ -169,6 +187,7 @@ impl Details {
             job,
             phase,
             earlier: earlier.map(Box::new),
+            failures: self.failures.into(),
         })
     }
 }
@@ -178,6 +197,6 @@ pub(super) fn next_change_ms(job: &Job, phase: &Phase) -> u64 {
     match phase {
         Phase::Waiting => job.due_ms,
         Phase::Leased(lease) => lease.until_ms,
-        Phase::Done(ended) | Phase::Dead(ended) => ended.forget_ms,
+        Phase::Done(ended) | Phase::Dead(ended) => ended.order_ms(),
     }
 }

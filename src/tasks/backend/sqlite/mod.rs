@@ -25,6 +25,7 @@ mod upgrade;
 mod upkeep;
 pub mod user;
 mod wakers;
+mod workers;
 mod writer;
 
 use std::fmt;
@@ -39,7 +40,10 @@ use rusqlite::Connection;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::oneshot;
 
-use super::{Answer, Backend, BackupScope, Observer, Opening, QueueNames, QueueStore, system_now};
+use super::{
+    Answer, Backend, BackupScope, Observer, Opening, QueueNames, QueueStore, WorkerReport,
+    system_now,
+};
 use crate::client::closing::Closing;
 use crate::client::mailbox::{self, Mailbox};
 use crate::error::{Error, Kind};
@@ -104,6 +108,16 @@ impl Sqlite {
             closed: Mutex::new(closed),
         })
     }
+
+    /// For a call that concerns no one queue.
+    fn run<R: Send + 'static>(
+        &self,
+        access: Access,
+        work: impl Fn(&mut sql::Sql<'_>) -> sql::Result<R> + Send + 'static,
+    ) -> Answer<'_, R> {
+        let work = move |group: &mut group::Group<'_>| Ok((work(&mut group.sql)?, Vec::new()));
+        Box::pin((self.mailbox).call(move |responder| Message::call(access, None, work, responder)))
+    }
 }
 
 fn connect(
@@ -143,15 +157,20 @@ impl Backend for Sqlite {
     }
 
     fn queues(&self) -> Answer<'_, QueueNames> {
-        let names = |group: &mut group::Group<'_>| {
-            let names =
-                (group.sql).rows("SELECT name FROM duewheel_queues", [], |row| row.get(0))?;
-            Ok((names.into(), Vec::new()))
-        };
-        Box::pin(
-            (self.mailbox)
-                .call(move |responder| Message::call(Access::Reads, None, names, responder)),
-        )
+        self.run(Access::Reads, |sql| {
+            let names = sql.rows("SELECT name FROM duewheel_queues", [], |row| row.get(0))?;
+            Ok(names.into())
+        })
+    }
+
+    fn report_workers(&self, reporter: u64, json: Option<String>) -> Answer<'_, ()> {
+        self.run(Access::Writes, move |sql| {
+            workers::report(sql, reporter, json.as_deref())
+        })
+    }
+
+    fn worker_reports(&self) -> Answer<'_, Vec<WorkerReport>> {
+        self.run(Access::Reads, workers::reports)
     }
 
     fn now(&self) -> Answer<'_, Duration> {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::types::ValueRef;
-use serde::{Deserialize, Serialize};
 
 use super::details::{Details, Parts};
 use crate::client::payload::shorten;
@@ -34,7 +33,7 @@ pub(super) const READ_PARTS: &str =
     "SELECT bytes FROM duewheel_parts WHERE part BETWEEN ?1 AND ?2 ORDER BY part";
 
 /// A row's entry in the index `duewheel_tasks_in_order`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
     pub lane: i64,
     pub at_ms: i64,
@@ -51,6 +50,20 @@ impl Place {
             arrival: i64::MIN,
             row: 0,
         }
+    }
+
+    /// As in a cursor.
+    pub fn from_numbers([lane, at_ms, arrival, row]: [i64; 4]) -> Self {
+        Self {
+            lane,
+            at_ms,
+            arrival,
+            row,
+        }
+    }
+
+    pub fn numbers(self) -> [i64; 4] {
+        [self.lane, self.at_ms, self.arrival, self.row]
     }
 }
 
@@ -92,10 +105,7 @@ impl Stored {
             let payload = payload.map(str::from_utf8).transpose().ok()?;
             let payload = payload.or(parts.map(|_| "")).map(Arc::from);
             let group = group.map(str::from_utf8).transpose().ok()?.map(Arc::from);
-            let at_ms = match at_ms {
-                i64::MAX => NEVER,
-                at_ms => at_ms.cast_unsigned(),
-            };
+            let at_ms = at_ms.cast_unsigned();
             let record =
                 details.into_record(lane, at_ms, arrival.cast_unsigned(), [payload, group])?;
             Some((record, parts))

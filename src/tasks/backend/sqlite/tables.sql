@@ -27,7 +27,7 @@ CREATE TABLE duewheel_tasks (
   id TEXT NOT NULL,
   lane INTEGER NOT NULL,      -- 255 - priority if waiting, 256 if leased, 257 done, 258 dead. Waiting in a group: -1 - priority,
                               -- or -257 if it keeps its turn
-  at_ms INTEGER NOT NULL,     -- when it is due, its lease ends, or it is forgotten
+  at_ms INTEGER NOT NULL,     -- when it is due, its lease ends, or it is forgotten. For never: 2^62 + when it ended
   arrival INTEGER NOT NULL,
   revision INTEGER NOT NULL,  -- the queue's, when anything but a renewal last changed it
   details TEXT NOT NULL,      -- a JSON object with the rest
@@ -82,6 +82,9 @@ CREATE TABLE duewheel_claim_log (
   place INTEGER NOT NULL,     -- counts the queue's rows
   PRIMARY KEY (queue, at_us, total)
 ) WITHOUT ROWID;
+
+-- One row for each `Store` that is running workers.
+CREATE TABLE duewheel_workers (reporter INTEGER PRIMARY KEY, seen_ms INTEGER NOT NULL, report TEXT NOT NULL);
 
 -- Always empty. A stale acknowledgement inserts a row whose reference fails, so its transaction cannot commit.
 CREATE TABLE duewheel_lost_leases (

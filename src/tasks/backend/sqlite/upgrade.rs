@@ -138,6 +138,7 @@ fn read(row: &Row<'_>) -> rusqlite::Result<Record> {
         "leased" => Phase::Leased(Box::new(ActiveLease {
             // No `Lease` outlived its store, and nobody holds this token.
             token: 0,
+            holder: None,
             since_ms: 0,
             until_ms: unsigned(row, 12)?,
             max_attempts: row.get(13)?,

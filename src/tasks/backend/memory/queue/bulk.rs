@@ -1,69 +1,76 @@
 //! The calls that change many of a queue's tasks, a bounded step at a time.
 
-use serde::{Deserialize, Serialize};
-
 use super::{CatchingUp, Context, Position, Queue, SCAN_STEP};
 use crate::tasks::State;
-use crate::tasks::backend::{Bulk, MAX_CALL_TASKS, Removed};
+use crate::tasks::backend::{Bulk, BulkStep, MAX_CALL_TASKS, Removed, write_cursor};
 use crate::tasks::model::{Edit, Record};
 
-/// Where a bulk call has got to, and how things stood at its first step.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct BulkCursor {
-    position: usize,
-    start_revision: u64,
-    start_ms: u64,
-}
+/// In a cursor, for no place yet.
+const START: i64 = -1;
 
 impl Queue {
-    /// Gives how many ids it changed, and the cursor of the next step.
+    /// A cursor is the revision and the time of the first step, and the place at which the next starts.
     pub fn bulk(
         &mut self,
-        bulk: Bulk,
-        cursor: Option<BulkCursor>,
+        bulk: &Bulk,
+        cursor: Option<[i64; 4]>,
         context: &mut Context<'_>,
-    ) -> Result<(u64, Option<BulkCursor>), CatchingUp> {
+    ) -> Result<BulkStep, CatchingUp> {
         self.catch_up_and_forget(context)?;
-        let cursor = cursor.unwrap_or(BulkCursor {
-            position: 0,
-            start_revision: self.index.revision(),
-            start_ms: context.now_ms(),
-        });
-        let (mut chosen, mut next) = (Vec::new(), None);
-        for (position, item) in self.index.scan(cursor.position) {
-            if chosen.len() == MAX_CALL_TASKS || position - cursor.position == SCAN_STEP {
-                next = Some(BulkCursor { position, ..cursor });
+        let now_ms = context.now_ms();
+        let [revision, start_ms, from_ms, from_position] = cursor.unwrap_or([
+            self.index.revision().cast_signed(),
+            now_ms.cast_signed(),
+            START,
+            0,
+        ]);
+        let from =
+            (from_ms != START).then_some((from_ms.cast_unsigned(), from_position as Position));
+        let mut step = BulkStep {
+            restart: write_cursor([revision, start_ms, START, 0]),
+            ..BulkStep::default()
+        };
+        let mut chosen = Vec::new();
+        // For `Clear`, any state that is walked by position will do.
+        let state = bulk.selection().map_or(State::Waiting, |(state, _)| state);
+        for (walked, ((ms, position), item)) in self.index.walk(state, from).enumerate() {
+            if chosen.len() == MAX_CALL_TASKS || walked == SCAN_STEP {
+                step.next = Some(write_cursor([
+                    revision,
+                    start_ms,
+                    ms.cast_signed(),
+                    position.into(),
+                ]));
                 break;
             }
-            let position = position as Position;
-            if item.is_some() && self.is_reached(position, bulk, cursor, context.now_ms()) {
-                chosen.push(position);
+            let Some(item) = item else { continue };
+            let (record, is_in_state) = (&item.record, item.record.state(now_ms) == state);
+            step.scanned += u64::from(is_in_state);
+            let is_reached = match bulk {
+                Bulk::Clear { last_arrival } => record.last_arrival() <= *last_arrival,
+                Bulk::Revive(filter) | Bulk::Purge(_, filter) | Bulk::Count(_, filter) => {
+                    // Falling due changes no record, so the revision alone would not show it.
+                    is_in_state
+                        && record.state(start_ms.cast_unsigned()) == state
+                        && !(self.index).has_changed_since(position, revision.cast_unsigned())
+                        && record.matches(&item.id, filter)
+                }
+            };
+            chosen.extend(is_reached.then_some(position));
+        }
+        step.count = chosen.len() as u64;
+        for position in chosen {
+            match bulk {
+                Bulk::Revive(_) => {
+                    _ = self.apply(position, context, |entry| entry.edit(Edit::Revive))
+                }
+                Bulk::Purge(..) | Bulk::Clear { .. } => {
+                    self.apply(position, context, |entry| entry.record = None)
+                }
+                Bulk::Count(..) => {}
             }
         }
-        for &position in &chosen {
-            self.apply(position, context, |entry| match bulk {
-                Bulk::Revive => _ = entry.edit(Edit::Revive),
-                Bulk::Purge(_) | Bulk::Clear { .. } => entry.record = None,
-            });
-        }
-        Ok((chosen.len() as u64, next))
-    }
-
-    fn is_reached(&self, position: Position, bulk: Bulk, cursor: BulkCursor, now_ms: u64) -> bool {
-        let record = &self.index.get(position).record;
-        let state = match bulk {
-            Bulk::Revive => State::Dead,
-            Bulk::Purge(state) => state,
-            Bulk::Clear { last_arrival } => {
-                return record.last_arrival() <= last_arrival;
-            }
-        };
-        // Falling due changes no record, so the revision alone would not show it.
-        !self
-            .index
-            .has_changed_since(position, cursor.start_revision)
-            && record.state(cursor.start_ms) == state
-            && record.state(now_ms) == state
+        Ok(step)
     }
 
     pub fn remove_from_group(&mut self, group: &str, context: &mut Context<'_>) -> Removed {

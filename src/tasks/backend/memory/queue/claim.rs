@@ -13,7 +13,7 @@ const FORGET_WHEN_IDLE: usize = 64;
 impl Queue {
     pub fn claim(
         &mut self,
-        claim: Claim,
+        claim: &Claim,
         context: &mut Context<'_>,
     ) -> Result<Claimed, CatchingUp> {
         // The first task is known only once every due one is ranked.
@@ -82,7 +82,7 @@ impl Queue {
     /// Also says whether it stopped before a suspect.
     fn lease_due(
         &mut self,
-        claim: Claim,
+        claim: &Claim,
         most: usize,
         context: &mut Context<'_>,
     ) -> (Vec<ClaimedTask>, bool) {
@@ -133,13 +133,18 @@ impl Queue {
     fn lease(
         &mut self,
         position: Position,
-        claim: Claim,
+        claim: &Claim,
         is_suspect: bool,
         context: &mut Context<'_>,
     ) -> Option<ClaimedTask> {
         let task = self.index.get(position).id.clone();
         self.apply(position, context, |entry| {
-            let job = entry.claim(claim.token, claim.policy, claim.groups)?;
+            let job = entry.claim(
+                claim.token,
+                claim.instance.clone(),
+                claim.policy,
+                claim.groups,
+            )?;
             Some(ClaimedTask::new(task, claim.token, job, is_suspect))
         })
     }

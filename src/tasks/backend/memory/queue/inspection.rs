@@ -1,11 +1,13 @@
 //! The calls that look at many of a queue's tasks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{CatchingUp, Context, Queue, SCAN_STEP};
-use crate::tasks::backend::{Exported, MAX_CALL_BYTES, MAX_CALL_TASKS};
+use super::{CatchingUp, Context, Place, Queue, SCAN_STEP};
+use crate::tasks::backend::backlogs::{SAMPLE_SIZE, commonest};
+use crate::tasks::backend::{Exported, Listed, MAX_CALL_BYTES, MAX_CALL_TASKS, write_cursor};
 use crate::tasks::model::time::system_time;
-use crate::tasks::{Counts, Page, State, Stats, Status};
+use crate::tasks::{Backlog, Counts, Filter, State, Stats};
 use crate::wheel::NotYet;
 
 impl Queue {
@@ -14,29 +16,45 @@ impl Queue {
         Ok(self.index.counts())
     }
 
-    /// A cursor is the position at which the next page starts.
+    /// A cursor is the place at which the next page starts.
     pub fn list(
         &mut self,
         state: State,
-        first: usize,
+        filter: &Filter,
+        from: Option<Place>,
         limit: usize,
         context: &mut Context<'_>,
-    ) -> Result<Page, CatchingUp> {
+    ) -> Result<Listed, CatchingUp> {
         self.catch_up_and_forget(context)?;
         let now_ms = context.now_ms();
-        let (mut page, mut bytes) = (Page::default(), 0);
-        for (position, item) in self.index.scan(first) {
-            let is_full = page.tasks.len() == limit || bytes >= MAX_CALL_BYTES;
-            if is_full || position - first == SCAN_STEP {
-                page.next = Some(position.to_string());
+        let (mut listed, mut bytes) = (Listed::default(), 0);
+        for (walked, (place, item)) in self.index.walk(state, from).enumerate() {
+            if listed.page.tasks.len() == limit || bytes >= MAX_CALL_BYTES || walked == SCAN_STEP {
+                listed.page.next = Some(write_cursor(
+                    [place.0, place.1.into()].map(u64::cast_signed),
+                ));
                 break;
             }
             let item = item.filter(|item| item.record.state(now_ms) == state);
-            let status = item.map(|item| item.record.status(&item.id, now_ms));
-            bytes += status.as_ref().map_or(0, Status::bytes);
-            page.tasks.extend(status);
+            listed.scanned += u64::from(item.is_some());
+            if let Some(item) = item.filter(|item| item.record.matches(&item.id, filter)) {
+                let status = item.record.status(&item.id, now_ms);
+                bytes += status.bytes();
+                listed.page.tasks.push(status);
+            }
         }
-        Ok(page)
+        Ok(listed)
+    }
+
+    pub fn backlogs(&mut self, context: &mut Context<'_>) -> Result<Vec<Backlog>, CatchingUp> {
+        self.catch_up(context)?;
+        let backlog = |name: &Arc<str>| Backlog {
+            group: name.to_string(),
+            due: self.index.groups.count_due(name, context.now_ms()),
+        };
+        Ok(commonest(self.index.sample_due_groups(SAMPLE_SIZE))
+            .map(backlog)
+            .collect())
     }
 
     pub fn stats(&mut self, context: &mut Context<'_>) -> Result<Stats, CatchingUp> {
@@ -59,7 +77,7 @@ impl Queue {
         })
     }
 
-    /// A cursor is as for `list`.
+    /// A cursor is a position.
     pub fn export(&self, first: usize, now: Duration) -> Exported {
         let (mut records, mut bytes, mut next) = (Vec::new(), 0, None);
         for (position, item) in self.index.scan(first) {

@@ -13,7 +13,7 @@ mod schedules;
 use tokio::sync::watch;
 
 use super::context::Context;
-use super::index::{Index, Item, Position};
+use super::index::{Index, Item, Place, Position};
 use crate::tasks::Added;
 use crate::tasks::backend::Listing;
 use crate::tasks::model::time::NEVER;
@@ -121,8 +121,8 @@ impl Queue {
         for freed in 0..limit {
             match self.index.next_to_forget(context.now_ms()) {
                 // Making the entry is what forgets it.
-                Ok(position) => self.apply(position, context, |_| ()),
-                Err(not_yet) => return (not_yet != NotYet::Busy).then_some(freed),
+                Some(position) => self.apply(position, context, |_| ()),
+                None => return Some(freed),
             }
         }
         None

@@ -53,7 +53,7 @@ begin
       update duewheel.tasks t set
         state = 'done', lane = 257, at_ms = now_ms + t.remember_ms, written_by = null, ended_by = 'ack',
         ended_ms = now_ms, changed_us = now_us, payload = null, headers = null, error = null, expiries = 0, keeps_turn = false,
-        earlier = null, earlier_ended_ms = null, earlier_forget_ms = null
+        earlier = null, earlier_ended_ms = null, earlier_forget_ms = null, claimed_ms = null, instance = null
       from unnest(places, ids, tokens) with ordinality c (place, id, token, position)
       where t.ctid = c.place and t.id = c.id and t.token = c.token and t.state = 'leased' and t.at_ms - now_ms > 0
         and (t.successor).version is null and t.remember_ms > 0

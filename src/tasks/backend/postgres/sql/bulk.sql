@@ -21,9 +21,10 @@ returns boolean language sql volatile as $$
     or t.written_by >= pg_snapshot_xmax(pg_current_snapshot()))
 $$;
 
--- Revives or purges the tasks that were in a state at the first step. The cursor is that step's time
+-- Revives, purges or counts the tasks that were in a state at the first step. The cursor is that step's time
 -- and snapshot, and the lane, time and arrival that the last step reached. It is null after the last.
-create or replace function duewheel.bulk(key bigint, queue_ bytea, action text, state_ text, inout cursor text, out changed bigint)
+create or replace function duewheel.bulk(
+  key bigint, queue_ bytea, action text, state_ text, filter_ bytea[], inout cursor text, out changed bigint, out scanned bigint, out restart text)
 language plpgsql as $$
 declare
   most constant int := 1024;
@@ -34,17 +35,26 @@ declare
   seen pg_snapshot := parts[2];
   after bigint[] := parts[3];
   listed int;
+  unchanged int;
   ids bytea[];
   places tid[];
 begin
+  scanned := 0; restart := array[parts[1], parts[2], '{}'];
   -- Newer rows are passed here, so that the steps never chase the tasks that keep coming.
   loop
-    select array_agg(id) filter (where duewheel.is_unchanged(t, start_us, seen)), max(array[lane, at_ms, arrival]), count(*)
-    into ids, after, listed from duewheel.tasks t where ctid = any ((
+    select array_agg(id) filter (where duewheel.matches(t, filter_) and duewheel.is_unchanged(t, start_us, seen)),
+      case when state_ in ('done', 'dead') then min(array[lane, at_ms, arrival]) else max(array[lane, at_ms, arrival]) end,
+      count(*), count(*) filter (where duewheel.is_unchanged(t, start_us, seen))
+    into ids, after, listed, unchanged from duewheel.tasks t where ctid = any ((
       select duewheel.page(key, state_, case when state_ = 'due' then start_us / 1000 else now_ms end, after, most))::tid[]);
-    exit when ids is not null or listed < most;
+    scanned := scanned + listed;
+    exit when unchanged > 0 or listed < most;
   end loop;
   cursor := case when listed = most then array[parts[1], parts[2], after::text]::text end;
+  if action = 'count' or ids is null then
+    changed := coalesce(cardinality(ids), 0);
+    return;
+  end if;
 
   places := duewheel.lock_rows(queue_, ids);
   if action = 'revive' then
@@ -147,14 +157,14 @@ create or replace function duewheel.import(key bigint, queue_ bytea, rows text) 
 begin
   insert into duewheel.tasks (
     queue_key, queue, id, state, lane, at_ms, due_ms, arrival, written_by, attempts, fell_due, priority, version,
-    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms, expiries, group_name, keeps_turn)
+    payload, headers, error, ended_ms, earlier, earlier_ended_ms, earlier_forget_ms, expiries, group_name, keeps_turn, failures)
   select key, queue_, id, state, duewheel.lane(state, priority, group_name), at_ms, due_ms,
     case when arrival > 0 then arrival else -nextval('duewheel.arrival') end,
     case when state = 'waiting' then pg_current_xact_id() end, attempts, fell_due, priority, version,
     payload, headers, error, ended_ms,
     case when (earlier).arrival = 0
       then json_populate_record(earlier, json_build_object('arrival', -nextval('duewheel.arrival'))) else earlier end,
-    earlier_ended_ms, earlier_forget_ms, expiries, group_name, keeps_turn
+    earlier_ended_ms, earlier_forget_ms, expiries, group_name, keeps_turn, failures
   from json_populate_recordset(null::duewheel.tasks, rows::json)
   on conflict (queue, id) do nothing;
 end $$;

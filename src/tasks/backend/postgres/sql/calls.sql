@@ -30,6 +30,8 @@ begin
     payload = case when payload = t.payload then payload else t.payload end,
     headers = case when headers = t.headers then headers else t.headers end,
     error = case when error = t.error then error else t.error end,
+    failures = case when failures = t.failures then failures else t.failures end,
+    claimed_ms = case when t.state = 'leased' then claimed_ms end, instance = case when t.state = 'leased' then instance end,
     successor = case when successor is not distinct from t.successor then successor else t.successor end,
     expiries = t.expiries, renewed_ms = case when t.state = 'leased' then t.renewed_ms end,
     token = t.token, ended_by = t.ended_by, ended_ms = case when t.state in ('done', 'dead') then t.ended_ms end,

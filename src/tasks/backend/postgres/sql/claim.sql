@@ -228,7 +228,7 @@ create or replace function duewheel.claim(
   key bigint, tokens bigint[], lease_ms bigint, max_attempts_ int, remember_ms_ bigint, keep_dead_ms_ bigint,
   on_suspect text, inout snapshot text, inout bookmark bigint[], forget_from_ms bigint,
   schedule_floor_ms bigint, stop_for_schedules boolean, rate bigint, window_us bigint, caller bigint, has_rivals boolean, greets boolean,
-  groups duewheel.group_policy,
+  groups duewheel.group_policy, instance_ bytea,
   out now_ms bigint, out more_to_forget_from_ms bigint, out stopped text, out wait_us bigint,
   out expired_ids bytea[], out transitions text[],
   out ids bytea[], out payloads text[], out versions text[], out priorities smallint[], out attempts_ int[],
@@ -364,7 +364,7 @@ begin
       update duewheel.tasks t set
         state = 'leased', lane = 256, at_ms = lease_end_ms, token = chosen.token, ended_by = null,
         written_by = case when lease_ms < long_lease_ms or chosen.position = 1 then writer end,
-        attempts = least(attempts, 2147483646) + 1, fell_due = true,
+        attempts = least(attempts, 2147483646) + 1, fell_due = true, claimed_ms = now_ms, instance = instance_,
         keeps_turn = groups.is_ordered and coalesce(not duewheel.is_schedule_group(group_name), false),
         max_attempts = max_attempts_, remember_ms = remember_ms_, keep_dead_ms = keep_dead_ms_, changed_us = now_us
       from unnest(places, tokens[:cardinality(places)]) with ordinality as chosen (place, token, position)

@@ -102,7 +102,7 @@ begin
 end $$;
 
 -- The places of the first rows in a state that follow the cursor `after`, in order. It searches each lane within the
--- state's times, so it reads only what it gives.
+-- state's times, so it reads only what it gives. The done and the dead come latest first.
 create or replace function duewheel.page(key bigint, state_ text, now_ms bigint, after bigint[], most int) returns tid[]
 language plpgsql stable as $$
 declare
@@ -112,6 +112,12 @@ declare
   places tid[] := '{}';
 begin
   select * into first_lane, from_ms, to_ms from duewheel.range_of(state_, now_ms);
+  if first_lane > 256 then
+    start := coalesce(nullif(after[2:3], '{}'), array[to_ms, 0]);
+    return array(
+      select ctid from duewheel.tasks where queue_key = key and lane = first_lane and (at_ms, arrival) < (start[1], start[2]) and at_ms >= from_ms
+      order by at_ms desc, arrival desc limit most);
+  end if;
   for used in
     select first_lane where first_lane > 0 union all select lane from duewheel.lane_fronts(key, 255) where first_lane = 0
   loop
@@ -125,24 +131,53 @@ begin
   return places;
 end $$;
 
--- A page of the tasks in one state. A cursor is the lane, time and arrival of a page's last task.
--- The page ends early if its payloads are large.
-create or replace function duewheel.list(key bigint, state_ text, after bigint[], most int)
-returns table (task_id bytea, status text, cursor bigint[], ends_page boolean) language plpgsql as $$
+-- `filter_` is the group, the id's prefix and the error's text of a `Filter`, each null if it is not set.
+create or replace function duewheel.matches(t duewheel.tasks, filter_ bytea[]) returns boolean language sql immutable as $$
+  select (filter_[1] is null or t.group_name = filter_[1])
+    and (filter_[2] is null or substr(t.id, 1, length(filter_[2])) = filter_[2])
+    and (filter_[3] is null or position(filter_[3] in t.error) > 0)
+$$;
+
+-- A page of the tasks in one state, which ends early if its payloads are large. Its last row has no task. That says how
+-- many were read, and unless they were all, the lane, time and arrival of the last as a cursor.
+create or replace function duewheel.list(key bigint, state_ text, filter_ bytea[], after bigint[], most int)
+returns table (task_id bytea, status text, cursor bigint[], scanned bigint) language plpgsql stable as $$
 declare
   now_ms bigint := duewheel.now_us() / 1000;
-  t duewheel.tasks;
+  most_read int := case when coalesce(filter_[1], filter_[2], filter_[3]) is null then most else 4096 end;
+  places tid[] := duewheel.page(key, state_, now_ms, after, most_read);
+  last bigint;
+  listed record;
   bytes bigint := 0;
 begin
-  for t in
-    select listed.* from unnest(duewheel.page(key, state_, now_ms, after, most)) place, lateral (
-      select * from duewheel.tasks where ctid = place offset 0
-    ) listed
+  for listed in
+    select number, task from unnest(places) with ordinality given (place, number), lateral (
+      select t as task from duewheel.tasks t where ctid = place and duewheel.matches(t, filter_) offset 0
+    ) chosen
   loop
-    task_id := t.id; status := duewheel.status(t, now_ms); cursor := array[t.lane, t.at_ms, t.arrival];
-    most := most - 1; bytes := bytes + octet_length(status);
-    ends_page := most = 0 or bytes >= 1 << 20;
+    task_id := (listed.task).id; status := duewheel.status(listed.task, now_ms);
     return next;
-    exit when ends_page;
+    most := most - 1; bytes := bytes + octet_length(status);
+    last := case when most = 0 or bytes >= 1 << 20 then listed.number end;
+    exit when last is not null;
   end loop;
+  task_id := null; status := null; scanned := coalesce(last, cardinality(places));
+  select array[lane, at_ms, arrival] into cursor from duewheel.tasks where ctid = places[coalesce(last, most_read)];
+  return next;
+end $$;
+
+-- src/tasks/backend/backlogs.rs describes the method. The sample is the tasks that have been due for longest.
+create or replace function duewheel.backlogs(key bigint) returns table (name bytea, due bigint) language plpgsql as $$
+declare
+  now_ms bigint := duewheel.now_us() / 1000;
+begin
+  return query
+    select commonest.group_name, (
+      select count(*) from duewheel.group_members m
+      where m.queue_key = key and m.group_name = commonest.group_name and standing < 256 and due_ms <= now_ms
+    ) from (
+      select group_name from (
+        select group_name from duewheel.tasks where queue_key = key and lane = -1 and at_ms <= now_ms order by at_ms limit 250000
+      ) sample group by group_name order by count(*) desc, group_name limit 10
+    ) commonest;
 end $$;

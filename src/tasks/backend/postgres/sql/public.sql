@@ -167,7 +167,7 @@ end $$;
 do $$
 declare
   on_whole_queues constant name[] := '{work, look, release_claim, catch_up, stats, list, queue_names, queue_info, change_queue,
-    bulk, clear, remove_from_group, export, import, read_schedules, write_schedules}';
+    bulk, clear, remove_from_group, export, import, read_schedules, write_schedules, backlogs, report_workers, worker_reports}';
   entry_point regprocedure;
 begin
   for entry_point in

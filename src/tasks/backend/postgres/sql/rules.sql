@@ -99,6 +99,20 @@ returns text language sql immutable as $$
   end
 $$;
 
+-- The row's failures, with its present attempt as the last of at most ten.
+create or replace function duewheel.with_failure(t duewheel.tasks, error bytea, at_ms bigint) returns bytea language plpgsql immutable as $$
+declare
+  count int := coalesce(get_byte(t.failures, 0), 0);
+  kept bytea := coalesce(substr(t.failures, 2), '');
+  instance bytea := coalesce(t.instance, '');
+  added bytea := int4send(t.attempts) || int8send(at_ms) || substr(int2send(length(instance)::smallint), 2) || instance || substr(error, 1, 1024);
+begin
+  if count = 10 then
+    count := count - 1; kept := substr(kept, 3 + 256 * get_byte(kept, 0) + get_byte(kept, 1));
+  end if;
+  return substr(int2send((count + 1)::smallint), 2) || kept || int2send(length(added)::smallint) || added;
+end $$;
+
 -- `ending` is ack, retry, bury, snooze or expire. Without `due_ms` the task keeps its due time, and a
 -- snooze then only gives it back. The lease ends at the time `end_ms`.
 create or replace function duewheel.end_lease(t duewheel.tasks, ending text, due_ms bigint, error bytea, end_ms bigint)
@@ -107,6 +121,9 @@ declare
   transition text := duewheel.transition(t, ending, error);
   successor duewheel.job := t.successor;
 begin
+  if error is not null then
+    t.failures := duewheel.with_failure(t, error, end_ms);
+  end if;
   t.expiries := case when ending = 'expire' then t.expiries + 1 when ending = 'snooze' and due_ms is null then t.expiries else 0 end;
   if successor.version is not null then
     successor.error := case when transition = 'failed_and_superseded' then error end;
@@ -162,7 +179,8 @@ create or replace function duewheel.status(t duewheel.tasks, now_ms bigint) retu
   select case when t.state is null then 'null' else json_build_array(
     now_ms, t.state, duewheel.describe(duewheel.job_of(t)), t.at_ms, t.ended_ms,
     t.max_attempts, t.remember_ms, t.keep_dead_ms, duewheel.describe(t.successor),
-    duewheel.describe(t.earlier), t.earlier_ended_ms, t.earlier_forget_ms, t.expiries, t.keeps_turn
+    duewheel.describe(t.earlier), t.earlier_ended_ms, t.earlier_forget_ms, t.expiries, t.keeps_turn,
+    t.claimed_ms, encode(t.instance, 'hex'), encode(t.failures, 'hex')
   )::text end
 $$;
 

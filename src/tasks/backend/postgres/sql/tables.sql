@@ -56,8 +56,9 @@ do $$ begin
     expiries smallint not null default 0,  -- how many of its leases have expired in a row
     renewed_ms bigint,               -- when its lease was last renewed, if it was
     group_name bytea,
-    instance text,                   -- these two are kept for a later use, and are null
-    failures text,
+    claimed_ms bigint,               -- while leased: since when, and by whom
+    instance bytea,
+    failures bytea,                  -- of every version, as src/tasks/backend/server/failures.rs packs them
     keeps_turn boolean not null default false,  -- it holds a place in its group until it is done or dead
     primary key (queue, id)
   ) with (

@@ -25,7 +25,8 @@ begin
   perform pg_catalog.set_config('lock_timeout', own_lock_timeout, true);
 
   alter table duewheel.tasks add expiries smallint not null default 0, add renewed_ms bigint,
-    add group_name bytea, add instance text, add failures text, add keeps_turn boolean not null default false;
+    add group_name bytea, add claimed_ms bigint, add instance bytea, add failures bytea,
+    add keeps_turn boolean not null default false;
   alter table duewheel.queues add scheduled_ms bigint, replica identity full;
   alter table duewheel.format add store_id uuid not null default pg_catalog.gen_random_uuid();
   drop function duewheel.keep_listed cascade;

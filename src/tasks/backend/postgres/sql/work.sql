@@ -28,11 +28,11 @@ begin
     from rows from (json_to_recordset(claims::json) as (
       key bigint, tokens bigint[], lease_ms bigint, max_attempts int, remember_ms bigint, keep_dead_ms bigint, on_suspect text,
       snapshot text, bookmark bigint[], forget_from_ms bigint, schedule_floor_ms bigint, stop_for_schedules boolean,
-      rate bigint, window_us bigint, caller bigint, has_rivals boolean, greets boolean, groups duewheel.group_policy
+      rate bigint, window_us bigint, caller bigint, has_rivals boolean, greets boolean, groups duewheel.group_policy, instance bytea
     )) with ordinality c, duewheel.claim(
       c.key, c.tokens, c.lease_ms, c.max_attempts, c.remember_ms, c.keep_dead_ms, c.on_suspect,
       c.snapshot, c.bookmark, c.forget_from_ms, c.schedule_floor_ms, c.stop_for_schedules, c.rate, c.window_us,
-      c.caller, c.has_rivals, c.greets, c.groups
+      c.caller, c.has_rivals, c.greets, c.groups, c.instance
     ) claimed;
 end $$;
 

@@ -1,17 +1,17 @@
 -- Row     id, token
 -- Result  1, or 0 if the token is stale
 
-local LEASE_AND_WAITING = LEASE .. WAITING
+local LEASE_AND_WAITING = LEASE .. 'xBc0' .. WAITING
 
 -- The usual case: a lease that is in force, on a task with no extras.
 local function ack_plain(ids, stored, results, written)
   local acked, set, unset, logged, marks = {}, {}, {}, {}, {}
   for row = 1, #stored do
     local id, packed = ids[row], stored[row]
-    if packed and #packed >= LEASE_BYTES + WAITING_BYTES and written[id] == nil then
-      local state, token, expiry, _, remember, _, _, _, _, priority, due, attempts, version, extras_length =
+    if packed and packed:byte() == IS_LEASED and packed:byte(LEASE_BYTES + 1) == 0 and written[id] == nil then
+      local _, token, expiry, _, remember, _, _, _, _, _, priority, due, attempts, version, extras_length =
         unpack_from(LEASE_AND_WAITING, packed)
-      if state == IS_LEASED and token == ARGV[FIRST_ARG + 2 * row - 1] and expiry > now and extras_length == 0 then
+      if token == ARGV[FIRST_ARG + 2 * row - 1] and expiry > now and extras_length == 0 then
         local done = false
         if remember > 0 then
           marks[token] = marks[token] or ending_mark('a', token)

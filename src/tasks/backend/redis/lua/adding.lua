@@ -48,7 +48,7 @@ local function add(id, terms, rest, arrival)
       new.expiries, new.keeps_turn = old.expiries, old.keeps_turn and new.group == old.group
     end
     if old == record then
-      records[id], new.earlier, new.last_ending = new, old.earlier, old.last_ending
+      records[id], new.earlier, new.last_ending, new.failures = new, old.earlier, old.last_ending, old.failures
     else
       record.successor = new
     end

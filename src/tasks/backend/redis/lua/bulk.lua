@@ -1,11 +1,12 @@
--- One step of reviving or purging the tasks that were in a state at the first step.
+-- One step of reviving, purging or counting the tasks that were in a state at the first step.
 --
--- Row     'revive' or 'purge', the state, and the last step's cursor if there is one
--- Result  how many it changed, and the next cursor (false after the last step)
+-- Row     'revive', 'purge' or 'count', the state, the filter's three texts, and the last step's cursor if there is one
+-- Result  how many it reached, the next cursor (false after the last step), how many it read, and the cursor
+--         that starts again. For a malformed cursor it is 0.
 --
 -- There is no result while expired leases remain to be ended, or dead tasks to be freed.
 
-local action, state, cursor = unpack(ARGV, FIRST_ARG)
+local action, state, group, prefix, text, cursor = unpack(ARGV, FIRST_ARG)
 if not catch_up() or end_lapsed(DEAD) then
   return reply({})
 end
@@ -33,6 +34,9 @@ end
 
 cursor = cursor or string.format('%d %d %d ', now_us, number, latest_time())
 local start, position = cursor:match('^(%d+ %d+ %d+ )(.*)')
+if not start then
+  return reply({ 0 })
+end
 local start_us, last_arrival, latest = start:match('(%d+) (%d+) (%d+)')
 local after_score, after_member = position:match('(%-?%d+)%.(%x*)')
 
@@ -42,22 +46,16 @@ local function was_there(record)
   return (entered <= tonumber(start_us) or entered > now_us) and ((record.successor or record).arrival or 0) <= tonumber(last_arrival)
 end
 
-local ids
-if state == 'done' then
-  ids, position = open_done_page(latest, STEP, after_score, after_member)
-else
-  local key, ranges = ranges_of(state, tonumber(latest))
-  ids, position = open_page(key, ranges, STEP, after_score, after_member)
-end
+local ids, reached, scanned = open_state_page(state, tonumber(latest), STEP, after_score, after_member, read_filter(group, prefix, text))
 local count = 0
 for _, id in ipairs(ids) do
   if records[id] and was_there(records[id]) then
     count = count + 1
     if action == 'revive' then
       revive(records[id])
-    else
+    elseif action == 'purge' then
       records[id] = false
     end
   end
 end
-return reply({ { count, position and start .. position } })
+return reply({ { count, reached and start .. reached, scanned, start } })

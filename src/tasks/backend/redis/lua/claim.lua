@@ -1,6 +1,6 @@
 -- Row     how many, token, the lease in ms, max attempts, the retentions if done and if dead in ms,
 --         what to do about suspects, the floor for schedules, '1' to stop for a due one, the
---         rate limit's count (0 for none) and window in microseconds, and the POLICY for groups
+--         rate limit's count (0 for none) and window in microseconds, the POLICY for groups, and the instance
 -- Result  the microseconds until more may be due (false if never); what it stopped for, if anything;
 --         the places of the suspects among its tasks; and then each task's id and waiting record.
 --         A task in a group has a pair of its id and the group in place of its id.
@@ -8,7 +8,7 @@
 -- No row gets a result while expired leases remain to be ended, or groups to be looked at. A row that
 -- passes over suspects is the only one of its run.
 
-local ROW_WIDTH = 12
+local ROW_WIDTH = 13
 local FOR_SUSPECT, FOR_SCHEDULE = 1, 2
 local SUSPECT_EXPIRIES = 2
 -- Passing over suspects reads them, so it ends at this many bytes. The row then stops at the next.
@@ -147,7 +147,7 @@ local function take_turn(turn, row, expiry, result)
     open(task.id, packed, false, record)
     record.state, record.token, record.expiry, record.claimed = IS_LEASED, token, expiry, now_us
     record.max_attempts, record.remember, record.keep_dead = max_attempts, remember, keep_dead
-    record.attempts, served = record.attempts + 1, served + 1
+    record.attempts, record.instance, served = record.attempts + 1, ARGV[row.at + 12], served + 1
     turns.serve(turn, task, record, row.policy)
     append(result, { task.id, turn.name }, packed)
   end
@@ -158,7 +158,8 @@ end
 -- Leases the next tasks for one row, and returns its result without the wait.
 local function claim(row, count, token, lease_ms, max_attempts, remember, keep_dead, on_suspect)
   local expiry, suspects = due_time(1, lease_ms * 1000), {}
-  local lease, score = pack(LEASE, IS_LEASED, token, expiry, max_attempts, remember, keep_dead, now_us), score_text(expiry)
+  local instance, score = ARGV[row.at + 12], score_text(expiry)
+  local lease = pack(LEASE .. HOLDER, IS_LEASED, token, expiry, max_attempts, remember, keep_dead, now_us, 0, #instance, instance)
   local result, size, full_size = { false, 0, suspects }, 3, 3 + 2 * count
   row.policy = turns and turns.read_policy(ARGV[row.at + 11])
   while size < full_size do

@@ -2,7 +2,7 @@
 -- a record whose index was lost.
 --
 -- Row     the last arrival, and the last step's cursor if there is one
--- Result  how many it removed, and the next cursor (false after the last step)
+-- Result  as in `bulk.lua`, of which only the first two say anything
 
 local last_arrival, cursor = tonumber(ARGV[FIRST_ARG]), ARGV[FIRST_ARG + 1] or '0'
 local at_once = math.max(1, math.min(STEP, math.floor(STEP_BYTES / math.max(largest, 1))))
@@ -18,4 +18,4 @@ for at = 1, #scanned[2], 2 do
   end
 end
 write({ { 'HDEL', TASKS, damaged } })
-return reply({ { count, scanned[1] ~= '0' and scanned[1] } })
+return reply({ { count, scanned[1] ~= '0' and scanned[1], 0, '' } })

@@ -1,18 +1,12 @@
--- Row     state, limit, and the two parts of the last page's cursor if there is one
--- Result  the next cursor (false after the last page), and the descriptions
+-- Row     state, limit, the filter's three texts, and the two parts of the last page's cursor if there is one
+-- Result  the next cursor (false after the last page), the descriptions, and how many tasks it read
 --
 -- There is no result while expired leases remain to be ended, or dead tasks to be freed.
 
-local state, limit, after_score, after_member = unpack(ARGV, FIRST_ARG)
+local state, limit, group, prefix, text, after_score, after_member = unpack(ARGV, FIRST_ARG)
 if not catch_up() or end_lapsed(DEAD) then
   return reply({})
 end
 
-local ids, cursor
-if state == 'done' then
-  ids, cursor = open_done_page(nil, tonumber(limit), after_score, after_member)
-else
-  local key, ranges = ranges_of(state)
-  ids, cursor = open_page(key, ranges, tonumber(limit), after_score, after_member)
-end
-return reply({ { cursor, describe_all(ids) } })
+local ids, cursor, scanned = open_state_page(state, nil, tonumber(limit), after_score, after_member, read_filter(group, prefix, text))
+return reply({ { cursor, describe_all(ids), scanned } })

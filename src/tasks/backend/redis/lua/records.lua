@@ -34,22 +34,28 @@ local function open(id, packed, relist, decoded)
 end
 
 -- Opens the records of the first members of a sorted set. Returns the ids of those that it rightly
--- lists, and how many members it reached. The others are dropped from the set.
-local function open_listed(key, members)
+-- lists, and how many members it reached. The others are dropped from the set. With a `filter`, it
+-- opens only those that this chooses, and stops at `limit` of them.
+local function open_listed(key, members, filter, limit)
   local ids, listed = {}, {}
   for index, member in ipairs(members) do
     ids[index] = id_of(key, member)
   end
   local stored = fetch(ids)
   for index, packed in ipairs(stored) do
-    local id, member, record = ids[index], members[index], is_record(packed) and decode(packed)
-    local own_key, own_member = index_entry(id, record or {})
-    if own_key == key and own_member == member then
-      open(id, packed, key == LEASED, record)
-      listed[#listed + 1] = id
-    else
-      append(stale[key], member)
-      report('lost', id)
+    local id, member = ids[index], members[index]
+    if #listed == limit then
+      return listed, index - 1
+    elseif not filter or filter(id, packed) then
+      local record = is_record(packed) and decode(packed)
+      local own_key, own_member = index_entry(id, record or {})
+      if own_key == key and own_member == member then
+        open(id, packed, key == LEASED, record)
+        listed[#listed + 1] = id
+      else
+        append(stale[key], member)
+        report('lost', id)
+      end
     end
   end
   return listed, #stored

@@ -3,6 +3,7 @@
 
 local LEASE_EXPIRED = 'the lease expired'
 local FATAL_EXPIRIES = 5
+local MOST_FAILURES, MOST_FAILURE_BYTES = 10, 1024
 
 -- Pairs of a transition and an id, which the client reports once the script has ended.
 local events = {}
@@ -33,7 +34,19 @@ end
 -- However the old version ended, it counts as done from now on, so it never runs again.
 local function supersede(old, new, at, forget)
   new.earlier, new.last_ending = finish(old, at, forget), old.last_ending
+  new.failures, old.failures = old.failures, nil
   return new
+end
+
+-- Adds the attempt of a leased record to its failures.
+local function note_failure(record, at, reason)
+  local old, instance = record.failures or '\0', record.instance or ''
+  local count, first = old:byte(), 2
+  if count == MOST_FAILURES then
+    count, first = count - 1, 4 + unpack_from('>H', old, 2)
+  end
+  local new = pack('>I4I8Bc0c0', record.attempts, math.floor(at / 1000), #instance, instance, reason:sub(1, MOST_FAILURE_BYTES))
+  record.failures = pack('>Bc0Hc0', count + 1, old:sub(first), #new, new)
 end
 
 -- Ends a lease at the time `at`. Unless a successor takes over, `ending(record, expiries)` says how,
@@ -42,6 +55,9 @@ end
 local function end_lease(id, record, at, ending, failure)
   local successor, attempts, expiries = record.successor, record.attempts, record.expiries
   record.successor, record.fell_due, record.moved, record.expiries, record.renewed = nil, true, at, nil, nil
+  if failure then
+    note_failure(record, at, failure)
+  end
   if successor then
     report(failure and 'failed_and_superseded' or 'superseded', id)
     successor.moved, successor.error = at, failure
@@ -84,7 +100,7 @@ end
 local function fall_back(record, at)
   local earlier = record.earlier
   if earlier and earlier.forget > now then
-    earlier.moved = at
+    earlier.moved, earlier.failures = at, record.failures
     return earlier
   end
   return false
@@ -112,6 +128,7 @@ local function apply_time(id, record)
   if record.state == IS_LEASED and record.expiry <= now then
     report('expired', id)
     local at = record.expiry * 1000
+    note_failure(record, at, LEASE_EXPIRED)
     record = end_lease(id, record, at, function(_, expiries)
       record.expiries = (expiries or 0) + 1
       retry(record, at, record.due, LEASE_EXPIRED)

@@ -97,7 +97,8 @@ local function forget_lapsed()
   for index, packed in ipairs(stored) do
     if packed and packed:byte() == IS_DONE and unpack_from('>xI6', packed) <= now then
       lapsed[#lapsed + 1] = ids[index]
-      members[#members + 1] = #packed > DONE_BYTES and group_member(ids[index], decode(packed)) or nil
+      local record = #packed > DONE_BYTES and decode(packed)
+      members[#members + 1] = record and record.group and group_member(ids[index], record) or nil
     end
   end
   -- The ids that were not read are logged again, in entries no larger than any other.

@@ -55,7 +55,7 @@ end
 local function describe(record)
   local phase = {}
   if record.state == IS_LEASED then
-    phase = { record.expiry, record.max_attempts, record.remember, record.keep_dead }
+    phase = { record.expiry, record.max_attempts, record.remember, record.keep_dead, math.floor(record.claimed / 1000) }
   elseif record.state ~= IS_WAITING then
     phase = { math.floor(record.ended / 1000), record.forget }
   end
@@ -67,6 +67,7 @@ local function describe(record)
   return {
     record.state, job, phase,
     record.successor and describe(record.successor) or false, record.earlier and describe(record.earlier) or false,
+    record.instance or false, record.failures or false,
   }
 end
 

@@ -1,83 +1,60 @@
 //! The calls that change many of a queue's tasks, a bounded step at a time.
 
-use serde::{Deserialize, Serialize};
-
 use super::super::rows::Place;
 use super::super::sql::Result;
-use super::{Payload, Queue};
-use crate::tasks::State;
-use crate::tasks::backend::{Bulk, MAX_CALL_TASKS};
+use super::{Payload, Queue, SCAN_STEP};
+use crate::tasks::backend::{Bulk, BulkStep, MAX_CALL_TASKS, write_cursor};
 use crate::tasks::model::{Edit, Record};
 
-/// Where a bulk call has got to.
-#[derive(Clone, Serialize, Deserialize)]
-pub(in super::super) enum BulkCursor {
-    /// With how things stood at its first step.
-    InState {
-        after: Place,
-        start_revision: i64,
-        start_ms: i64,
-    },
-    AfterId(String),
-}
+/// In a cursor, for no place yet.
+const START: [i64; 4] = [0; 4];
 
 impl Queue<'_, '_> {
-    /// Gives how many ids it changed, and the cursor of the next step.
-    pub fn bulk(
-        &mut self,
-        bulk: Bulk,
-        cursor: Option<&BulkCursor>,
-    ) -> Result<(u64, Option<BulkCursor>)> {
-        let state = match (bulk, cursor) {
-            (Bulk::Revive, _) => State::Dead,
-            (Bulk::Purge(state), _) => state,
-            (Bulk::Clear { last_arrival }, Some(BulkCursor::AfterId(id))) => {
-                return self.clear(last_arrival, id);
-            }
-            (Bulk::Clear { last_arrival }, _) => return self.clear(last_arrival, ""),
-        };
+    /// A cursor is the revision and the time of the first step, and the last place that was reached.
+    pub fn bulk(&mut self, bulk: &Bulk, cursor: Option<[i64; 6]>) -> Result<BulkStep> {
+        let (state, filter) = bulk.selection().expect("`clear` serves the other");
         self.fronts_to_show()?;
-        let (after, start_revision, start_ms) = match cursor {
-            Some(&BulkCursor::InState {
-                after,
-                start_revision,
-                start_ms,
-            }) => (Some(after), start_revision, start_ms),
-            _ => (None, self.row.revision, self.now()),
+        let [revision, start_ms, after @ ..] =
+            cursor.unwrap_or([self.row.revision, self.now(), 0, 0, 0, 0]);
+        let after = (after != START).then(|| Place::from_numbers(after));
+        let cursor = |place: [i64; 4]| write_cursor([&[revision, start_ms][..], &place].concat());
+        let mut step = BulkStep {
+            restart: cursor(START),
+            ..BulkStep::default()
         };
-        let places = self.places_in(state, start_ms.min(self.now()), after, MAX_CALL_TASKS)?;
-        let mut changed = 0;
-        for &place in &places {
+        for place in self.places_in(state, start_ms.min(self.now()), after, SCAN_STEP)? {
             let stored = self.load(place, Payload::Unused)?;
-            if stored.revision <= start_revision {
-                changed += 1;
-                self.update(&stored, |entry| match bulk {
-                    Bulk::Revive => _ = entry.edit(Edit::Revive),
-                    _ => entry.record = None,
-                })?;
+            step.scanned += 1;
+            if stored.revision <= revision && stored.record.matches(&stored.id, filter) {
+                step.count += 1;
+                match bulk {
+                    Bulk::Revive(_) => {
+                        _ = self.update(&stored, |entry| entry.edit(Edit::Revive))?
+                    }
+                    Bulk::Purge(..) => self.update(&stored, |entry| entry.record = None)?,
+                    Bulk::Count(..) | Bulk::Clear { .. } => {}
+                }
+            }
+            if step.count == MAX_CALL_TASKS as u64 || step.scanned == SCAN_STEP as u64 {
+                step.next = Some(cursor(place.numbers()));
+                break;
             }
         }
-        let next = places
-            .get(MAX_CALL_TASKS - 1)
-            .map(|&after| BulkCursor::InState {
-                after,
-                start_revision,
-                start_ms,
-            });
-        Ok((changed, next))
+        Ok(step)
     }
 
-    fn clear(&mut self, last_arrival: u64, after: &str) -> Result<(u64, Option<BulkCursor>)> {
-        let (rows, mut changed) = (self.rows_after(after)?, 0);
+    /// A cursor is the last id of a step.
+    pub fn clear(&mut self, last_arrival: u64, after: &str) -> Result<BulkStep> {
+        let (rows, mut step) = (self.rows_after(after)?, BulkStep::default());
         for (row, id) in &rows {
             let stored = self.read_row(*row, Payload::Unused)?;
             if stored.record.last_arrival() <= last_arrival {
-                changed += 1;
+                step.count += 1;
                 self.save(id, Some(&stored), None)?;
             }
         }
-        let next = rows.get(MAX_CALL_TASKS - 1);
-        Ok((changed, next.map(|(_, id)| BulkCursor::AfterId(id.clone()))))
+        step.next = rows.get(MAX_CALL_TASKS - 1).map(|(_, id)| id.clone());
+        Ok(step)
     }
 
     pub fn import(&mut self, records: &[(String, Record)]) -> Result<()> {

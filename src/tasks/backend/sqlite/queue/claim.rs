@@ -15,7 +15,7 @@ use crate::tasks::model::{Phase, Rank, Suspects, is_suspect};
 const FORGET_PER_CLAIM: usize = 2;
 
 impl Queue<'_, '_> {
-    pub fn claim(&mut self, claim: Claim) -> Result<Claimed> {
+    pub fn claim(&mut self, claim: &Claim) -> Result<Claimed> {
         let fronts = self.fronts_in_time()?;
         if self.row.listing.stops_claims() {
             // The change that ends this wakes the consumers.
@@ -66,7 +66,7 @@ impl Queue<'_, '_> {
         &mut self,
         fronts: &[Place],
         has_groups: bool,
-        claim: Claim,
+        claim: &Claim,
         most: usize,
     ) -> Result<(Vec<ClaimedTask>, bool)> {
         let mut due = Due::in_lanes(fronts, self.now());
@@ -108,7 +108,7 @@ impl Queue<'_, '_> {
         Ok((tasks, false))
     }
 
-    fn offer(&mut self, place: Place, claim: Claim) -> Result<Offer> {
+    fn offer(&mut self, place: Place, claim: &Claim) -> Result<Offer> {
         if self.sql.unusable_rows.contains(&place.row) {
             return Ok(Offer::Passed);
         }
@@ -121,7 +121,12 @@ impl Queue<'_, '_> {
             Suspects::StopBefore if is_suspect => Ok(Offer::Stopped),
             _ => self.update(&stored, |entry| {
                 let job = entry
-                    .claim(claim.token, claim.policy, claim.groups)
+                    .claim(
+                        claim.token,
+                        claim.instance.clone(),
+                        claim.policy,
+                        claim.groups,
+                    )
                     .expect("it is waiting");
                 Offer::Taken(ClaimedTask::new(
                     stored.id.clone(),

@@ -5,15 +5,16 @@ use std::time::Duration;
 use super::super::queue_row::QueueRow;
 use super::super::rows::{DONE, LEASED, Place};
 use super::super::sql::Result;
-use super::{Payload, Queue};
-use crate::tasks::backend::{Exported, MAX_CALL_BYTES, MAX_CALL_TASKS};
+use super::{Payload, Queue, SCAN_STEP};
+use crate::tasks::backend::backlogs::{SAMPLE_SIZE, commonest};
+use crate::tasks::backend::{Exported, Listed, MAX_CALL_BYTES, MAX_CALL_TASKS, write_cursor};
 use crate::tasks::model::time::system_time;
-use crate::tasks::{Counts, Page, State, Stats};
+use crate::tasks::{Backlog, Counts, Filter, State, Stats};
 
 /// A look that had to count this many rows has the stored counts brought up to its time.
 const MOST_RECOUNTED: i64 = 10_000;
-/// Of one page.
-const MOST_LISTED: usize = 4_096;
+/// A sample is of this many rows of a lane at most, which take about 10 ms to pass.
+const MOST_SAMPLED: i64 = 250_000;
 
 impl Queue<'_, '_> {
     /// Also says whether [`store_counts`](Self::store_counts) is worth its write.
@@ -73,31 +74,84 @@ impl Queue<'_, '_> {
         Ok((row, moved.iter().map(|(_, rows)| rows).sum()))
     }
 
-    /// Also gives the place after which the next page starts.
+    /// A cursor is the last place that a page reached.
     pub fn list_tasks(
         &mut self,
         state: State,
+        filter: &Filter,
         after: Option<Place>,
         limit: usize,
-    ) -> Result<(Page, Option<Place>)> {
+    ) -> Result<Listed> {
         self.fronts_to_show()?;
-        let limit = limit.min(MOST_LISTED);
-        let (mut page, mut bytes, mut last) = (Page::default(), 0, after);
-        for (listed, place) in self
-            .places_in(state, self.now(), after, limit + 1)?
-            .into_iter()
-            .enumerate()
-        {
-            if listed == limit || bytes >= MAX_CALL_BYTES {
-                return Ok((page, last));
+        let most = if filter.chooses_all() {
+            limit
+        } else {
+            SCAN_STEP
+        };
+        let (mut listed, mut bytes, mut last) = (Listed::default(), 0, after);
+        for place in self.places_in(state, self.now(), after, most + 1)? {
+            if listed.page.tasks.len() == limit
+                || listed.scanned == most as u64
+                || bytes >= MAX_CALL_BYTES
+            {
+                listed.page.next = last.map(|place| write_cursor(place.numbers()));
+                break;
             }
-            let stored = self.load(place, Payload::Needed)?;
-            let status = stored.record.status(&stored.id, self.now_ms());
-            (bytes, last) = (bytes + status.bytes(), Some(place));
-            page.tasks
-                .extend(Some(status).filter(|status| status.state == state));
+            (listed.scanned, last) = (listed.scanned + 1, Some(place));
+            let mut stored = self.load(place, Payload::Unused)?;
+            if stored.record.matches(&stored.id, filter) {
+                if stored.parts.is_some() {
+                    stored = self.load(place, Payload::Needed)?;
+                }
+                let status = stored.record.status(&stored.id, self.now_ms());
+                bytes += status.bytes();
+                (listed.page.tasks).extend(Some(status).filter(|status| status.state == state));
+            }
         }
-        Ok((page, None))
+        Ok(listed)
+    }
+
+    pub fn commonest_due_groups(&mut self) -> Result<Vec<String>> {
+        macro_rules! due_rows {
+            () => {
+                "(SELECT row FROM duewheel_tasks INDEXED BY duewheel_tasks_in_order WHERE queue = ?1 AND lane = ?2 AND at_ms <= ?3 LIMIT ?4)"
+            };
+        }
+        const COUNT: &str = concat!("SELECT count(*) FROM ", due_rows!());
+        const SAMPLE: &str = concat!(
+            "SELECT (SELECT group_name FROM duewheel_tasks WHERE row = due.row) FROM ",
+            due_rows!(),
+            " due WHERE random() % ?5 = 0"
+        );
+        let (queue, now, mut fronts) = (self.row.number, self.now(), self.fronts_to_show()?);
+        fronts.retain(|front| front.lane < 0 && front.at_ms <= now);
+        let (mut total, mut sample) = (0, Vec::<String>::new());
+        for front in &fronts {
+            total += self
+                .sql
+                .number(COUNT, [queue, front.lane, now, MOST_SAMPLED])?;
+        }
+        let stride = (total / SAMPLE_SIZE as i64).max(1);
+        for front in &fronts {
+            let values = [queue, front.lane, now, MOST_SAMPLED, stride];
+            sample.extend(self.sql.rows(SAMPLE, values, |row| row.get(0))?);
+        }
+        Ok(commonest(sample).collect())
+    }
+
+    pub fn backlog(&mut self, group: &str) -> Result<Backlog> {
+        const COUNT: &str = "SELECT count(*) FROM duewheel_tasks INDEXED BY duewheel_tasks_by_group
+            WHERE queue = ? AND group_name = ? AND lane = ? AND at_ms <= ?";
+        let mut due = 0;
+        for front in self.fronts()?.iter().filter(|front| front.lane < 0) {
+            due += self
+                .sql
+                .number(COUNT, (self.row.number, group, front.lane, self.now()))?;
+        }
+        Ok(Backlog {
+            group: group.to_owned(),
+            due: due.cast_unsigned(),
+        })
     }
 
     /// A cursor is the last id of a page.

@@ -24,6 +24,9 @@ use crate::tasks::backend::Event;
 use crate::tasks::model::time::floor_millis;
 use crate::tasks::model::{Entry, NewTask, Policy, Record, Transition};
 
+/// Rows that one step may read for a filter: about 2 ms of work.
+const SCAN_STEP: usize = 1_024;
+
 pub(super) struct Queue<'a, 'c> {
     pub sql: &'a mut Sql<'c>,
     pub name: &'a str,

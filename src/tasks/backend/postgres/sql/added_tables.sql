@@ -1,5 +1,5 @@
 
--- The tables of groups, which groups.sql describes. A new database and an upgraded one both get them here.
+-- The tables that format 1 lacked: those of groups.sql and workers.sql. A new database and an upgraded one both get them here.
 do $$
 declare
   tasks pg_catalog.pg_class := (select c from pg_catalog.pg_class c where oid = 'duewheel.tasks'::regclass);
@@ -46,9 +46,12 @@ begin
   -- `rate` and `window_ms` are null if there is no rate limit.
   create type duewheel.group_policy as (concurrency bigint, is_ordered boolean, rate bigint, window_ms bigint);
 
+  -- One row for each `Store` that is running workers.
+  create table duewheel.workers (reporter bigint primary key, seen_ms bigint not null, report text not null);
+
   -- They get the owner and the users that duewheel.tasks has.
   execute pg_catalog.format('alter type duewheel.group_policy owner to %s', tasks.relowner::regrole);
-  foreach added in array '{duewheel.group_members, duewheel.group_alarms, duewheel.groups}'::regclass[] loop
+  foreach added in array '{duewheel.group_members, duewheel.group_alarms, duewheel.groups, duewheel.workers}'::regclass[] loop
     execute pg_catalog.format('alter table %s owner to %s,
       set (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off)', added, tasks.relowner::regrole);
     for granted in select * from pg_catalog.aclexplode(tasks.relacl) loop
