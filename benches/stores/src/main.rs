@@ -4,7 +4,9 @@
 mod all_stores;
 mod choosing;
 mod commit;
+mod fill;
 mod groups;
+mod on_call;
 #[cfg(feature = "operating")]
 mod operating;
 mod process;
@@ -31,6 +33,8 @@ enum Action {
     Commit(commit::Programs),
     /// Measures what groups cost and how they share a worker, and writes the table in docs/groups.md.
     Groups(groups::Arguments),
+    /// Measures filters on large queues, and writes their table in docs/operating.md.
+    OnCall(Report),
     /// Measures metrics, the dashboard and copying, and writes the table in docs/operating.md.
     #[cfg(feature = "operating")]
     Operating(Report),
@@ -60,6 +64,7 @@ fn main() -> Result<()> {
         Action::ChoosingService(service) => block_on(service.run()),
         Action::Commit(programs) => block_on(commit::report(&programs)),
         Action::Groups(arguments) => block_on(groups::report(&arguments)),
+        Action::OnCall(report) => block_on(on_call::report(&report)),
         #[cfg(feature = "operating")]
         Action::Operating(report) => block_on(operating::report(&report)),
         #[cfg(feature = "operating")]

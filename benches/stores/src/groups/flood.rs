@@ -11,7 +11,7 @@ use duewheel_support::bench::worker::{Handler, Worked};
 use tokio::time::sleep;
 
 use super::Sizes;
-use super::fill::fill;
+use crate::fill::fill;
 
 const QUIET: &str = "quiet";
 /// Between the quiet group's tasks. It runs one at a time, and must not be its own backlog.

@@ -10,7 +10,7 @@ use duewheel_support::bench::stats::median_of;
 use duewheel_support::bench::work::{self, Queue};
 
 use super::Sizes;
-use super::fill::fill;
+use crate::fill::fill;
 
 const BLOCKED_TASKS: u64 = 1_000;
 const REMOVED_TASKS: u64 = 5;

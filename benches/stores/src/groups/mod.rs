@@ -1,6 +1,5 @@
 //! What groups cost, and how well they keep one tenant's backlog from the others.
 
-mod fill;
 mod flood;
 mod large;
 mod rates;
