@@ -18,19 +18,20 @@ pub(super) async fn count(queues: &Queues, selection: Selection) -> Result<Progr
     let is_whole_state =
         filter.chooses_all() && selection.cursor.as_deref().is_none_or(str::is_empty);
     let bulk = Bulk::Count(state, filter);
-    let step = match is_whole_state {
-        // The counts are quicker. They are read second, so they have every task that `restart` can still reach.
-        true => {
-            let restart = queue.bulk_step(&bulk, None).await?.restart;
-            let count = queue.counts().await?.of(state);
-            BulkStep {
-                count,
-                scanned: count,
-                next: None,
-                restart,
-            }
-        }
-        false => take_steps(&queue, &bulk, selection.cursor).await?,
+    let mut known = None;
+    if is_whole_state {
+        // The stats are quicker. They are read second, so they count every task that `restart` can still reach.
+        let restart = queue.bulk_step(&bulk, None).await?.restart;
+        known = (queue.stats().await?.exact_count(state)).map(|count| BulkStep {
+            count,
+            scanned: count,
+            next: None,
+            restart,
+        });
+    }
+    let step = match known {
+        Some(step) => step,
+        None => take_steps(&queue, &bulk, selection.cursor).await?,
     };
     Ok(Progress {
         as_counted: Some(step.restart.clone()),

@@ -1,17 +1,22 @@
 //! The calls that say how the queues are doing. The dashboard polls them, so each has a cache.
 
 use std::collections::HashMap;
+use std::future::pending;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio::time::timeout;
 
 use super::body::encode;
 use super::cache::Answer;
 use super::failure::{Failure, Kind, Result};
 use super::queues::{QUEUES_AT_ONCE, Queues};
 use super::wire::{Backlogs, BacklogsQuery, Listing, Overview, QueueStats, StatsQuery, Workers};
+
+/// Once the counts have come.
+const WAIT_FOR_WORKERS: Duration = Duration::from_millis(500);
 
 pub(super) async fn stats(queues: &Arc<Queues>, query: StatsQuery) -> Result<Bytes> {
     let known = query.queue.as_deref().map(|name| queues.known(name));
@@ -35,10 +40,14 @@ async fn read_stats(queues: Arc<Queues>, name: Option<String>) -> Result<Answer>
             workers: None,
         }))
     };
-    let (listing, running) = tokio::join!(listing, queues.store.workers());
-    let mut listing = listing?;
+    let running = queues.store.workers().shared();
+    let mut listing = tokio::select! {
+        listing = listing => listing?,
+        never = running.clone().then(|_| pending()) => never,
+    };
+    let running = timeout(WAIT_FOR_WORKERS, running).await;
     // The counts are worth having even while the shard with the workers is down.
-    if let Ok(running) = &running {
+    if let Ok(Ok(running)) = &running {
         let mut counts = HashMap::<&str, usize>::new();
         (running.iter()).for_each(|worker| *counts.entry(&worker.queue).or_default() += 1);
         for queue in &mut listing.queues {
@@ -49,8 +58,7 @@ async fn read_stats(queues: Arc<Queues>, name: Option<String>) -> Result<Answer>
     }
     let now_ms = now_ms(&queues).await?;
     Ok(Answer {
-        is_whole: listing.unreachable.is_empty()
-            && !running.is_err_and(|error| error.is_unavailable()),
+        is_whole: listing.unreachable.is_empty() && running.is_ok(),
         json: encode(&Overview { now_ms, listing }),
     })
 }

@@ -244,6 +244,13 @@ pub struct Stats {
     pub next_due: Option<SystemTime>,
 }
 
+impl Stats {
+    #[cfg(feature = "admin")]
+    pub(crate) fn exact_count(&self, state: State) -> Option<u64> {
+        Some(self.counts.of(state)).filter(|&count| !self.estimated || count <= 10_000)
+    }
+}
+
 /// One page of [`TaskQueue::list`](super::TaskQueue::list).
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -57,6 +57,7 @@ async fn every_state_moves(from: &Fixture, to: &Fixture) {
     let expected = before.into_iter().map(|mut task| {
         if task.state == State::Leased {
             (task.state, task.attempts, task.leased_until) = (State::Due, 0, None);
+            (task.instance, task.started) = (None, None);
         }
         task.successor.take().map_or(task, |successor| *successor)
     });

@@ -12,6 +12,7 @@ on_every_store!(
     a_filter_s_text_is_never_a_pattern,
     a_filter_finds_a_few_among_many,
     done_and_dead_tasks_are_listed_newest_first,
+    a_long_revival_keeps_the_order_of_death,
     backlogs_count_the_due_tasks_of_the_largest_groups,
     floods_are_named_among_many_small_groups,
 );
@@ -190,6 +191,32 @@ async fn done_and_dead_tasks_are_listed_newest_first(fixture: Fixture) {
             );
         }
     }
+}
+
+async fn a_long_revival_keeps_the_order_of_death(fixture: Fixture) {
+    let queue = fixture.jobs().await;
+    put(&queue, task("first"), State::Dead).await;
+    fixture.pass(millis(1)).await;
+    queue.add_all(numbered(MANY)).await.unwrap();
+    let leases = claim_many(&queue, MANY).await;
+    try_join_all(leases.iter().map(|lease| lease.bury("broken")))
+        .await
+        .unwrap();
+
+    // A worker claims between the steps.
+    let first_claim = eventually(async {
+        loop {
+            match queue.claim().await.unwrap() {
+                Some(lease) => return lease,
+                None => tokio::task::yield_now().await,
+            }
+        }
+    });
+    let (revived, lease) = tokio::join!(queue.revive_all(), first_claim);
+    assert_eq!(
+        (revived.unwrap(), lease.id()),
+        (u64::from(MANY) + 1, "first")
+    );
 }
 
 async fn backlogs(queue: &Queue) -> Vec<(String, u64)> {

@@ -171,6 +171,7 @@ async fn the_inspection_types_serialize_with_times_in_milliseconds() {
     let task = json!({
         "id": "a", "group": null, "state": "due", "version": 0, "priority": 0, "due_ms": 5, "remaining_ms": 0,
         "attempts": 0, "payload": "0", "headers": {"trace": "1"}, "last_error": null,
+        "failures": [], "instance": null, "started_ms": null,
         "leased_until_ms": null, "ended_ms": null, "successor": null,
     });
     assert_eq!(json!(page), json!({"tasks": [task], "next": null}));

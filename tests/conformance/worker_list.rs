@@ -110,4 +110,12 @@ async fn one_monitor_covers_every_worker_of_a_store(fixture: Fixture) {
     stop.send(()).unwrap();
     jobs.await.unwrap();
     assert!(monitor.is_healthy());
+
+    let (_stop, lost) = start(&fixture.store, "reports", 1).await;
+    until(async || listed(&fixture.store).await.len() == 2).await;
+    lost.abort();
+    lost.await.unwrap_err();
+    assert!(!monitor.is_healthy());
+    let _again = start(&fixture.store, "reports", 1).await;
+    until(async || monitor.is_healthy()).await;
 }

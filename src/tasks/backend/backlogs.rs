@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 
 /// The stores on servers have the same number.
 const MOST_GROUPS: usize = 10;
-/// A sample is of about one in `tasks / SAMPLE_SIZE`.
+/// Where a sample must pass the tasks one by one, it is of this many from each end of their order. That takes about 10 ms.
+pub const MOST_PASSED: usize = 125_000;
+/// About this many of each end are taken.
 pub const SAMPLE_SIZE: usize = 1_000;
 
 pub fn commonest<N: Ord>(sample: impl IntoIterator<Item = N>) -> impl Iterator<Item = N> {

@@ -90,7 +90,8 @@ pub struct Listed {
 /// left it since. They may pass over one that was edited meanwhile, but not for a renewal.
 #[derive(Clone)]
 pub enum Bulk {
-    /// As [`Edit::Revive`](crate::tasks::model::Edit::Revive), on the dead tasks.
+    /// As [`Edit::Revive`](crate::tasks::model::Edit::Revive), on the dead tasks. It goes from the oldest on, so that
+    /// they run in the order in which they died.
     Revive(Filter),
     /// As `remove`.
     Purge(State, Filter),

@@ -20,7 +20,7 @@ use crate::tasks::observe::Roster;
 const REPORT_EVERY: Duration = Duration::from_millis(REPORT_LIFE_MS / 3);
 /// Workers that start together share a report.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
-/// How long a worker that has stopped waits to be taken off the list. A shutdown must not wait out an outage.
+/// How long taking a worker off the list may hold up a shutdown. If it fails, the last report lapses.
 const LEAVING_TIME: Duration = Duration::from_millis(300);
 
 pub struct Reporter {
@@ -96,8 +96,18 @@ impl Shared {
             let is_last = report.workers.is_empty() || *closing.borrow();
             let json = (!is_last)
                 .then(|| serde_json::to_string(&report).expect("a report always encodes"));
+            let give_up = async {
+                match is_last {
+                    true => sleep(LEAVING_TIME).await,
+                    false => drop(closing.wait_for(|closing| *closing).await),
+                }
+            };
+            let outcome = tokio::select! {
+                outcome = backend.report_workers(*id, json) => outcome,
+                () = give_up => Ok(()),
+            };
             // An outage has a warning of its own.
-            if let Err(error) = backend.report_workers(*id, json).await
+            if let Err(error) = outcome
                 && !(error.is_unavailable() || error.is_closed() || has_warned)
             {
                 tracing::warn!(%error, "could not list this instance's workers");

@@ -79,14 +79,16 @@ impl Monitor {
     }
 
     /// False if no worker is running, if one cannot reach its store, or if every slot of one has been
-    /// held for longer than [`stuck_after`](crate::tasks::Worker::stuck_after).
+    /// held for longer than [`stuck_after`](crate::tasks::Worker::stuck_after). A store's is also false while a queue has no worker
+    /// because one was dropped or aborted. To retire a worker, use its [shutdown](crate::tasks::Worker::run_until).
     ///
     /// An outage shows once a call has failed. With the default time limit that takes up to 15 seconds
     /// for a worker with a free slot, and until the next renewal for a full one.
     #[must_use]
     pub fn is_healthy(&self) -> bool {
         let workers = self.workers();
-        !workers.is_empty() && workers.iter().all(|worker| worker.is_healthy())
+        let has_lost_one = matches!(&self.0, Scope::Store(roster) if roster.has_abandoned_queue());
+        !has_lost_one && !workers.is_empty() && workers.iter().all(|worker| worker.is_healthy())
     }
 }
 

@@ -72,15 +72,15 @@ impl<T> TaskQueue<T> {
     }
 
     /// How many of the tasks that are in `state` now `filter` chooses. It reads them all, in small steps, and leaves out any
-    /// that changes before it is reached.
+    /// that changes before it is reached. A lease that is renewed meanwhile can count twice.
     pub async fn count_where(&self, state: State, filter: Filter) -> Result<u64, Error> {
         take_steps(self.handle(), Bulk::Count(state, filter)).await
     }
 
     /// The ten [groups](crate::tasks::Task::group) with the most due tasks, the largest first.
     ///
-    /// The counts are exact. If over 500 due tasks have a group, the ten may be chosen from a sample of those that have waited
-    /// longest, so a group with a small share can be missed.
+    /// The counts are exact, but in a large backlog the ten are chosen from a sample, so a group with a small share can be missed.
+    /// So can one that has no task among the 125,000 oldest or newest.
     pub async fn backlogs(&self) -> Result<Vec<Backlog>, Error> {
         let mut backlogs = self.handle().store.backlogs().await?;
         backlogs.retain(|backlog| backlog.due > 0 && !backlog.group.starts_with(SCHEDULE_GROUP));

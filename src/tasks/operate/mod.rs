@@ -51,7 +51,7 @@ impl<T> TaskQueue<T> {
     }
 
     /// [Revives](Self::revive) the tasks that are dead now, and returns how many. One that dies
-    /// during the call, even for a second time, stays dead.
+    /// during the call, even for a second time, stays dead. They fall due in the order in which they died.
     ///
     /// It works in small steps, between which other calls go on. If it fails or is dropped, some
     /// tasks may have been revived.

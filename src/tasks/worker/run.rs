@@ -45,7 +45,8 @@ pub(super) async fn run<T, F, Fut, E>(
         concurrency,
         stuck_after: settings.stuck_after,
     };
-    let listed = handle.shared.roster.start(&activity, limits);
+    let (stop, is_stopping) = watch::channel(false);
+    let listed = (handle.shared.roster).start(&activity, limits, is_stopping.clone());
     handle.shared.start_reporting();
     let mut store_is_closing = handle.shared.workers.register(grace);
     let heartbeat = Heartbeat::start(&handle);
@@ -60,7 +61,6 @@ pub(super) async fn run<T, F, Fut, E>(
         completer: completer.clone(),
         grace_is_over: watch::Sender::new(false),
     });
-    let (stop, is_stopping) = watch::channel(false);
     let slots = Slots {
         handle: &handle,
         claimer: Claimer::new(handle.clone(), Some(claimant)),

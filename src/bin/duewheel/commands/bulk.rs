@@ -56,6 +56,7 @@ fn select(queue: String, filter: arguments::Filter) -> Selection {
 async fn count(client: &Client, selection: &Selection, state: State) -> Result<Progress> {
     let selection = Selection {
         state: Some(state.to_string()),
+        cursor: Some(String::new()),
         ..selection.clone()
     };
     work(client, "count", selection, "Counting").await
@@ -68,7 +69,11 @@ async fn work(
     mut selection: Selection,
     what: &'static str,
 ) -> Result<Progress> {
-    let (bar, mut count) = (progress::start(progress::SCANNED, what), 0);
+    let template = match selection.cursor {
+        Some(_) => progress::SCANNED,
+        None => progress::WAITING,
+    };
+    let (bar, mut count) = (progress::start(template, what), 0);
     loop {
         let answer = match call {
             "count" => client.get(call, &selection).await,

@@ -11,6 +11,7 @@ use slab::Slab;
 
 use super::groups::Groups;
 use crate::id_hash::IdHash;
+use crate::tasks::backend::backlogs::{MOST_PASSED, SAMPLE_SIZE};
 use crate::tasks::model::time::is_set_back;
 use crate::tasks::model::{Phase, Rank, Record};
 use crate::tasks::{Counts, State};
@@ -273,15 +274,16 @@ impl Index {
             .next()
     }
 
-    /// The groups of about `count` due items, from all along their order.
-    pub fn sample_due_groups(&self, count: usize) -> impl Iterator<Item = &Arc<str>> {
-        let stride = (self.due_in_groups.len() / count).max(1);
+    /// The groups of a sample of the due items.
+    pub fn sample_due_groups(&self) -> impl Iterator<Item = &Arc<str>> {
+        let stride = (self.due_in_groups.len().min(MOST_PASSED) / SAMPLE_SIZE).max(1);
         // By a hash, since groups that are added to in turn would fall in step with a fixed stride.
         let is_taken = move |position: Position| {
             (self.hasher.hash_one(position) as usize).is_multiple_of(stride)
         };
         let positions = self.due_in_groups.iter().map(|&(_, position)| position);
-        let sample = positions.filter(move |&position| is_taken(position));
+        let ends = (positions.clone().take(MOST_PASSED)).chain(positions.rev().take(MOST_PASSED));
+        let sample = ends.filter(move |&position| is_taken(position));
         sample.filter_map(|position| self.get(position).record.job.group.as_ref())
     }
 
@@ -323,11 +325,12 @@ impl Index {
     }
 
     /// From `from` on: every item that is in `state`, among others and among gaps, each with its place. The done and the dead
-    /// come latest first.
+    /// come in the order in which they ended, or its reverse.
     pub fn walk(
         &self,
         state: State,
         from: Option<Place>,
+        is_latest_first: bool,
     ) -> Box<dyn Iterator<Item = (Place, Option<&Item>)> + '_> {
         let ended = match state {
             State::Done => &self.done,
@@ -337,10 +340,16 @@ impl Index {
                 return Box::new(all.map(|(position, item)| ((0, position as Position), item)));
             }
         };
-        let places = ended
-            .range(..=from.unwrap_or((u64::MAX, Position::MAX)))
-            .rev();
-        Box::new(places.map(|&place| (place, Some(self.get(place.1)))))
+        let item = |&place: &Place| (place, Some(self.get(place.1)));
+        match is_latest_first {
+            true => Box::new(
+                ended
+                    .range(..=from.unwrap_or((u64::MAX, Position::MAX)))
+                    .rev()
+                    .map(item),
+            ),
+            false => Box::new(ended.range(from.unwrap_or_default()..).map(item)),
+        }
     }
 
     /// What is at each position from `first` on.

@@ -174,7 +174,11 @@ impl QueueStore for RedisQueue {
             (Bulk::Clear { last_arrival }, _) => row(&scripts::CLEAR, (last_arrival, cursor)),
             (_, selection) => {
                 let selection = selection.map(|(state, filter)| (state.name(), texts(filter)));
-                row(&scripts::BULK, (bulk.name(), selection, cursor))
+                let script = match bulk {
+                    Bulk::Count(..) => &scripts::COUNT,
+                    _ => &scripts::BULK,
+                };
+                row(script, (bulk.name(), selection, cursor))
             }
         };
         let step = self.run_row(whole_queue(request), replies::read_bulk_step);

@@ -156,5 +156,6 @@ looking_scripts! {
     STATUS, STATUS_READ_ONLY: "views", "status";
     STATS, STATS_READ_ONLY: "views", "stats";
     BACKLOGS, BACKLOGS_READ_ONLY: "views", "members", "backlogs";
+    COUNT, COUNT_READ_ONLY: "views", "pages", "bulk";
     LIST, LIST_READ_ONLY: "views", "pages", "list";
 }

@@ -33,7 +33,7 @@ impl Queue {
         let mut chosen = Vec::new();
         // For `Clear`, any state that is walked by position will do.
         let state = bulk.selection().map_or(State::Waiting, |(state, _)| state);
-        for (walked, ((ms, position), item)) in self.index.walk(state, from).enumerate() {
+        for (walked, ((ms, position), item)) in self.index.walk(state, from, false).enumerate() {
             if chosen.len() == MAX_CALL_TASKS || walked == SCAN_STEP {
                 step.next = Some(write_cursor([
                     revision,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{CatchingUp, Context, Place, Queue, SCAN_STEP};
-use crate::tasks::backend::backlogs::{SAMPLE_SIZE, commonest};
+use crate::tasks::backend::backlogs::commonest;
 use crate::tasks::backend::{Exported, Listed, MAX_CALL_BYTES, MAX_CALL_TASKS, write_cursor};
 use crate::tasks::model::time::system_time;
 use crate::tasks::{Backlog, Counts, Filter, State, Stats};
@@ -28,7 +28,7 @@ impl Queue {
         self.catch_up_and_forget(context)?;
         let now_ms = context.now_ms();
         let (mut listed, mut bytes) = (Listed::default(), 0);
-        for (walked, (place, item)) in self.index.walk(state, from).enumerate() {
+        for (walked, (place, item)) in self.index.walk(state, from, true).enumerate() {
             if listed.page.tasks.len() == limit || bytes >= MAX_CALL_BYTES || walked == SCAN_STEP {
                 listed.page.next = Some(write_cursor(
                     [place.0, place.1.into()].map(u64::cast_signed),
@@ -52,7 +52,7 @@ impl Queue {
             group: name.to_string(),
             due: self.index.groups.count_due(name, context.now_ms()),
         };
-        Ok(commonest(self.index.sample_due_groups(SAMPLE_SIZE))
+        Ok(commonest(self.index.sample_due_groups())
             .map(backlog)
             .collect())
     }

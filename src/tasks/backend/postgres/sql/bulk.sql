@@ -43,10 +43,9 @@ begin
   -- Newer rows are passed here, so that the steps never chase the tasks that keep coming.
   loop
     select array_agg(id) filter (where duewheel.matches(t, filter_) and duewheel.is_unchanged(t, start_us, seen)),
-      case when state_ in ('done', 'dead') then min(array[lane, at_ms, arrival]) else max(array[lane, at_ms, arrival]) end,
-      count(*), count(*) filter (where duewheel.is_unchanged(t, start_us, seen))
+      max(array[lane, at_ms, arrival]), count(*), count(*) filter (where duewheel.is_unchanged(t, start_us, seen))
     into ids, after, listed, unchanged from duewheel.tasks t where ctid = any ((
-      select duewheel.page(key, state_, case when state_ = 'due' then start_us / 1000 else now_ms end, after, most))::tid[]);
+      select duewheel.page(key, state_, case when state_ = 'due' then start_us / 1000 else now_ms end, after, most, false))::tid[]);
     scanned := scanned + listed;
     exit when unchanged > 0 or listed < most;
   end loop;

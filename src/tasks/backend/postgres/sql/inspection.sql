@@ -102,9 +102,9 @@ begin
 end $$;
 
 -- The places of the first rows in a state that follow the cursor `after`, in order. It searches each lane within the
--- state's times, so it reads only what it gives. The done and the dead come latest first.
-create or replace function duewheel.page(key bigint, state_ text, now_ms bigint, after bigint[], most int) returns tid[]
-language plpgsql stable as $$
+-- state's times, so it reads only what it gives. Only the done and the dead can come `latest_first`.
+create or replace function duewheel.page(key bigint, state_ text, now_ms bigint, after bigint[], most int, latest_first boolean)
+returns tid[] language plpgsql stable as $$
 declare
   first_lane int; from_ms bigint; to_ms bigint;
   used smallint;
@@ -112,7 +112,7 @@ declare
   places tid[] := '{}';
 begin
   select * into first_lane, from_ms, to_ms from duewheel.range_of(state_, now_ms);
-  if first_lane > 256 then
+  if latest_first then
     start := coalesce(nullif(after[2:3], '{}'), array[to_ms, 0]);
     return array(
       select ctid from duewheel.tasks where queue_key = key and lane = first_lane and (at_ms, arrival) < (start[1], start[2]) and at_ms >= from_ms
@@ -145,7 +145,7 @@ returns table (task_id bytea, status text, cursor bigint[], scanned bigint) lang
 declare
   now_ms bigint := duewheel.now_us() / 1000;
   most_read int := case when coalesce(filter_[1], filter_[2], filter_[3]) is null then most else 4096 end;
-  places tid[] := duewheel.page(key, state_, now_ms, after, most_read);
+  places tid[] := duewheel.page(key, state_, now_ms, after, most_read, state_ in ('done', 'dead'));
   last bigint;
   listed record;
   bytes bigint := 0;
@@ -166,7 +166,7 @@ begin
   return next;
 end $$;
 
--- src/tasks/backend/backlogs.rs describes the method. The sample is the tasks that have been due for longest.
+-- src/tasks/backend/backlogs.rs describes the method. The sample is the two ends of the order.
 create or replace function duewheel.backlogs(key bigint) returns table (name bytea, due bigint) language plpgsql as $$
 declare
   now_ms bigint := duewheel.now_us() / 1000;
@@ -177,7 +177,9 @@ begin
       where m.queue_key = key and m.group_name = commonest.group_name and standing < 256 and due_ms <= now_ms
     ) from (
       select group_name from (
-        select group_name from duewheel.tasks where queue_key = key and lane = -1 and at_ms <= now_ms order by at_ms limit 250000
+        (select group_name from duewheel.tasks where queue_key = key and lane = -1 and at_ms <= now_ms order by at_ms limit 125000)
+        union all
+        (select group_name from duewheel.tasks where queue_key = key and lane = -1 and at_ms <= now_ms order by at_ms desc limit 125000)
       ) sample group by group_name order by count(*) desc, group_name limit 10
     ) commonest;
 end $$;

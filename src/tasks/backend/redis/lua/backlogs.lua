@@ -26,7 +26,8 @@ for _, span in ipairs(spans) do
   for offset = 0, span[2] - 1, stride do
     -- At random, since groups that are added to in turn would fall in step with a fixed stride.
     local rank = span[1] + offset + math.random(math.min(stride, span[2] - offset)) - 1
-    ids[#ids + 1] = id_of(PENDING, call('ZRANGE', PENDING, rank, rank)[1])
+    -- In a random place too, since only the first are read if they are large.
+    table.insert(ids, math.random(#ids + 1), id_of(PENDING, call('ZRANGE', PENDING, rank, rank)[1]))
   end
 end
 

@@ -8,5 +8,6 @@ if not catch_up() or end_lapsed(DEAD) then
   return reply({})
 end
 
-local ids, cursor, scanned = open_state_page(state, nil, tonumber(limit), after_score, after_member, read_filter(group, prefix, text))
+local filter = read_filter(group, prefix, text)
+local ids, cursor, scanned = open_state_page(state, nil, tonumber(limit), after_score, after_member, filter, state == 'dead')
 return reply({ { cursor, describe_all(ids), scanned } })

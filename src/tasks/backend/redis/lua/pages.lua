@@ -1,5 +1,5 @@
 -- Paging through a sorted set. A cursor is the score and the member, in hex, of a page's last entry. The done
--- and the dead are paged from their highest score down.
+-- are paged from their highest score down, as is any set that `is_reversed`.
 
 -- How many records a page may read for a filter, which takes about as long as opening STEP.
 local SCAN_STEP = 512
@@ -36,14 +36,14 @@ local function rank_of(key, score)
   return call('ZCOUNT', key, '-inf', '(' .. score_text(score))
 end
 
--- The rank at which the members above the cursor start, or for DEAD those at or above it. The cursor's
+-- The rank at which the members above the cursor start, or if `is_reversed` those at or above it. The cursor's
 -- member may be gone, so its place among equal scores is found by bisection.
-local function rank_at(key, score, member)
+local function rank_at(key, score, member, is_reversed)
   local low, high = rank_of(key, score), rank_of(key, score + 1)
   while low < high do
     local middle = math.floor((low + high) / 2)
     local other = hex(call('ZRANGE', key, middle, middle)[1])
-    if is_after(other, member) or key == DEAD and other == member then
+    if is_after(other, member) or is_reversed and other == member then
       high = middle
     else
       low = middle + 1
@@ -53,12 +53,12 @@ local function rank_at(key, score, member)
 end
 
 -- Opens up to `limit` records from these ranges of scores. Returns their ids, the next cursor, and how many it read.
-local function open_page(key, ranges, limit, after_score, after_member, filter)
-  local cursor_rank, most = after_score and rank_at(key, after_score, after_member), filter and SCAN_STEP or limit
+local function open_page(key, ranges, limit, after_score, after_member, filter, is_reversed)
+  local cursor_rank, most = after_score and rank_at(key, after_score, after_member, is_reversed), filter and SCAN_STEP or limit
   local members, scores = {}, {}
   for _, range in ipairs(ranges) do
     local first, stop, found = rank_of(key, range[1]), call('ZCOUNT', key, '-inf', range[2]), {}
-    if key == DEAD then
+    if is_reversed then
       local size = call('ZCARD', key)
       stop = math.min(stop, cursor_rank or stop)
       first = math.max(first, stop - most)

@@ -3,18 +3,16 @@
 use std::time::Duration;
 
 use super::super::queue_row::QueueRow;
-use super::super::rows::{DONE, LEASED, Place};
+use super::super::rows::{DEAD, DONE, LEASED, Place};
 use super::super::sql::Result;
 use super::{Payload, Queue, SCAN_STEP};
-use crate::tasks::backend::backlogs::{SAMPLE_SIZE, commonest};
+use crate::tasks::backend::backlogs::{MOST_PASSED, SAMPLE_SIZE, commonest};
 use crate::tasks::backend::{Exported, Listed, MAX_CALL_BYTES, MAX_CALL_TASKS, write_cursor};
 use crate::tasks::model::time::system_time;
 use crate::tasks::{Backlog, Counts, Filter, State, Stats};
 
 /// A look that had to count this many rows has the stored counts brought up to its time.
 const MOST_RECOUNTED: i64 = 10_000;
-/// A sample is of this many rows of a lane at most, which take about 10 ms to pass.
-const MOST_SAMPLED: i64 = 250_000;
 
 impl Queue<'_, '_> {
     /// Also says whether [`store_counts`](Self::store_counts) is worth its write.
@@ -89,7 +87,12 @@ impl Queue<'_, '_> {
             SCAN_STEP
         };
         let (mut listed, mut bytes, mut last) = (Listed::default(), 0, after);
-        for place in self.places_in(state, self.now(), after, most + 1)? {
+        let places = match state {
+            State::Done => self.places_before(DONE, after, most + 1),
+            State::Dead => self.places_before(DEAD, after, most + 1),
+            _ => self.places_in(state, self.now(), after, most + 1),
+        };
+        for place in places? {
             if listed.page.tasks.len() == limit
                 || listed.scanned == most as u64
                 || bytes >= MAX_CALL_BYTES
@@ -113,28 +116,36 @@ impl Queue<'_, '_> {
 
     pub fn commonest_due_groups(&mut self) -> Result<Vec<String>> {
         macro_rules! due_rows {
-            () => {
-                "(SELECT row FROM duewheel_tasks INDEXED BY duewheel_tasks_in_order WHERE queue = ?1 AND lane = ?2 AND at_ms <= ?3 LIMIT ?4)"
+            ($order:literal) => {
+                concat!(
+                    "(SELECT row FROM duewheel_tasks INDEXED BY duewheel_tasks_in_order WHERE queue = ?1 AND lane = ?2 AND at_ms <= ?3 ORDER BY at_ms ",
+                    $order,
+                    " LIMIT ?4)"
+                )
             };
         }
-        const COUNT: &str = concat!("SELECT count(*) FROM ", due_rows!());
-        const SAMPLE: &str = concat!(
-            "SELECT (SELECT group_name FROM duewheel_tasks WHERE row = due.row) FROM ",
-            due_rows!(),
-            " due WHERE random() % ?5 = 0"
-        );
+        macro_rules! sample {
+            ($order:literal) => {
+                concat!(
+                    "SELECT (SELECT group_name FROM duewheel_tasks WHERE row = due.row) FROM ",
+                    due_rows!($order),
+                    " due WHERE random() % ?5 = 0"
+                )
+            };
+        }
+        const COUNT: &str = concat!("SELECT count(*) FROM ", due_rows!("ASC"));
         let (queue, now, mut fronts) = (self.row.number, self.now(), self.fronts_to_show()?);
         fronts.retain(|front| front.lane < 0 && front.at_ms <= now);
-        let (mut total, mut sample) = (0, Vec::<String>::new());
+        let (most, mut total, mut sample) = (MOST_PASSED as i64, 0, Vec::<String>::new());
         for front in &fronts {
-            total += self
-                .sql
-                .number(COUNT, [queue, front.lane, now, MOST_SAMPLED])?;
+            total += self.sql.number(COUNT, [queue, front.lane, now, most])?;
         }
         let stride = (total / SAMPLE_SIZE as i64).max(1);
         for front in &fronts {
-            let values = [queue, front.lane, now, MOST_SAMPLED, stride];
-            sample.extend(self.sql.rows(SAMPLE, values, |row| row.get(0))?);
+            for sql in [sample!("ASC"), sample!("DESC")] {
+                let values = [queue, front.lane, now, most, stride];
+                sample.extend(self.sql.rows(sql, values, |row| row.get(0))?);
+            }
         }
         Ok(commonest(sample).collect())
     }

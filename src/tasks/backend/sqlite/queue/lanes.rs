@@ -82,16 +82,24 @@ impl Queue<'_, '_> {
         Ok(places)
     }
 
-    /// The rows that come before `before` in its lane and whose time has yet to come, the last first.
-    fn places_before(&mut self, before: Place, most: usize) -> Result<Vec<Place>> {
+    /// The lane's rows that come before `before` and whose time has yet to come, the last first.
+    pub(super) fn places_before(
+        &mut self,
+        lane: i64,
+        before: Option<Place>,
+        most: usize,
+    ) -> Result<Vec<Place>> {
         const SAME_TIME: &str = places_where!(
             "lane = ? AND at_ms = ? AND arrival <= ?4 AND (arrival < ?4 OR row < ?) ORDER BY arrival DESC, row DESC LIMIT ?"
         );
         const EARLIER: &str = places_where!(
             "lane = ? AND at_ms < ? AND at_ms > ? ORDER BY at_ms DESC, arrival DESC, row DESC LIMIT ?"
         );
-        let (queue, now, [lane, at_ms, arrival, row]) =
-            (self.row.number, self.now(), before.numbers());
+        let (queue, now, [_, at_ms, arrival, row]) = (
+            self.row.number,
+            self.now(),
+            before.unwrap_or(Place::before(lane, i64::MAX)).numbers(),
+        );
         if at_ms <= now {
             return Ok(Vec::new());
         }
@@ -105,7 +113,7 @@ impl Queue<'_, '_> {
         Ok(places)
     }
 
-    /// The rows in a state that follow `after`, in the order of a list. A due one was due at `due_by_ms`.
+    /// The rows in a state that follow `after`, in order of lane. A due one was due at `due_by_ms`.
     pub(super) fn places_in(
         &mut self,
         state: State,
@@ -117,11 +125,8 @@ impl Queue<'_, '_> {
             State::Waiting => (KEPT..=LEASED - 1, self.now() + 1, i64::MAX),
             State::Due => (KEPT..=LEASED - 1, 0, due_by_ms),
             State::Leased => (LEASED..=LEASED, 0, i64::MAX),
-            State::Done | State::Dead => {
-                let lane = if state == State::Done { DONE } else { DEAD };
-                let before = after.unwrap_or(Place::before(lane, i64::MAX));
-                return self.places_before(Place { lane, ..before }, most);
-            }
+            State::Done => (DONE..=DONE, self.now() + 1, i64::MAX),
+            State::Dead => (DEAD..=DEAD, self.now() + 1, i64::MAX),
         };
         let mut places = Vec::new();
         for Place { lane, .. } in self.fronts()? {
