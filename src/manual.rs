@@ -32,8 +32,8 @@ struct MigrateFromTokioUtil;
 #[doc = include_str!("../docs/tasks.md")]
 struct Tasks;
 #[cfg(feature = "tasks")]
-#[doc = include_str!("../docs/groups.md")]
-struct Groups;
+#[doc = include_str!("../docs/rate-limits.md")]
+struct RateLimits;
 #[cfg(feature = "cron")]
 #[doc = include_str!("../docs/schedules.md")]
 struct Schedules;
