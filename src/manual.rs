@@ -25,8 +25,6 @@ struct RunInProduction;
 #[cfg(feature = "cron")]
 #[doc = include_str!("../docs/guides/test-with-paused-time.md")]
 struct TestWithPausedTime;
-#[doc = include_str!("../docs/guides/migrate-from-tokio-util.md")]
-struct MigrateFromTokioUtil;
 
 #[cfg(feature = "tasks")]
 #[doc = include_str!("../docs/tasks.md")]
@@ -43,9 +41,6 @@ struct Dashboard;
 #[cfg(all(feature = "with-sqlx-0_9", feature = "with-sqlx-sqlite-0_9"))]
 #[doc = include_str!("../docs/sqlite.md")]
 struct Sqlite;
-#[cfg(feature = "redis")]
-#[doc = include_str!("../docs/redis.md")]
-struct Redis;
 // The recipes in `postgres-drivers.md` and `guides/follow-a-trace.md` need other libraries, so
 // `tests/recipes` compiles them. `tests/metrics/main.rs` compiles the one in `metrics.md`.
 #[cfg(feature = "with-sqlx-0_9")]
@@ -57,6 +52,3 @@ struct PostgresConnecting;
 #[cfg(feature = "rabbitmq")]
 #[doc = include_str!("../docs/rabbitmq.md")]
 struct RabbitMq;
-
-#[doc = include_str!("../docs/reference/wheel.md")]
-struct Wheel;
