@@ -12,13 +12,27 @@ use super::failure::{Failure, Kind, Result};
 use super::wire::Access;
 use super::{Admin, backup, bulk, changes, health, login, origin, reads, schedules};
 
+/// The files share one scope. Each may use a later one only inside a function.
 const SCRIPT: &str = concat!(
-    include_str!("page/basics.js"),
+    include_str!("page/dom.js"),
+    include_str!("page/format.js"),
+    include_str!("page/api.js"),
+    include_str!("page/place.js"),
+    include_str!("page/feeds.js"),
+    include_str!("page/view.js"),
+    include_str!("page/notices.js"),
+    include_str!("page/changes.js"),
+    include_str!("page/rows.js"),
     include_str!("page/chart.js"),
+    include_str!("page/condition.js"),
     include_str!("page/overview.js"),
-    include_str!("page/task.js"),
     include_str!("page/queue.js"),
+    include_str!("page/pager.js"),
+    include_str!("page/bulk.js"),
+    include_str!("page/tasks.js"),
+    include_str!("page/task.js"),
     include_str!("page/schedules.js"),
+    include_str!("page/find.js"),
     include_str!("page/main.js"),
 );
 

@@ -1,36 +1,46 @@
+// @ts-check
 // The charts of backlog and lag, drawn from what this tab has seen.
 
 const CHART_SPAN_MS = 10 * 60_000;
 
-/** Samples by queue name. `null` stands for all the queues together. */
+/** @typedef {{time: number, backlog: number, lag: number}} Sample */
+
+/** By queue name. `null` stands for all the queues together. @type {Map<string | null, Sample[]>} */
 const histories = new Map();
 
+/** @param {string | null} queue @param {Sample} sample */
 function addSample(queue, sample) {
-  const history = histories.get(queue) ?? [];
+  const samples = histories.get(queue) ?? [];
   // The server may give the same answer twice.
-  if (history.at(-1)?.time !== sample.time) history.push(sample);
-  while (history[0].time < sample.time - CHART_SPAN_MS) history.shift();
-  histories.set(queue, history);
+  if (samples.at(-1)?.time !== sample.time) samples.push(sample);
+  while (samples[0].time < sample.time - CHART_SPAN_MS) samples.shift();
+  histories.set(queue, samples);
 }
 
-function drawCharts(queue) {
-  const history = histories.get(queue) ?? [];
-  drawChart($("backlog-chart"), history, "backlog", formatCount);
-  drawChart($("lag-chart"), history, "lag", formatLength);
+/** @param {View} view @param {string | null} queue @returns {() => void} Draws them again. */
+function addCharts(view, queue) {
+  view.$("cards").prepend(pick(document, "#charts", HTMLTemplateElement).content.cloneNode(true));
+  const draw = () => {
+    const samples = histories.get(queue) ?? [];
+    drawChart(view.$("backlog-chart"), samples, "backlog", formatCount);
+    drawChart(view.$("lag-chart"), samples, "lag", formatLength);
+  };
+  draw();
+  return draw;
 }
 
-function drawChart(figure, history, field, format) {
-  const [first, last] = [history[0], history.at(-1)];
-  const span = last ? last.time - first.time : 0;
-  const peak = Math.max(0, ...history.map((sample) => sample[field]));
+/** @param {HTMLElement} figure @param {Sample[]} samples @param {"backlog" | "lag"} field @param {(value: number) => string} format */
+function drawChart(figure, samples, field, format) {
+  const [first, last] = [samples[0], samples.at(-1)];
+  if (!last) return;
+  const span = last.time - first.time;
+  const peak = Math.max(...samples.map((sample) => sample[field]));
+  /** @param {Sample} sample */
   const y = (sample) => 100 - (100 * sample[field]) / (peak || 1);
-  const points = history.map((sample) => `${span ? (100 * (sample.time - first.time)) / span : 0},${y(sample)}`);
-  if (last) points.push(`100,${y(last)}`);
-  figure.querySelector("polyline").setAttribute("points", points.join(" "));
-  figure.querySelector("polygon").setAttribute("points", ["0,100", ...points, "100,100"].join(" "));
-  const caption = last ? `last ${formatLength(span - (span % 1000))}, peak ${format(peak)}` : " ";
-  setText(figure.querySelector("b"), last ? format(last[field]) : "");
-  setText(figure.querySelector("small"), caption);
-  figure.querySelector("svg").setAttribute("aria-label", `The ${field} over time: ${caption}`);
+  const points = samples.map((sample) => `${span ? (100 * (sample.time - first.time)) / span : 0},${y(sample)}`);
+  points.push(`100,${y(last)}`);
+  pick(figure, "polyline", Element).setAttribute("points", points.join(" "));
+  pick(figure, "polygon", Element).setAttribute("points", ["0,100", ...points, "100,100"].join(" "));
+  setText(pick(figure, "b", Element), format(last[field]));
+  setText(pick(figure, "small", Element), `peak ${format(peak)}${span < 1000 ? "" : ` in ${formatLength(span)}`}`);
 }
-

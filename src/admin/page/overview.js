@@ -1,63 +1,119 @@
+// @ts-check
 // The table of every queue.
 
-const queueRows = new Map();
-const queueTable = $("queues").tBodies[0];
+const NUMBER_COLUMNS = /** @type {const} */ (["lag", "workers", ...STATES]);
 
-function newQueueRow(name) {
-  const link = element("a", { href: linkTo({ queue: name }), textContent: name, title: name });
-  const numbers = ["lag", ...STATES].map((label) => cell("number", label));
-  const row = element("tr", { hidden: !matchesFilter(name) }, cell("name", "", link), cell("", ""), ...numbers);
-  queueRows.set(name, row);
-  return queueTable.appendChild(row);
+/** @param {ListedQueue} stats @param {string} column */
+function sortValue(stats, column) {
+  if (column === "state") return condition(stats).urgency;
+  if (stats.error || column === "queue") return -1;
+  if (column === "lag") return stats.lag_ms;
+  if (column === "workers") return stats.workers ?? -1;
+  return stats.counts[/** @type {State} */ (column)];
 }
 
-function fillQueueRow(row, stats, [word, className]) {
-  const [, state, ...numbers] = row.cells;
-  const texts = stats?.counts ? [formatLength(stats.lag_ms), ...STATES.map((name) => countIn(stats, name))] : [];
-  setText(state, word);
-  state.className = className;
-  numbers.forEach((number, index) => setText(number, texts[index] ?? "–"));
-  numbers.at(-1).classList.toggle("bad", stats?.counts?.dead > 0);
+/** Names go up, and all else goes down, unless the place reverses that. @param {Place} place */
+function sortOf({ sort = "" }) {
+  const column = ["queue", ...NUMBER_COLUMNS].find((name) => name === sort.replace("-", "")) ?? "state";
+  return { column, isReversed: sort.startsWith("-") };
 }
 
-function showOverview({ now_ms, queues, unreachable }) {
-  const total = { time: now_ms, backlog: 0, lag: 0 };
+const compareNames = new Intl.Collator("en", { numeric: true }).compare;
+
+/** @param {ListedQueue[]} queues @param {Place} place */
+function arrangeQueues(queues, place) {
+  const { column, isReversed } = sortOf(place);
+  const part = (place.name ?? "").trim().toLowerCase();
+  const shown = queues.filter(({ name }) => name.toLowerCase().includes(part));
+  shown.sort((a, b) => sortValue(b, column) - sortValue(a, column) || compareNames(a.name, b.name));
+  return isReversed ? shown.reverse() : shown;
+}
+
+/** The message of a queue that an answer lacks because its shard is down. */
+const ON_LOST_SHARD = "unavailable";
+
+/** @param {ListedQueue} listed @returns {Row<ListedQueue>} */
+function newQueueRow({ name }) {
+  const state = cell("state", "");
+  const numbers = NUMBER_COLUMNS.map((label) => cell("number", label));
+  const node = element("tr", {}, cell("name", "", link(addressOf({ queue: name }), name)), state, ...numbers);
+  /** @param {ListedQueue | null} stats */
+  const fill = (stats) => {
+    const { word, tone } = stats ? condition(stats) : { word: "deleted", tone: /** @type {Tone} */ ("quiet") };
+    say(state, stats?.error?.message === ON_LOST_SHARD ? ON_LOST_SHARD : word, tone);
+    node.dataset.condition = tone;
+    NUMBER_COLUMNS.forEach((column, index) => {
+      const number = numbers[index];
+      if (!stats || stats.error) say(number, "–", "quiet");
+      else if (column === "lag") say(number, formatLength(stats.lag_ms), isBehind(stats) ? "bad" : stats.lag_ms ? "" : "quiet");
+      else if (column === "workers") say(number, stats.workers === null ? "unknown" : formatCount(stats.workers), lacksWorker(stats) ? tone : stats.workers ? "" : "quiet");
+      else say(number, countIn(stats, column), !stats.counts[column] ? "quiet" : column === "dead" ? "bad" : "");
+    });
+  };
+  return { node, fill };
+}
+
+/** @param {ListedQueue[]} queues @param {number} time */
+function sampleQueues(queues, time) {
+  const total = { time, backlog: 0, lag: 0 };
   for (const stats of queues) {
-    fillQueueRow(queueRows.get(stats.name) ?? newQueueRow(stats.name), stats, condition(stats));
     if (stats.error) continue;
-    addSample(stats.name, { time: now_ms, backlog: stats.counts.due, lag: stats.lag_ms });
+    addSample(stats.name, { time, backlog: stats.counts.due, lag: stats.lag_ms });
     total.backlog += stats.counts.due;
     total.lag = Math.max(total.lag, stats.lag_ms);
   }
   addSample(null, total);
-  arrangeQueueRows(queues.map((stats) => stats.name), !unreachable);
-  const paused = queues.filter((stats) => stats.paused).length;
-  const count = `${formatCount(queues.length)} ${queues.length === 1 ? "queue" : "queues"}, ${formatCount(paused)} paused`;
-  setText($("summary"), queues.length || unreachable ? `${count}, as of ${formatTime(now_ms)}` : "No queue has been added to yet.");
+  const names = new Set(queues.map(({ name }) => name));
+  for (const name of histories.keys()) if (name !== null && !names.has(name)) histories.delete(name);
 }
 
-/** While someone is using the table, a new queue waits at its end and a deleted one keeps its row.
- * So does one that is missing from a list that is not whole. */
-function arrangeQueueRows(names, isWhole) {
-  const listed = new Set(names);
-  const isInUse = $("queues").matches(":hover, :focus-within");
-  for (const [name, row] of queueRows) {
-    if (listed.has(name)) continue;
-    fillQueueRow(row, null, isWhole ? ["deleted", "quiet"] : ["unavailable", "bad"]);
-    if (isInUse || !isWhole) continue;
-    row.remove();
-    queueRows.delete(name);
-    histories.delete(name);
+/** @param {View} view @param {Place} place */
+function showSortHeadings(view, place) {
+  const { column, isReversed } = sortOf(place);
+  for (const heading of view.root.querySelectorAll("th")) {
+    const name = heading.dataset.column;
+    const isSorted = name === column;
+    heading.ariaSort = isSorted ? ((name === "queue") !== isReversed ? "ascending" : "descending") : null;
+    pick(heading, "a", HTMLAnchorElement).href = addressOf({ ...place, sort: isSorted && !isReversed ? `-${name}` : name });
   }
-  const [wanted, shown] = [names.map((name) => queueRows.get(name)), [...queueTable.rows]];
-  if (!isInUse && isWhole && wanted.some((row, index) => row !== shown[index])) queueTable.append(...wanted);
 }
 
-function matchesFilter(name) {
-  return name.toLowerCase().includes($("filter").value.trim().toLowerCase());
+/** @param {View} view */
+function openOverview(view) {
+  const drawCharts = addCharts(view, null);
+  const rows = new Rows(view.$("queue-rows"), ({ name }) => name, newQueueRow);
+  const field = pick(view.root, "#filter", HTMLInputElement);
+  /** @type {ListedQueue[]} */
+  let queues = [];
+
+  /** @param {boolean} [isHeld] */
+  const showRows = (isHeld) => {
+    const isOutOfOrder = rows.show(arrangeQueues(queues, currentPlace()), isHeld);
+    setText(view.$("caption"), isOutOfOrder ? HELD : rows.isEmpty && queues.length ? "No queue has that in its name." : "");
+  };
+  view.follow = (place) => {
+    field.value = place.name ?? "";
+    showSortHeadings(view, place);
+    showRows(false);
+  };
+  field.addEventListener("input", () => {
+    history.replaceState(null, "", addressOf({ ...currentPlace(), name: field.value }));
+    view.follow(currentPlace());
+  });
+
+  view.watch(
+    async (signal, feed) => {
+      const { now_ms, queues: listed, unreachable } = await get("stats", { cached: true }, signal);
+      const lost = unreachable ? queues.filter(({ name }) => !listed.some((other) => other.name === name)) : [];
+      queues = [...listed, ...lost.map(({ name }) => ({ name, error: { message: ON_LOST_SHARD } }))];
+      feed.gap = unreachable ? sentence(`some queues are not shown: ${unreachable.map(({ message }) => message).join("; ")}`) : "";
+      sampleQueues(queues, now_ms);
+      drawCharts();
+      showRows();
+      const troubled = queues.filter((stats) => condition(stats).urgency).length;
+      const summary = `${plural(queues.length, "queue")}, ${troubled ? `${formatCount(troubled)} to look at` : "all active"}, as of ${formatTime(now_ms)}`;
+      say(view.$("summary"), queues.length || unreachable ? summary : "No queue has been added to yet.", "quiet");
+    },
+    (failure, feed) => feed.heardAt || say(view.$("summary"), `The queues could not be read: ${failure.message}.`, "bad"),
+  );
 }
-
-$("filter").addEventListener("input", () => {
-  for (const [name, row] of queueRows) row.hidden = !matchesFilter(name);
-});
-

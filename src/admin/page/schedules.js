@@ -1,44 +1,64 @@
-// A queue's schedules. The API gives them all, so a cursor here is a place in that list.
+// @ts-check
+// A queue's schedules, and their changes.
 
-const SCHEDULES_PER_PAGE = 50;
+/** @type {[number, string][]} */
+const PERIOD_UNITS = [[864e5, "d"], [36e5, "h"], [6e4, "m"], [1e3, "s"]];
 
-async function loadSchedules(cursors) {
-  const asked = listing;
-  const { schedules } = await get("schedules", { queue: asked.queue, brief: true });
-  if (asked !== listing) return;
-  const [first, end] = [cursors.at(-1) ?? 0, (cursors.at(-1) ?? 0) + SCHEDULES_PER_PAGE];
-  const rows = schedules.slice(first, end).map((schedule) => newScheduleRow(asked.queue, schedule));
-  Object.assign(listing, { cursors, next: end < schedules.length ? end : null });
-  $("schedules").tBodies[0].replaceChildren(...rows);
-  $("schedules").hidden = rows.length === 0;
-  showPager(rows.length ? `${first + 1} to ${first + rows.length} of ${formatCount(schedules.length)}` : "No schedules");
-}
-
-/** Exactly, unlike `formatLength`. */
+/** Exactly, unlike `formatLength`. @param {number} ms */
 function formatPeriod(ms) {
-  const [unit, name] = [[864e5, "d"], [36e5, "h"], [6e4, "m"], [1e3, "s"], [1, "ms"]].find(([length]) => ms % length === 0);
+  const [unit, name] = PERIOD_UNITS.find(([length]) => ms % length === 0) ?? [1, "ms"];
   return `every ${ms / unit}${name}`;
 }
 
-function newScheduleRow(queue, { name, every_ms, cron, zone, next_ms, last_ms }) {
-  const next = cell("", "next run", next_ms ? formatTime(next_ms) : "never");
-  const last = cell("", "last run", last_ms ? formatTime(last_ms) : "not yet");
-  const run = element("button", { textContent: "Run now", ariaLabel: `Run ${name} now` });
-  const remove = element("button", { textContent: "Remove", ariaLabel: `Remove ${name}`, className: "danger" });
-  onUse(run, async () => {
+/** @param {string} queue @param {Place} place @param {Schedule} listed @returns {Row<Schedule>} */
+function newScheduleRow(queue, place, { name }) {
+  const subject = subjectAt(`Schedule “${name}” in “${queue}”`, { queue, state: "schedules" });
+  const [when, next, last] = [cell("when", "when"), cell("time", "next run"), cell("time", "last run")];
+  const run = element("button", { ariaLabel: `Run now: ${name}` }, "Run now");
+  const pause = element("button", { className: "toggle" }, "Pause");
+  const remove = element("button", { ariaLabel: `Remove: ${name}`, className: "danger" }, "Remove");
+
+  onPress(run, subject, async () => {
     if (!(await confirmed(`Run “${name}” now? Its future runs stay as they are.`, "Run now"))) return;
-    const { id } = await post("run-schedule", { queue, name });
-    setText(last, formatTime(Number(id.split("@").at(-1))));
-    notify(`Added the task “${id}”.`);
-    refreshStats({ isFresh: true });
+    await change(subject, "Run now", async (notice) => {
+      /** @type {{id: string}} */
+      const { id } = await post("run-schedule", { queue, name });
+      notice.finish("good", "Its run is the task ", link(addressOf({ ...place, task: id }), id), ".");
+    });
   });
-  onUse(remove, async () => {
-    if (!(await confirmed(`Remove “${name}”? An instance that schedules it at start-up will bring it back.`, "Remove"))) return;
-    await post("unschedule", { queue, name });
-    setText(next, "removed");
-    [run, remove].forEach((button) => setEnabled(button, false));
+  onPress(pause, subject, () =>
+    pause.textContent === "Resume"
+      ? changeOnce(subject, "Resume", "resume-schedule", { queue, name }, "Resumed.")
+      : changeOnce(subject, "Pause", "pause-schedule", { queue, name }, "Paused until it is resumed, even through a deploy."),
+  );
+  onPress(remove, subject, async () => {
+    const question = `Remove “${name}”? An instance that schedules it will bring it back. To keep it from running, pause it.`;
+    if (await confirmed(question, "Remove")) await changeOnce(subject, "Remove", "unschedule", { queue, name }, "Removed.");
   });
-  const when = cell("", "when", every_ms ? formatPeriod(every_ms) : `${cron} in ${zone}`);
-  return element("tr", {}, cell("", "", name), when, next, last, cell("actions changes", "", run, remove));
+
+  /** @param {Schedule | null} schedule */
+  const fill = (schedule) => {
+    if (schedule) {
+      const { every_ms, cron, zone, paused, next_ms, last_ms } = schedule;
+      setText(when, every_ms ? formatPeriod(every_ms) : `${cron} in ${zone}`);
+      say(next, paused ? "paused" : next_ms ? formatTime(next_ms) : "never", paused ? "warn" : "");
+      setChildren(last, last_ms ? link(addressOf({ ...place, task: `${name}@${last_ms}` }), formatTime(last_ms)) : "not yet");
+      setText(pause, paused ? "Resume" : "Pause");
+      pause.ariaLabel = `${pause.textContent}: ${name}`;
+    } else say(next, "removed", "warn");
+    for (const button of [run, pause, remove]) setApplies(button, Boolean(schedule));
+  };
+  return { node: element("tr", {}, cell("name", "", name), when, next, last, cell("actions changes", "", run, pause, remove)), fill };
 }
 
+/** @param {View} view @param {string} queue @param {Place} place */
+function openSchedules(view, queue, place) {
+  const rows = new Rows(view.$("schedule-rows"), ({ name }) => name, (/** @type {Schedule} */ schedule) => newScheduleRow(queue, place, schedule));
+  const showNext = addPagers(view, place);
+  view.watch(async (signal) => {
+    const { schedules, next } = await get("schedules", { queue, brief: true, cursor: place.after?.at(-1) ?? "" }, signal);
+    const count = schedules.length ? plural(schedules.length, "schedule") : "No schedules";
+    say(view.$("caption"), rows.show(schedules) ? HELD : `${count}, as of ${formatTime(Date.now())}`, "quiet");
+    showNext(next);
+  }, explainInCaption(view, rows));
+}
