@@ -15,6 +15,8 @@ use tempfile::TempDir;
 use crate::example::PATIENCE;
 use crate::server::{Process, free_port};
 
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
 pub struct Page {
     pub browser: Client,
     _driver: Process,
@@ -23,26 +25,35 @@ pub struct Page {
 
 impl Page {
     pub async fn open(url: &str) -> Self {
-        Self::start(url, json!({}), &[]).await
+        Self::blank().await.until_live(url).await
+    }
+
+    pub async fn open_on_phone(url: &str) -> Self {
+        Self::blank_on_phone().await.until_live(url).await
+    }
+
+    pub async fn blank() -> Self {
+        Self::start(json!({}), &[]).await
     }
 
     /// As a reader who prefers dark pages.
-    pub async fn open_dark(url: &str) -> Self {
-        Self::start(url, json!({}), &["--blink-settings=preferredColorScheme=0"]).await
+    pub async fn blank_dark() -> Self {
+        Self::start(json!({}), &["--blink-settings=preferredColorScheme=0"]).await
     }
 
     /// On a touch screen 390 px wide, which is narrower than Chromium lets a window be.
-    pub async fn open_on_phone(url: &str) -> Self {
+    pub async fn blank_on_phone() -> Self {
         let screen = json!({"width": 390, "height": 844, "pixelRatio": 1, "touch": true});
-        Self::start(
-            url,
-            json!({"mobileEmulation": {"deviceMetrics": screen}}),
-            &[],
-        )
-        .await
+        Self::start(json!({"mobileEmulation": {"deviceMetrics": screen}}), &[]).await
     }
 
-    async fn start(url: &str, mut options: Value, flags: &[&str]) -> Self {
+    async fn until_live(self, url: &str) -> Self {
+        self.browser.goto(url).await.unwrap();
+        self.shows("connection", "live").await;
+        self
+    }
+
+    async fn start(mut options: Value, flags: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let profile = directory.path();
         let port = free_port();
@@ -72,20 +83,16 @@ impl Page {
         let mut builder = ClientBuilder::new(HttpConnector::new());
         let builder = builder.capabilities(options.into_iter().collect());
         let browser = builder.connect(&format!("http://127.0.0.1:{port}")).await;
-        let browser = browser.unwrap();
-        browser.goto(url).await.unwrap();
-        let page = Self {
-            browser,
+        Self {
+            browser: browser.unwrap(),
             _driver: driver,
             _profile: directory,
-        };
-        page.shows("connection", "live").await;
-        page
+        }
     }
 
     /// Waits until the page has it.
     pub async fn find(&self, xpath: &str) -> Element {
-        let waiting = self.browser.wait().at_most(PATIENCE);
+        let waiting = self.browser.wait().at_most(PATIENCE).every(LOOK_EVERY);
         (waiting.for_element(Locator::XPath(xpath)).await).expect(xpath)
     }
 
@@ -116,6 +123,16 @@ impl Page {
         self.browser.perform_actions(mouse).await.unwrap();
     }
 
+    pub async fn point_at_corner(&self) {
+        let action = PointerAction::MoveTo {
+            duration: Some(Duration::ZERO),
+            x: 0.0,
+            y: 0.0,
+        };
+        let mouse = MouseActions::new("mouse".to_owned()).then(action);
+        self.browser.perform_actions(mouse).await.unwrap();
+    }
+
     /// Clicks whatever is under the pointer, once after each of `pauses_ms`.
     pub async fn click_in_place(&self, pauses_ms: &[u64]) {
         let (mut mouse, button) = (MouseActions::new("mouse".to_owned()), MOUSE_BUTTON_LEFT);
@@ -139,19 +156,6 @@ impl Page {
             return box.width > 0 && box.left >= 0 && box.top >= 0
                 && box.right <= page.clientWidth && box.bottom <= page.clientHeight";
         self.run(script, element).await == true
-    }
-
-    /// WCAG's ratio between an element's text and the nearest background, from 1 to 21.
-    pub async fn contrast(&self, element: &Element) -> f64 {
-        let script = r"
-            const luminance = (color) => color.match(/[\d.]+/g).slice(0, 3).map((part) => part / 255)
-                .map((part) => (part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4))
-                .reduce((sum, part, index) => sum + part * [0.2126, 0.7152, 0.0722][index], 0.05);
-            const behind = (node, color = getComputedStyle(node).backgroundColor) =>
-                color === 'rgba(0, 0, 0, 0)' ? behind(node.parentElement) : color;
-            const both = [getComputedStyle(arguments[0]).color, behind(arguments[0])].map(luminance);
-            return Math.max(...both) / Math.min(...both)";
-        self.run(script, element).await.as_f64().unwrap()
     }
 
     /// Saves `NAME.png` in the folder that `DUEWHEEL_SCREENSHOTS` names, if it is set.
