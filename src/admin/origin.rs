@@ -18,7 +18,7 @@ pub(super) fn check(head: &Parts) -> Result<()> {
     };
     if !is_own {
         return Err(Kind::Denied.failure(
-            "this request came from another site's page, or through a proxy that changes its Host header",
+            "this request came from another site's page, or through a proxy that changes its Host header (in nginx, pass $http_host)",
         ));
     }
     // No form can send this type, even from a browser that sends neither header.

@@ -112,7 +112,7 @@ async fn a_claim_reads_neither_a_blocked_backlog_nor_the_other_groups() {
     let client = connect(&database).await;
     let work = "select ids[1] from duewheel.work('{}', null, null, null, null, null, null, null, null, null, null, null, null, null,
         json_build_array(json_build_object('key', duewheel.queue_key('jobs'), 'tokens', '{1}', 'lease_ms', 60000, 'max_attempts', 9,
-          'on_suspect', 'claim', 'bookmark', '{}', 'groups', '(1,f,,)'))::text)";
+          'on_suspect', 'claim', 'bookmark', '{}', 'groups', '(1,f,,)', ''))::text)";
     run(&client, "begin").await;
     let claimed = client.query_one(work, &[]).await.unwrap();
     assert_eq!(claimed.get::<_, &[u8]>(0), b"0");
@@ -130,7 +130,7 @@ async fn a_bookmark_covers_the_leases_of_a_transaction_that_had_written_before()
     let claim = |bookmark: &str| {
         format!(
             "select format('%L, %L', snapshot, bookmark), cardinality(expired_ids) from duewheel.claim(
-               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null, 0, false, false, '(1,f,,)')"
+               duewheel.queue_key('jobs'), '{{1}}', 1, 9, 0, 0, 'claim', {bookmark}, null, 0, true, null, null, 0, false, false, '(1,f,,)', '')"
         )
     };
     // As a round's acks do before its claim. A later transaction then commits first.
@@ -249,7 +249,7 @@ async fn a_rivals_long_leases_that_commit_late_are_all_seen_to_expire() {
     let shop = Shop::open().await;
     fill(&shop.database, 3);
     let claim = "select from duewheel.claim(duewheel.queue_key('jobs'), '{1, 1, 1}', 10000, 9, 0, 0, 'claim',
-        null, '{}', null, 0, true, null, null, 0, false, false, '(1,f,,)')";
+        null, '{}', null, 0, true, null, null, 0, false, false, '(1,f,,)', '')";
     let rival = shop.begin(&format!("begin; {claim}")).await;
     // As if its commit had taken longer than the lease.
     run(&rival, "update duewheel.tasks set at_ms = at_ms - 20000").await;

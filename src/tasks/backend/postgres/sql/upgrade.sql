@@ -35,7 +35,7 @@ begin
   -- The rest come back with other arguments or results.
   drop function duewheel.run_batch, duewheel.claim, duewheel.change, duewheel.decide_cancel,
     duewheel.stats, duewheel.wait_for_turn, duewheel.ack_plain, duewheel.find_heads, duewheel.insert_new,
-    duewheel.add_checked, duewheel.ack, duewheel.lane, duewheel.transition;
+    duewheel.add_checked, duewheel.ack, duewheel.lane, duewheel.transition, duewheel.list, duewheel.bulk;
   update duewheel.format set version = 2;
 end $$;
 
