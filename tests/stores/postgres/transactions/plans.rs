@@ -112,7 +112,7 @@ async fn a_claim_reads_neither_a_blocked_backlog_nor_the_other_groups() {
     let client = connect(&database).await;
     let work = "select ids[1] from duewheel.work('{}', null, null, null, null, null, null, null, null, null, null, null, null, null,
         json_build_array(json_build_object('key', duewheel.queue_key('jobs'), 'tokens', '{1}', 'lease_ms', 60000, 'max_attempts', 9,
-          'on_suspect', 'claim', 'bookmark', '{}', 'groups', '(1,f,,)', ''))::text)";
+          'on_suspect', 'claim', 'bookmark', '{}', 'groups', '(1,f,,)'))::text)";
     run(&client, "begin").await;
     let claimed = client.query_one(work, &[]).await.unwrap();
     assert_eq!(claimed.get::<_, &[u8]>(0), b"0");
