@@ -119,7 +119,8 @@ impl Error {
     }
 
     /// What is stored there is someone else's, damaged or in a newer format, or the server is too
-    /// old. It was left untouched. `Store::open_existing` also refuses an older format in this way.
+    /// old or is a Redis that may lose tasks. It was left untouched. `Store::open_existing` also
+    /// refuses an older format in this way.
     #[must_use]
     pub fn is_incompatible(&self) -> bool {
         self.0.kind == Kind::Incompatible

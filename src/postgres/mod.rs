@@ -9,7 +9,8 @@
 //! | `with-tokio-postgres-0_7` | `Client` and `Transaction` |
 //! | `with-sqlx-0_9` | `PgConnection` and `Transaction` |
 //!
-//! `docs/postgres.md` has the whole guide, and recipes for other drivers.
+//! `docs/postgres.md` has the whole guide, and `docs/postgres-drivers.md` has recipes for other
+//! drivers.
 
 #[cfg(feature = "with-sqlx-0_9")]
 mod with_sqlx_0_9;

@@ -103,7 +103,8 @@ impl<T> RabbitQueue<T> {
     /// # Errors
     ///
     /// - [`Error::is_invalid_input`]: the delay is over [`MAX_DELAY`](super::MAX_DELAY), or the
-    ///   payload is too large, cannot be JSON, or is nested more than 127 levels deep.
+    ///   payload is too large, cannot be JSON, would be changed by it (as a NaN is), or is nested
+    ///   more than 127 levels deep.
     /// - [`Error::is_unavailable`]: no confirmation came in time. The message may be stored all
     ///   the same. [`Error::is_full`] holds too if the broker is low on memory or disk, or at
     ///   its limit on connections or queues.

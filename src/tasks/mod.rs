@@ -24,6 +24,7 @@
 //! hold on every store:
 //!
 //! - Among due tasks, a higher priority goes first, then an earlier due time, then arrival.
+//!   [Groups](Task::group) take turns within a priority.
 //! - An id has one entry: see [`TaskQueue::add`].
 //! - Delivery is at-least-once: see [`Lease`].
 //! - No answer comes before the state behind it is committed. A call that fails with

@@ -23,8 +23,8 @@ pub enum State {
     Leased,
     /// It was acknowledged, and its id is still remembered.
     Done,
-    /// It was buried or ran out of attempts, and stays until it is revived or removed, or for
-    /// [`keep_dead`](super::Options::keep_dead).
+    /// It was buried, ran out of attempts or kept crashing. It stays until it is revived or
+    /// removed, or for [`keep_dead`](super::Options::keep_dead).
     Dead,
 }
 
@@ -104,7 +104,7 @@ pub struct Status {
     /// Why it is dead, or why an attempt last failed if that is known.
     pub last_error: Option<String>,
     /// The last ten attempts of this id that failed, oldest first. They stay through revivals, success and higher
-    /// versions, until the id is free.
+    /// versions, until the id is free. [`retry_after`](super::Lease::retry_after) has no error, and is not listed.
     #[serde(default)]
     pub failures: Vec<Failure>,
     /// The [instance](super::Store::instance) that holds the lease, if it is leased.
@@ -189,7 +189,7 @@ pub struct Counts {
     pub leased: u64,
     /// Acknowledged and still remembered.
     pub done: u64,
-    /// Buried or out of attempts.
+    /// Buried, out of attempts, or kept crashing.
     pub dead: u64,
 }
 

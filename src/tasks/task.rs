@@ -95,6 +95,7 @@ impl<T> Task<T> {
     }
 
     /// What to do if the same id and version is already waiting or due.
+    /// [`Supersede`](OnDuplicate::Supersede) applies in every state.
     pub fn on_duplicate(mut self, rule: OnDuplicate) -> Self {
         self.on_duplicate = rule;
         self
@@ -102,6 +103,7 @@ impl<T> Task<T> {
 }
 
 /// Which to keep of two tasks with one id and version, the first of them waiting or due.
+/// `Supersede` applies in any state, at any version.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnDuplicate {

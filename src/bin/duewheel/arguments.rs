@@ -55,7 +55,7 @@ pub enum Command {
         #[arg(env = "DUEWHEEL_TARGET_URL", hide_env_values = true)]
         target: String,
     },
-    /// Print the SQL that creates the PostgreSQL schema
+    /// Print the SQL that creates or upgrades the PostgreSQL schema
     Schema,
     /// Serve the dashboard and its API for a store
     Serve(Serve),

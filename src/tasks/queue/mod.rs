@@ -37,7 +37,7 @@ pub use in_transaction::Transaction;
 /// # Errors
 ///
 /// Any call can fail with [`Error::is_unavailable`] or [`Error::is_closed`], and with
-/// [`Error::is_invalid_input`] for an id, payload, header or time outside the limits. A server can also give
+/// [`Error::is_invalid_input`] for an id, payload, header or time outside the limits. A durable store can also give
 /// [`Error::is_denied`] and [`Error::is_incompatible`] after opening.
 ///
 /// # Cancel safety
@@ -60,7 +60,8 @@ impl<T: Serialize> TaskQueue<T> {
     /// | done or dead | `AlreadyDone` | `New` | `AlreadyDone` |
     ///
     /// Replacing takes the whole new task, which arrives last. At the same version it keeps the
-    /// attempts, and having fallen due.
+    /// attempts, and having fallen due. With [`Supersede`](super::OnDuplicate::Supersede), the
+    /// version is always higher.
     ///
     /// A successor is held until the lease ends, and the old version then never runs again.
     /// Meanwhile `add`, `cancel`, `reschedule`, `postpone` and `set_priority` treat it as the

@@ -131,7 +131,8 @@ impl<T: DeserializeOwned + Send + 'static> Worker<T> {
     ///
     /// A handler that blocks its thread cannot be dropped. At the timeout its lease stops being
     /// renewed, so it may still be running when its task is delivered again. If it has called
-    /// `ack_in`, its open transaction holds the task instead, until the server ends it.
+    /// `ack_in`, its open transaction holds the task instead until it ends, and on SQLite the
+    /// write lock too.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.settings.timeout = (limit <= MAX_DELAY).then_some(limit);
         self
