@@ -23,6 +23,7 @@ pub(super) struct Answer {
 
 struct Kept {
     answer: Result<Bytes>,
+    took: Duration,
     until: Instant,
 }
 
@@ -40,16 +41,49 @@ impl Cache {
             let started = Instant::now();
             let answer = compute.await;
             // Time spent waiting for a server that is down cost the store nothing.
-            let life = match answer {
-                Ok(Answer { is_whole: true, .. }) => {
-                    SHORTEST_LIFE.max(started.elapsed() * LIFE_FACTOR)
-                }
-                _ => SHORTEST_LIFE,
+            let took = match answer {
+                Ok(Answer { is_whole: true, .. }) => started.elapsed(),
+                _ => Duration::ZERO,
             };
-            let answer = answer.map(|answer| answer.json);
-            let until = Instant::now() + life;
-            kept.insert(Kept { answer, until }).answer.clone()
+            // The quicker of the last two, so that one stall does not freeze the figures.
+            let cost = took.min(kept.as_ref().map_or(Duration::ZERO, |kept| kept.took));
+            let fresh = Kept {
+                answer: answer.map(|answer| answer.json),
+                took,
+                until: Instant::now() + SHORTEST_LIFE.max(cost * LIFE_FACTOR),
+            };
+            kept.insert(fresh).answer.clone()
         });
         refresh.await.map_err(|error| Kind::Other.failure(error))?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_is_kept_long_only_after_two_slow_ones() {
+        let cache = Cache::default();
+        let ask = async |text: &'static str, seconds| {
+            let answer = cache.get(async move {
+                sleep(Duration::from_secs(seconds)).await;
+                let json = Bytes::from(text);
+                Ok(Answer {
+                    json,
+                    is_whole: true,
+                })
+            });
+            let answer = answer.await.ok().unwrap();
+            sleep(2 * SHORTEST_LIFE).await;
+            answer
+        };
+        assert_eq!(ask("stalled", 4).await, "stalled");
+        assert_eq!(ask("slow", 1).await, "slow");
+        assert_eq!(ask("too soon", 0).await, "slow");
+        sleep(Duration::from_secs(30)).await;
+        assert_eq!(ask("quick", 0).await, "quick");
     }
 }

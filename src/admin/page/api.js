@@ -67,16 +67,19 @@ let sharedIsGoodFrom = 0;
 /**
  * Takes the answer that all tabs share, unless it would seem to undo a change.
  * @template {"stats" | "workers" | "backlogs"} Call
- * @param {Call} call @param {string} queue @param {AbortSignal} signal
+ * @param {Call} call @param {string | undefined} queue @param {AbortSignal} signal @param {Feed} feed
  */
-async function getShared(call, queue, signal) {
-  if (sharedIsGoodFrom < Infinity) {
-    const shared = await get(call, { queue, cached: true }, signal);
-    if (shared.now_ms >= sharedIsGoodFrom) return shared;
+async function getShared(call, queue, signal, feed) {
+  const shown = /** @type {Reads[Call] | undefined} */ (feed.shared?.answer);
+  let answer = sharedIsGoodFrom < Infinity ? await get(call, { queue, cached: true }, signal) : undefined;
+  // Each instance behind a load balancer keeps an answer of its own.
+  if (answer && shown && answer.now_ms < shown.now_ms) answer = shown;
+  if (!answer || answer.now_ms < sharedIsGoodFrom) {
+    answer = await get(call, { queue }, signal);
+    sharedIsGoodFrom = Math.min(sharedIsGoodFrom, answer.now_ms);
   }
-  const fresh = await get(call, { queue }, signal);
-  sharedIsGoodFrom = Math.min(sharedIsGoodFrom, fresh.now_ms);
-  return fresh;
+  if (answer.now_ms !== shown?.now_ms) feed.shared = { answer, cameAt: Date.now() };
+  return answer;
 }
 
 /** @param {string} call @param {object} body */

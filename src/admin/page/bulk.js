@@ -4,14 +4,14 @@
 /** @typedef {Filter & {queue: string, state: State}} Chosen */
 /** @typedef {{call: string, verb: string, doing: string, done: string, effect: string}} BulkChange */
 
-/** @param {View} view @param {string} queue @param {State} state @param {Filter} filter */
-function offerBulkChanges(view, queue, state, filter) {
+/** @param {View} view @param {string} queue @param {State} state @param {Filter} filter @param {() => void} onChanged */
+function offerBulkChanges(view, queue, state, filter, onChanged) {
   const subject = subjectAt(`The ${state} tasks of “${queue}”${describeFilter(filter)}`, { queue, state, ...filter });
   const isFiltered = Boolean(describeFilter(filter));
   /** @param {HTMLElement} button @param {string} label @param {BulkChange} kind */
   const offer = (button, label, kind) => {
     setText(button, label);
-    onPress(button, subject, () => change(subject, label, (notice) => changeMany({ queue, state, ...filter }, kind, notice, view.closed)));
+    onPress(button, subject, () => change(subject, label, (notice) => changeMany({ queue, state, ...filter }, kind, notice, view.closed, onChanged)));
   };
   const effect = state === "done" ? "Their ids can then run again." : "This cannot be undone.";
   offer(view.$("purge"), `Purge ${isFiltered ? "matching" : state}`, { call: "purge", verb: "Purge", doing: "Purging", done: "Purged", effect });
@@ -44,15 +44,23 @@ async function countChosen(chosen, notice, closed) {
   }
 }
 
-/** Once confirmed, it goes on wherever the reader goes. @param {Chosen} chosen @param {BulkChange} kind @param {Notice} notice @param {AbortSignal} closed */
-async function changeMany(chosen, { call, verb, doing, done, effect }, notice, closed) {
+/** @param {Chosen} chosen @param {BulkChange} kind @param {Notice} notice @param {AbortSignal} closed @param {() => void} onChanged */
+async function changeMany(chosen, kind, notice, closed, onChanged) {
   const counted = await countChosen(chosen, notice, closed);
   if (!counted) return notice.dismiss();
   if (!counted.count) return notice.finish("good", "There are none, so nothing was changed.");
   const total = plural(counted.count, `${chosen.state} task`);
   notice.update(`Counted ${total}.`);
-  if (!(await confirmed(`${verb} ${total} of “${chosen.queue}”${describeFilter(chosen)}? ${effect}`, verb))) return notice.dismiss();
+  const question = `${kind.verb} ${total} of “${chosen.queue}”${describeFilter(chosen)}? ${kind.effect}`;
+  if (!(await confirmed(question, kind.verb))) return notice.dismiss();
+  await changeCounted(chosen, kind, counted, notice).finally(() => closed.aborted || onChanged());
+}
 
+/**
+ * It goes on wherever the reader goes.
+ * @param {Chosen} chosen @param {BulkChange} kind @param {{count: number, cursor: string}} counted @param {Notice} notice
+ */
+async function changeCounted(chosen, { call, doing, done }, counted, notice) {
   let [count, isStopped] = [0, false];
   /** @type {string | null} */
   let cursor = counted.cursor;
@@ -74,5 +82,5 @@ async function changeMany(chosen, { call, verb, doing, done, effect }, notice, c
     }
   }
   if (cursor === null) notice.finish("good", `${done} ${plural(count, "task")}.`);
-  else notice.finish("warn", `Stopped. ${done} ${formatCount(count)} of ${total}.`);
+  else notice.finish("warn", `Stopped. ${done} ${formatCount(count)} of ${plural(counted.count, `${chosen.state} task`)}.`);
 }

@@ -52,7 +52,7 @@ async function change(subject, label, work) {
   } catch (thrown) {
     notice.finish("bad", `${label}: ${Failure.of(thrown).message}.`);
   }
-  refreshFeeds();
+  refreshActiveFeeds();
   await settled;
   underWay.delete(subject.key);
   showButtons();

@@ -11,8 +11,8 @@ const histories = new Map();
 /** @param {string | null} queue @param {Sample} sample */
 function addSample(queue, sample) {
   const samples = histories.get(queue) ?? [];
-  // The server may give the same answer twice.
-  if (samples.at(-1)?.time !== sample.time) samples.push(sample);
+  // A cached answer may come twice, or after a newer one from another page.
+  if (sample.time > (samples.at(-1)?.time ?? 0)) samples.push(sample);
   while (samples[0].time < sample.time - CHART_SPAN_MS) samples.shift();
   histories.set(queue, samples);
 }

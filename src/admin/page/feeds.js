@@ -3,6 +3,7 @@
 
 const POLL_EVERY_MS = 2_000;
 const LATE_AFTER_MS = 6_000;
+const STALE_AFTER_MS = 10_000;
 /** These are answers about one thing, which its view explains. They say nothing of the connection. */
 const REFUSALS = ["not_found", "invalid_input", "incompatible"];
 
@@ -17,6 +18,8 @@ class Feed {
   failure = null;
   /** What an answer said was missing from it. */
   gap = "";
+  /** Its newest answer from the server's cache, if it reads one. @type {{answer: {now_ms: number}, cameAt: number} | undefined} */
+  shared;
   /** Set by `read` when its view says how old it is, and reading again would cost too much. */
   isResting = false;
   #round = new AbortController();
@@ -70,8 +73,8 @@ class Feed {
   }
 }
 
-function refreshFeeds() {
-  for (const feed of feeds) feed.refresh();
+function refreshActiveFeeds() {
+  for (const feed of feeds) if (!feed.isResting) feed.refresh();
 }
 
 /** @returns {[word: string, tone: Tone, explanation: string]} */
@@ -88,6 +91,8 @@ function connectionState() {
   if (behind.length) return ["waiting", "warn", `Waiting for the server.${age}`];
   const gap = active.find((feed) => feed.gap)?.gap;
   if (gap) return ["shard unavailable", "bad", gap];
+  const stale = active.flatMap(({ shared }) => (shared && Date.now() - shared.cameAt > STALE_AFTER_MS ? [shared.answer.now_ms] : []));
+  if (stale.length) return [`as of ${formatTime(Math.min(...stale)).slice(-8)}`, "warn", ""];
   return active.every((feed) => feed.heardAt) ? ["live", "good", ""] : ["loading", "quiet", ""];
 }
 
@@ -101,5 +106,5 @@ setInterval(() => document.hidden || showConnection(), 1_000);
 document.addEventListener("visibilitychange", () => {
   if (document.hidden) return;
   showConnection();
-  for (const feed of feeds) if (!feed.isResting) feed.refresh();
+  refreshActiveFeeds();
 });

@@ -103,7 +103,7 @@ function openOverview(view) {
 
   view.watch(
     async (signal, feed) => {
-      const { now_ms, queues: listed, unreachable } = await get("stats", { cached: true }, signal);
+      const { now_ms, queues: listed, unreachable } = await getShared("stats", undefined, signal, feed);
       const lost = unreachable ? queues.filter(({ name }) => !listed.some((other) => other.name === name)) : [];
       queues = [...listed, ...lost.map(({ name }) => ({ name, error: { message: ON_LOST_SHARD } }))];
       feed.gap = unreachable ? sentence(`some queues are not shown: ${unreachable.map(({ message }) => message).join("; ")}`) : "";

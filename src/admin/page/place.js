@@ -40,6 +40,6 @@ const filterOf = ({ group, id_prefix, error_contains }) => ({ group, id_prefix, 
 
 /** Going to where one already is loads the place again. @param {Place} place */
 function goTo(place) {
-  if (addressOf(place) === addressOf(currentPlace())) refreshFeeds();
-  else location.hash = addressOf(place);
+  if (addressOf(place) !== addressOf(currentPlace())) location.hash = addressOf(place);
+  else for (const feed of feeds) feed.refresh();
 }

@@ -31,8 +31,8 @@ function openQueue(view, queue) {
   view.closed.addEventListener("abort", () => showParts(true));
 
   view.watch(
-    async (signal) => {
-      const { now_ms, queues } = await getShared("stats", queue, signal);
+    async (signal, feed) => {
+      const { now_ms, queues } = await getShared("stats", queue, signal, feed);
       const [stats] = queues;
       if (stats.error) throw new Failure("incompatible", stats.error.message);
       addSample(queue, { time: now_ms, backlog: stats.counts.due, lag: stats.lag_ms });
@@ -66,8 +66,8 @@ function openQueue(view, queue) {
 function watchWorkers(view, queue) {
   const [list, note] = [view.$("workers"), view.$("workers-note")];
   view.watch(
-    async (signal) => {
-      const { now_ms, workers } = await getShared("workers", queue, signal);
+    async (signal, feed) => {
+      const { now_ms, workers } = await getShared("workers", queue, signal, feed);
       /** @param {WorkerStatus} worker */
       const item = ({ instance, running, concurrency, last_seen_ms }) => {
         const seen = formatLength(Math.max(0, Math.round((now_ms - last_seen_ms) / 1000) * 1000));
@@ -98,8 +98,8 @@ function watchGroups(view, queue) {
     },
   );
   view.watch(
-    async (signal) => {
-      rows.show((await getShared("backlogs", queue, signal)).groups);
+    async (signal, feed) => {
+      rows.show((await getShared("backlogs", queue, signal, feed)).groups);
       setText(view.$("groups-note"), rows.isEmpty ? "No due task is in a group." : "");
     },
     () => setText(view.$("groups-note"), rows.isEmpty ? "The groups could not be read." : ""),

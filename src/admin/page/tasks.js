@@ -53,11 +53,14 @@ function openTasks(view, queue, state, place) {
   const which = describeFilter(place);
   const first = place.after?.at(-1);
   showFilter(view, place);
-  offerBulkChanges(view, queue, state, filterOf(place));
+  offerBulkChanges(view, queue, state, filterOf(place), () => startAgain());
   setText(view.$("time-heading"), hasEnded(place) ? "Ended" : "Due");
 
-  /** What the latest read has found so far. */
-  let found = { tasks: /** @type {Task[]} */ ([]), scanned: 0, next: first ?? null };
+  const nothingYet = () => ({ tasks: /** @type {Task[]} */ ([]), scanned: 0, next: first ?? null, startedAt: Date.now() });
+  /** What the latest search has found so far. */
+  let found = nothingYet();
+  /** A search that was cut short goes on from where it was. */
+  let isUnfinished = false;
   let isLong = false;
   /** @param {"" | "Stop" | "Search again"} label */
   const offer = (label) => {
@@ -70,16 +73,17 @@ function openTasks(view, queue, state, place) {
   const feed = view.watch(
     async (signal, feed) => {
       const isFirst = rows.isEmpty;
-      found = { tasks: [], scanned: 0, next: first ?? null };
-      if (which && (isLong || !feed.heardAt)) {
+      if (!isUnfinished) found = nothingYet();
+      if (which && (isLong || isUnfinished || !feed.heardAt)) {
         say(caption, "Searching…", "quiet");
         offer("Stop");
       }
       for (;;) {
         const query = { queue, state, ...filterOf(place), brief: true, limit: PAGE_SIZE - found.tasks.length, cursor: found.next ?? undefined };
         const { tasks, scanned, next } = await get("tasks", query, signal);
-        found = { tasks: [...found.tasks, ...tasks], scanned: found.scanned + scanned, next };
-        if (!next || found.tasks.length >= PAGE_SIZE) break;
+        found = { ...found, tasks: [...found.tasks, ...tasks], scanned: found.scanned + scanned, next };
+        isUnfinished = Boolean(next) && found.tasks.length < PAGE_SIZE;
+        if (!isUnfinished) break;
         feed.heard();
         // Rows are only added at the end, so none moves.
         if (isFirst) rows.show(found.tasks, false);
@@ -90,20 +94,24 @@ function openTasks(view, queue, state, place) {
       feed.isResting = isLong;
       const isHeld = rows.show(found.tasks, isFirst || isLong ? false : undefined);
       const count = found.tasks.length ? plural(found.tasks.length, `${state} task`) : `No ${first ? "more " : ""}${state} tasks`;
-      say(caption, isHeld ? HELD : `${count}${which ? " for this filter" : ""}, as of ${formatTime(Date.now())}`, "quiet");
+      say(caption, isHeld ? HELD : `${count}${which ? " for this filter" : ""}, as of ${formatTime(found.startedAt)}`, "quiet");
       offer(isLong ? "Search again" : "");
       showNext(found.next);
     },
     (failure, feed) => {
       offer("");
       explain(failure, feed);
-      if (found.scanned) say(caption, `The search failed after ${tally()}, and will start again.`, "bad");
+      if (found.scanned) say(caption, `The search failed after ${tally()}, and will go on from there.`, "bad");
     },
   );
 
+  const startAgain = () => {
+    isUnfinished = false;
+    feed.refresh();
+  };
   searchButton.addEventListener("click", (event) => {
     if (event.detail > 1) return;
-    if (feed.isResting) return void feed.refresh();
+    if (feed.isResting) return startAgain();
     feed.rest();
     isLong = true;
     rows.show(found.tasks, false);

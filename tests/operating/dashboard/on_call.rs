@@ -7,7 +7,7 @@ use duewheel::tasks::{Error, State};
 use duewheel_support::browser::{Page, click};
 use serde_json::json;
 
-use super::site::{DEAD, Site, bury, task};
+use super::site::{DEAD, Site, bury, now_ms, task};
 use super::steps::*;
 
 #[tokio::test]
@@ -37,7 +37,7 @@ async fn a_stuck_task_is_traced_from_its_queue(page: &Page) {
     (unknown["name"], unknown["workers"]) = (json!("orders"), json!(null));
     let stats = site.gateway.hold("api/stats").await;
     let following = site.gateway.hold("api/stats");
-    stats.replace(json!({"now_ms": 1, "queues": [unknown]}));
+    stats.replace(json!({"now_ms": now_ms(), "queues": [unknown]}));
     page.shows("queue-state", "active").await;
     following.await.release();
 
@@ -98,10 +98,15 @@ async fn a_long_search_shows_progress_and_stops(page: &Page) {
     second
         .await
         .replace(json!({"tasks": [found], "next": "two", "scanned": 200_000}));
-    let _third = third.await;
-    says(page, "caption", "Searching: 1 found in 400,000 tasks").await;
+    // A lost reply costs none of the progress.
+    let third_again = site.gateway.hold("cursor=two");
+    third.await.lose();
+    let _never = third_again.await;
+    says(page, "caption", "Searching").await;
     press(page, "Stop").await;
-    says(page, "caption", "Stopped at").await;
+    says(page, "caption", "with 1 found in 400,000 tasks").await;
+    press(page, "Pause").await;
+    notice(page, "orders", "Paused.").await;
     rows(page, &["order-1"]).await;
     page.find("//*[@id='next' and contains(@href, 'after=two')]")
         .await;
@@ -109,7 +114,7 @@ async fn a_long_search_shows_progress_and_stops(page: &Page) {
     for _ in 0..2 {
         site.gateway.hold("api/stats").await.release();
     }
-    assert_eq!(site.gateway.count("api/tasks"), 3);
+    assert_eq!(site.gateway.count("api/tasks"), 4);
     // Not a click, which so soon after the last could be half of a double one.
     control(page, "Search again")
         .await

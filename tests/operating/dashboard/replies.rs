@@ -1,6 +1,7 @@
 //! Replies that are slow, lost or never given.
 
 use duewheel_support::browser::Page;
+use serde_json::json;
 
 use super::site::{DEAD, Site, WAITING, bury, order, task};
 use super::steps::*;
@@ -10,6 +11,7 @@ async fn slow_and_lost_replies_mislead_nobody() {
     let page = Page::blank().await;
     a_late_result_is_shown_with_its_subject(&page).await;
     an_unanswered_change_waits_and_times_out(&page).await;
+    an_older_answer_is_not_shown_and_a_stale_one_is_dated(&page).await;
     what_is_in_view_is_current_or_dated(&page).await;
 }
 
@@ -66,6 +68,26 @@ async fn an_unanswered_change_waits_and_times_out(page: &Page) {
     script(page, "expire(15_000)").await;
     notice(page, "orders", "did not answer in 15 seconds").await;
     control(page, "Resume").await;
+}
+
+async fn an_older_answer_is_not_shown_and_a_stale_one_is_dated(page: &Page) {
+    let site = Site::start().await;
+    site.visit(page, "").await;
+    rows(page, &["orders"]).await;
+    // As from another instance's cache.
+    let older = site.gateway.hold("api/stats").await;
+    let following = site.gateway.hold("api/stats");
+    script(
+        page,
+        "const now = Date.now; Date.now = () => now() + 11_000",
+    )
+    .await;
+    older.replace(json!({"now_ms": 1, "queues": []}));
+    let following = following.await;
+    says(page, "connection", "as of").await;
+    rows(page, &["orders"]).await;
+    following.release();
+    page.shows("connection", "live").await;
 }
 
 async fn what_is_in_view_is_current_or_dated(page: &Page) {

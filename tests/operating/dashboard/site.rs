@@ -71,6 +71,10 @@ impl Site {
     }
 }
 
+pub fn now_ms() -> u128 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis()
+}
+
 fn options() -> Options {
     Options::default().lease(HOUR)
 }
