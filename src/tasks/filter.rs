@@ -42,6 +42,7 @@ impl Filter {
         self
     }
 
+    #[cfg(any(feature = "admin", feature = "sqlite"))]
     pub(crate) fn chooses_all(&self) -> bool {
         *self == Self::default()
     }

@@ -78,6 +78,7 @@ pub struct ScheduleWrite {
     /// The time from which `new` was worked out.
     pub as_of_ms: u64,
     /// Whether Redis takes it past `maxmemory`.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     pub is_allowed_when_full: bool,
 }
 

@@ -20,7 +20,7 @@ pub use group::{Group, GroupPolicy, Members, SCHEDULE_GROUP, alarms, users_group
 pub use headers::Headers;
 pub use rate::{LoggedClaim, RateLimit};
 #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
-pub use record::{ActiveLease, Holder};
-pub use record::{Ended, Job, Phase, Rank, Record};
+pub use record::{ActiveLease, Ended, Holder};
+pub use record::{Job, Phase, Rank, Record};
 pub use request::{Cancelling, Edit, Edited, Ending, NewTask, Policy, Suspects};
 pub use rules::{Entry, Transition, is_suspect};
