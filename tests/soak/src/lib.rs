@@ -14,3 +14,6 @@ pub const LEASE_MS: u64 = 600;
 
 /// The default, which the instances do not set.
 pub const MAX_ATTEMPTS: u32 = 60;
+
+/// A task is dead when this many of its leases have expired in a row, whatever the cause.
+pub const FATAL_EXPIRIES: u32 = 5;

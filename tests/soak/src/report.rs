@@ -1,6 +1,6 @@
 //! Prints the counts and the verdict of each check.
 
-use duewheel_soak::checks::CHECKS;
+use duewheel_soak::checks::{CHECKS, died_of_expiries};
 use duewheel_soak::coverage::Coverage;
 use duewheel_soak::history::{History, TaskHistory};
 use duewheel_soak::ledger::{Entry, Fault, FinalState};
@@ -39,11 +39,12 @@ fn print_totals(history: &History) {
     };
     let ended = |state| total(&|task| usize::from(task.final_state() == state));
     println!(
-        "{} deliveries of {} tasks: {} done, {} dead, {} cancelled or never stored\n",
+        "{} deliveries of {} tasks: {} done, {} dead ({} of expiries), {} cancelled or never stored\n",
         total(&|task| task.deliveries.len()),
         history.tasks.len(),
         ended(Some(FinalState::Done)),
         ended(Some(FinalState::Dead)),
+        total(&|task| usize::from(died_of_expiries(task, history))),
         ended(None),
     );
 }

@@ -11,6 +11,8 @@ mod overlap;
 use crate::history::{History, TaskHistory};
 use crate::ledger::Id;
 
+pub use death::died_of_expiries;
+
 pub struct Check {
     pub promise: &'static str,
     check: fn(&TaskHistory, &History) -> Result<(), String>,
@@ -34,7 +36,7 @@ pub const CHECKS: [Check; 8] = [
         check: overlap::check,
     },
     Check {
-        promise: "no task dies without a failure of its own",
+        promise: "no task dies without cause",
         check: death::check,
     },
     Check {

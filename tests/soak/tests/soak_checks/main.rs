@@ -16,7 +16,7 @@ const LOST: &str = "nothing acknowledged is lost";
 const EARLY: &str = "nothing is early";
 const CANCELLED: &str = "nothing cancelled runs";
 const OVERLAP: &str = "no two live leases overlap";
-const DEATH: &str = "no task dies without a failure of its own";
+const DEATH: &str = "no task dies without cause";
 const LIMIT: &str = "no group passes its limit";
 const ORDER: &str = "no group loses its order";
 const BLOCKED: &str = "no group is left blocked";
@@ -146,6 +146,17 @@ fn a_dead_task_must_have_been_buried_or_have_failed() {
         .found(Dead, MAX_ATTEMPTS - 1)
         .breaks_only(DEATH);
     failed.found(Dead, MAX_ATTEMPTS).passes();
+}
+
+#[test]
+fn five_expiries_in_a_row_may_kill_a_task_and_fewer_may_not() {
+    let after = |story: Story, leases, attempts| story.step(leases * LEASE).found(Dead, attempts);
+    after(Story::running(), 5, 5).passes();
+    after(Story::running(), 4, 5).breaks_only(DEATH);
+    after(Story::running(), 9, 4).breaks_only(DEATH);
+    let failed = Story::running().applied(Fail { delay_ms: 0 });
+    after(failed.clone(), 9, 5).breaks_only(DEATH);
+    after(failed, 9, 6).passes();
 }
 
 #[test]
