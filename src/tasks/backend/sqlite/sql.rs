@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::{Null, ToSql, ValueRef};
 use rusqlite::{Connection, ErrorCode, Params, Row, Statement, params_from_iter};
 
 /// Why a call did not reach its end.
@@ -151,7 +151,16 @@ impl<'c> Sql<'c> {
 
 /// For the statements that a user's driver runs too, whose parameters and columns are plain values.
 pub(super) fn bind<'a>(values: &'a [ValueRef<'a>]) -> impl Params {
-    params_from_iter(values.iter().map(|&value| ToSqlOutput::Borrowed(value)))
+    // No other way to bind a `ValueRef` exists in all the versions of rusqlite that we allow.
+    params_from_iter(values.iter().map(|&value| -> Box<dyn ToSql + 'a> {
+        match value {
+            ValueRef::Null => Box::new(Null),
+            ValueRef::Integer(number) => Box::new(number),
+            ValueRef::Real(number) => Box::new(number),
+            ValueRef::Text(text) => Box::new(String::from_utf8_lossy(text)),
+            ValueRef::Blob(bytes) => Box::new(bytes),
+        }
+    }))
 }
 
 pub(super) fn columns<'a, const N: usize>(row: &'a Row<'_>) -> [ValueRef<'a>; N] {

@@ -8,14 +8,18 @@ use duewheel_soak::ledger::{Entry, FinalState, Id};
 use super::context::{Context, sleep_ms};
 use super::through_outage;
 
-/// Draining takes a few seconds. Only a queue with a stuck task waits this long.
+/// How long the queue may go without shrinking. Only one with a stuck task waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 const PAGE: usize = 200;
 
 pub async fn run(context: &Context) {
-    let started = Instant::now();
-    while started.elapsed() < PATIENCE && !is_drained(context).await {
+    let (mut fewest, mut shrank_at) = (u64::MAX, Instant::now());
+    while fewest > 0 && shrank_at.elapsed() < PATIENCE {
         sleep_ms(100).await;
+        let left = unfinished(context).await;
+        if left < fewest {
+            (fewest, shrank_at) = (left, Instant::now());
+        }
     }
     record(context, State::Waiting, FinalState::Unfinished).await;
     record(context, State::Due, FinalState::Unfinished).await;
@@ -24,9 +28,9 @@ pub async fn run(context: &Context) {
     record(context, State::Dead, FinalState::Dead).await;
 }
 
-async fn is_drained(context: &Context) -> bool {
+async fn unfinished(context: &Context) -> u64 {
     let counts = through_outage(async || context.queue.counts().await).await;
-    counts.waiting + counts.due + counts.leased == 0
+    counts.waiting + counts.due + counts.leased
 }
 
 async fn record(context: &Context, listed: State, state: FinalState) {

@@ -80,5 +80,9 @@ fn failure(error: rusqlite::Error) -> Error {
         rusqlite::Error::SqlInputError { error, .. } => Some(error),
         other => other.sqlite_error(),
     };
-    explain(code.map(|code| code.extended_code), error)
+    #[allow(
+        clippy::useless_conversion,
+        reason = "it is `NonZero` from rusqlite 0.44 on"
+    )]
+    explain(code.map(|code| code.extended_code.into()), error)
 }
