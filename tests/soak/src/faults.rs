@@ -170,7 +170,9 @@ impl Injector {
     /// Has a last instance finish the tasks and record their states. Gives the number of faults.
     pub fn finish(mut self) -> usize {
         self.instances.drain(..).for_each(Instance::stop);
-        self.launcher.launch(Role::Audit).stop();
+        // A long run on a busy machine leaves minutes of work.
+        let audit = self.launcher.launch(Role::Audit);
+        audit.stop_within(Duration::from_secs(600));
         drop(self.remote);
         self.clock.stop();
         self.injected

@@ -3,9 +3,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use duewheel_support::server::Process;
-use duewheel_support::wait::wait_until;
+use duewheel_support::wait::{PATIENCE, wait_until};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tempfile::TempDir;
@@ -78,12 +80,16 @@ impl Instance {
 
     /// Sends SIGTERM, and waits for a clean exit.
     pub fn stop(self) {
+        self.stop_within(PATIENCE);
+    }
+
+    pub fn stop_within(self, limit: Duration) {
         self.process.signal(Signal::SIGTERM);
-        let mut status = WaitStatus::StillAlive;
-        wait_until("the instance exits", || {
+        let (mut status, started) = (WaitStatus::StillAlive, Instant::now());
+        while status == WaitStatus::StillAlive && started.elapsed() < limit {
+            sleep(Duration::from_millis(5));
             status = waitpid(self.process.group(), Some(WaitPidFlag::WNOHANG)).unwrap();
-            status != WaitStatus::StillAlive
-        });
+        }
         assert!(
             matches!(status, WaitStatus::Exited(_, 0)),
             "instance {}: {status:?}",
