@@ -3,11 +3,10 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use duewheel_support::server::Process;
-use duewheel_support::wait::{PATIENCE, wait_until};
+use duewheel_support::wait::{PATIENCE, wait_at_most, wait_until};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tempfile::TempDir;
@@ -85,11 +84,11 @@ impl Instance {
 
     pub fn stop_within(self, limit: Duration) {
         self.process.signal(Signal::SIGTERM);
-        let (mut status, started) = (WaitStatus::StillAlive, Instant::now());
-        while status == WaitStatus::StillAlive && started.elapsed() < limit {
-            sleep(Duration::from_millis(5));
+        let mut status = WaitStatus::StillAlive;
+        wait_at_most(limit, "the instance exits", || {
             status = waitpid(self.process.group(), Some(WaitPidFlag::WNOHANG)).unwrap();
-        }
+            status != WaitStatus::StillAlive
+        });
         assert!(
             matches!(status, WaitStatus::Exited(_, 0)),
             "instance {}: {status:?}",

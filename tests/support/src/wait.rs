@@ -45,10 +45,15 @@ pub fn until_within(limit: Duration, is_so: impl AsyncFn() -> bool) -> impl Futu
 
 /// As [`until`], for code without a runtime.
 #[track_caller]
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, is_so: impl FnMut() -> bool) {
+    wait_at_most(PATIENCE, what, is_so);
+}
+
+#[track_caller]
+pub fn wait_at_most(limit: Duration, what: &str, mut is_so: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_so() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < limit, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
 }
